@@ -1,0 +1,1 @@
+"""Learners, class weights, resamplers, calibrators, and the spaces that combine them."""

@@ -1,0 +1,1 @@
+"""Reading tables, column kinds, the target and splits."""

@@ -1,0 +1,1 @@
+"""Costs, limits and thresholds: from probabilities to a rule."""

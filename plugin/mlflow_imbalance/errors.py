@@ -1,0 +1,9 @@
+"""Failures that reach the user as one message, without a traceback."""
+
+from mlflow_imbalance.model.errors import InputError
+
+__all__ = ["InputError", "StudyError"]
+
+
+class StudyError(RuntimeError):
+    """The input was fine, but the work could not be finished."""

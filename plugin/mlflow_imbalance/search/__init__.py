@@ -1,0 +1,1 @@
+"""The study: proposing, fitting, judging and blending trials."""

@@ -1,0 +1,1 @@
+"""Runs, models, views and the registry: the only place that talks to MLflow."""

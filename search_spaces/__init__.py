@@ -1,0 +1,1 @@
+"""The preset search spaces."""
