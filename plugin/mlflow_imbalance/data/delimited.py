@@ -1,0 +1,217 @@
+"""CSV, TSV and their kin, read block by block with every cell as text."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from statistics import median_low
+from typing import IO
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from mlflow_imbalance.data import limits
+from mlflow_imbalance.data.layout import HEAD_ROWS, UNNAMED, find_layout
+from mlflow_imbalance.data.options import ReadOptions
+from mlflow_imbalance.data.spelling import DECIMAL_HINT, UNSETTLED
+from mlflow_imbalance.data.streams import open_text, read_line, read_lines
+from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.model.cells import shown
+
+BLOCK_CHARACTERS = 8_000_000
+
+# In order of preference: where both fit every line, the comma is a decimal mark.
+_SEPARATORS = "\t;|,"
+_QUOTED = re.compile(r'"[^"]*"')
+_DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?\n')
+
+
+@dataclass(frozen=True)
+class _Record:
+    cells: list[str]
+    first_line: int
+    last_line: int
+
+
+def read_delimited(path: Path, options: ReadOptions) -> Iterator[pd.DataFrame]:
+    # The standard library's limit is global, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE_CHARACTERS))
+    with open_text(path, options.encoding) as stream:
+        start = _next_block(stream).removeprefix("\ufeff")
+        declared = _DECLARED_SEPARATOR.match(start)
+        if declared:
+            start = start[declared.end() - 1 :]
+        separator = options.separator or (declared[1] if declared else _sniff_separator(start))
+        head = _head(start, separator)
+        layout = find_layout([record.cells for record in head], options.header)
+        lines_above = head[layout.rows_above - 1].last_line if layout.rows_above else 0
+        parser = _BlockParser(stream, separator, layout.names, options, lines_above)
+        block = "".join(start.split("\n", lines_above)[lines_above:])
+        while True:
+            chunk = _frame(parser.parse(block), layout.names)
+            # Where semicolons separate cells, 1.234 is as likely to be a thousand as not.
+            chunk.attrs[DECIMAL_HINT] = UNSETTLED if separator == ";" else None
+            yield chunk
+            if not (block := _next_block(stream)):
+                return
+
+
+def _next_block(stream: IO[str]) -> str:
+    return stream.read(BLOCK_CHARACTERS) + read_line(stream)
+
+
+def _sniff_separator(start: str) -> str:
+    unquoted = _QUOTED.sub("x", start[:1_000_000])
+    lines = [line[:100_000] for line in unquoted.split("\n", 30)[:30] if line.strip()]
+    counts = [sum(map(line.count, _SEPARATORS)) for line in lines]
+    usual = median_low(counts[len(counts) // 2 :] or [0])
+    if not usual:
+        return ","  # A single column.
+    # The sniffer wants lines that agree. So it sees no title, and of each line only which marks
+    # it has: a ragged row is better reported later, with its line number.
+    marks = [
+        "x".join(["", *(mark for mark in _SEPARATORS if mark in line), "\n"])
+        for line, count in zip(lines, counts, strict=True)
+        if 3 * count > usual
+    ]
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_SEPARATORS)
+    try:
+        return sniffer.sniff("".join(marks), _SEPARATORS).delimiter
+    except csv.Error:
+        raise InputError(
+            "its first lines do not agree on a separator. Name it with --separator."
+        ) from None
+
+
+def _head(start: str, separator: str) -> list[_Record]:
+    """The first records. One that cannot be parsed ends them, and is reported in its turn."""
+    head: list[_Record] = []
+    try:
+        head.extend(islice(_records(io.StringIO(start), separator, 0), HEAD_ROWS))
+    except InputError:
+        if not any(any(record.cells) for record in head):
+            raise
+    return head
+
+
+def _records(lines: Iterable[str], separator: str, lines_above: int) -> Iterator[_Record]:
+    line = ""
+    reader = csv.reader(
+        ((line := each) for each in lines), delimiter=separator, skipinitialspace=True, strict=True
+    )
+    while True:
+        first = lines_above + reader.line_num + 1
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error:
+            if lines_above + reader.line_num > first or line.count('"') % 2:
+                raise InputError(
+                    f"line {first} opens a quote that is not closed at the end of a cell. "
+                    "Close it, and double any quote inside the cell."
+                ) from None
+            # Text after a closing quote, such as padding, swallows no other row.
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        yield _Record([cell.strip() for cell in cells], first, lines_above + reader.line_num)
+
+
+class _BlockParser:
+    """Gives a block to Arrow if each of its lines is one full row, and otherwise to `csv`."""
+
+    def __init__(
+        self, stream: IO[str], separator: str, names: list[str], options: ReadOptions, lines: int
+    ) -> None:
+        self.stream, self.separator, self.names, self.lines_read = stream, separator, names, lines
+        self.footer_rows = options.skip_last_rows or 0
+        self.needed = max(
+            (n + 1 for n, x in enumerate(names) if not UNNAMED.fullmatch(x)), default=0
+        )
+
+    def parse(self, block: str) -> list[pa.ChunkedArray]:
+        lines = block.count("\n") + (not block.endswith("\n"))
+        columns = self._parse_regular(block)
+        if columns is not None and len(columns[0]) == lines:
+            self.lines_read += lines
+            return columns
+        rows = list(self._rows(block, self.lines_read + lines))
+        cells = zip(*rows, strict=True) if rows else [[]] * len(self.names)
+        return [_blank_to_null(pa.chunked_array([column], pa.large_string())) for column in cells]
+
+    def _parse_regular(self, block: str) -> list[pa.ChunkedArray] | None:
+        last_line = block[block.rfind("\n", 0, -1) + 1 :]
+        spaced = " " in block
+        padded_quote = spaced and re.search(f'(?m)(?:^|{re.escape(self.separator)}) +"', block)
+        if padded_quote or self.separator == " " or last_line.count('"') % 2:
+            return None
+        data = block.encode()
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(
+                    column_names=self.names, block_size=len(data) + 1, use_threads=False
+                ),
+                pyarrow.csv.ParseOptions(delimiter=self.separator),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(self.names, pa.large_string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    check_utf8=False,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if spaced or not block.isascii() or "\t" in block:
+            return [_blank_to_null(pc.utf8_trim_whitespace(column)) for column in table.columns]
+        return table.columns
+
+    def _rows(self, block: str, last_line: int) -> Iterator[list[str]]:
+        # A quoted cell may run past the end of the block.
+        lines = chain(io.StringIO(block), read_lines(self.stream))
+        records = _records(lines, self.separator, self.lines_read)
+        width = len(self.names)
+        for record in records:
+            cells, self.lines_read = record.cells, record.last_line
+            if any(cells):
+                if len(cells) < self.needed or any(cells[width:]):
+                    yield from self._footer(record, records)
+                    return
+                yield cells[:width] + [""] * (width - len(cells))
+            if record.last_line >= last_line:
+                return
+
+    def _footer(self, misfit: _Record, rest: Iterator[_Record]) -> list[list[str]]:
+        """Stand-ins for the rows from `misfit` on, if they are all going to be skipped."""
+        following = (record for record in rest if any(record.cells))
+        count = 1 + sum(1 for _ in islice(following, self.footer_rows + 10))
+        if count <= self.footer_rows:
+            return [["skipped"] * len(self.names)] * count
+        remedy = (
+            f"leave it out with --skip-last-rows {count}" if count <= 10 else "pass --separator"
+        )
+        raise InputError(
+            f"line {misfit.first_line}, {shown(self.separator.join(misfit.cells))}, has "
+            f"{len(misfit.cells)} cells where the table has {len(self.names)}. Correct that line "
+            f"(a cell that holds {self.separator!r} needs quotes), or {remedy}."
+        )
+
+
+def _blank_to_null(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    blank = pc.equal(column, "")
+    return pc.if_else(blank, None, column) if pc.any(blank).as_py() else column
+
+
+def _frame(columns: list[pa.ChunkedArray], names: list[str]) -> pd.DataFrame:
+    table = pa.table(columns, names=names)
+    if all(column.null_count for column in columns):
+        filled = columns[0].is_valid()
+        for column in columns[1:]:
+            filled = pc.or_(filled, column.is_valid())
+        table = table.filter(filled)
+    return table.to_pandas(use_threads=False)

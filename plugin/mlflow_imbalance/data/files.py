@@ -1,0 +1,146 @@
+"""Reading a local file as a table, whole or in chunks."""
+
+import lzma
+import zipfile
+import zlib
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from python_calamine import CalamineError
+
+from mlflow_imbalance.data import limits
+from mlflow_imbalance.data.delimited import read_delimited
+from mlflow_imbalance.data.layout import UNNAMED, without_last_rows
+from mlflow_imbalance.data.options import ReadOptions
+from mlflow_imbalance.data.records import check_parquet_size, read_json_lines, read_parquet
+from mlflow_imbalance.data.spelling import DECIMAL_HINT, table_decimal, typed_if_plain
+from mlflow_imbalance.data.streams import check_text_size, format_suffix, is_compressed
+from mlflow_imbalance.data.workbooks import read_workbook
+from mlflow_imbalance.errors import InputError
+
+Reader = Callable[[Path, ReadOptions], Iterator[pd.DataFrame]]
+
+# Any other extension is taken for delimited text.
+_READERS: dict[str, Reader] = {
+    **dict.fromkeys([".parquet", ".pq"], read_parquet),
+    **dict.fromkeys([".xlsx", ".xlsm"], read_workbook),
+    **dict.fromkeys([".jsonl", ".ndjson", ".json"], read_json_lines),
+}
+_UNSUPPORTED = {".xls", ".xlsb", ".ods", ".tar", ".tgz", ".feather", ".pkl", ".pickle"}
+_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, CalamineError)
+
+
+def read_table(path: Path, options: ReadOptions, as_text: Collection[str] = ()) -> pd.DataFrame:
+    """The whole table, with unique trimmed column names.
+
+    Cells of delimited text stay strings, except in columns of plain numbers that `as_text` does
+    not name. The decimal mark that the file shows goes with the frame, in its `attrs`, to the
+    functions that decide the columns' kinds.
+    """
+    with _failures_explained(path):
+        reader = _reader(path)
+        if reader is read_parquet:
+            check_parquet_size(path)
+        elif reader is not read_workbook:
+            check_text_size(path)
+        table = _joined(_chunks(path, options))
+        if table.empty:
+            raise InputError("it has a header but no rows.")
+    # Left by a separator at the end of every line.
+    unused = [name for name in table if UNNAMED.fullmatch(name) and table[name].isna().all()]
+    table = table.drop(columns=unused)
+    if reader is not read_delimited:
+        return table
+    decimal = options.decimal or table_decimal(table) or table.attrs[DECIMAL_HINT]
+    table = pd.DataFrame(
+        {
+            name: values if name in as_text else typed_if_plain(values, decimal)
+            for name, values in table.items()
+        },
+        copy=False,
+    )
+    table.attrs[DECIMAL_HINT] = decimal
+    return table
+
+
+def read_chunks(
+    path: Path, options: ReadOptions, as_text: Collection[str] = ()
+) -> Iterator[pd.DataFrame]:
+    """The same rows in bounded memory, in at least one chunk, each indexed from zero.
+
+    Every cell of delimited text stays a string, whether or not `as_text` names its column: a
+    few rows say too little about a column, so the trained `Column` reads them.
+    """
+    with _failures_explained(path):
+        for chunk in _chunks(path, options):
+            chunk.attrs.clear()
+            yield chunk
+
+
+def _reader(path: Path) -> Reader:
+    if not path.is_file():
+        raise InputError("it is not a regular file." if path.exists() else "there is no such file.")
+    suffix = format_suffix(path)
+    if suffix in _UNSUPPORTED:
+        raise InputError(f"{suffix} is not supported. Save it as CSV, Parquet, xlsx or JSON Lines.")
+    reader = _READERS.get(suffix, read_delimited)
+    if is_compressed(path) and reader in (read_parquet, read_workbook):
+        raise InputError(f"a {suffix} file cannot be read inside an archive. Unpack it first.")
+    return reader
+
+
+def _chunks(path: Path, options: ReadOptions) -> Iterator[pd.DataFrame]:
+    reader = _reader(path)
+    # Only what people edit as a sheet gets a row of totals.
+    skipped = options.skip_last_rows
+    if skipped is None and reader not in (read_delimited, read_workbook):
+        skipped = 0
+    for chunk in without_last_rows(reader(path, options), skipped):
+        for _, values in chunk.items():
+            limits.check_cell(_longest_cell(values))
+        yield chunk
+
+
+def _longest_cell(values: pd.Series) -> int:
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        values = values.cat.categories
+    if isinstance(values.dtype, pd.StringDtype):
+        text = pa.array(values.array)
+        size = pc.max(pc.binary_length(text)).as_py() or 0  # Bytes are faster to count.
+        return size if size <= limits.MAX_CELL_CHARACTERS else pc.max(pc.utf8_length(text)).as_py()
+    if values.dtype == object:
+        return max((len(cell) for cell in values if isinstance(cell, str | bytes)), default=0)
+    return 0
+
+
+def _joined(chunks: Iterator[pd.DataFrame]) -> pd.DataFrame:
+    parts, rows, size = [], 0, 0
+    for chunk in chunks:
+        parts.append(chunk)
+        rows, size = rows + len(chunk), size + chunk.memory_usage().sum()
+        # Each cell takes eight bytes beside its text, and the limit on cells covers those.
+        limits.check_table_size(rows, chunk.shape[1], size - 8 * rows * chunk.shape[1])
+    return pd.concat(parts, ignore_index=True)
+
+
+@contextmanager
+def _failures_explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Cannot read {path}: {error}") from None
+    except UnicodeError as error:
+        raise InputError(
+            f"Cannot read {path}: it is not {getattr(error, 'encoding', 'Unicode')} text "
+            "throughout. Name its encoding with --encoding."
+        ) from None
+    except PermissionError:
+        raise InputError(f"Cannot read {path}: permission denied.") from None
+    except (*_DAMAGE, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise InputError(
+            f"Cannot read {path}: it is damaged, or not what its extension says ({error})."
+        ) from None

@@ -1,0 +1,94 @@
+"""Columns that no model should learn from: empty ones, constants, row ids and indexes."""
+
+import re
+
+import numpy as np
+
+from mlflow_imbalance.data.census import Census
+from mlflow_imbalance.model.arrays import Floats
+from mlflow_imbalance.model.columns import Column
+
+EMPTY = "no values"
+CONSTANT = "the same value in every row"
+INDEX = "an index column"
+UNIQUE = "a different value in every row"
+NEARLY_UNIQUE = "a different value in nearly every row"
+
+_SAVED_INDEX = re.compile(r"Unnamed: 0(?:\.\d+)?|__index_level_\d+__|")
+_ID_WORDS = {"id", "uid", "uuid", "guid", "key", "index", "idx", "row", "rownames", "nbr", "no"}
+_TIME_WORDS = {
+    *("time", "timestamp", "ts", "epoch", "date", "datetime", "step", "period", "at"),
+    *("second", "seconds", "minute", "hour", "day", "week", "month", "year"),
+}
+# In fewer rows, values can all differ by chance.
+_FEW_ROWS = 20
+
+
+def reason_to_ignore(column: Column, cells: Census) -> str | None:
+    if column.kind in ("category", "text"):
+        return _reason_for_words(column, cells)
+    numbers = column.read(cells.values)
+    present = numbers[~np.isnan(numbers)]
+    if not len(present):
+        return EMPTY
+    # One value and gaps is no constant: whether it is filled in can matter.
+    if len(present) == len(numbers) and present.min() == present.max():
+        return CONSTANT
+    if column.kind != "number" or not np.isfinite(present).all() or (present % 1).any():
+        return None
+    if _SAVED_INDEX.fullmatch(column.name):
+        return INDEX
+    return _reason_for_whole_numbers(column.name, present, cells)
+
+
+def _name_words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)] or [""]
+
+
+def _named_as_id(name: str) -> bool:
+    words = _name_words(name)
+    # An index of its own numbers rows, but a price index does not.
+    return words[0] == "id" or (words[-1] in _ID_WORDS and (words[-1] != "index" or not words[1:]))
+
+
+def _uniqueness(distinct: int, present: int, rows: int) -> str | None:
+    """Nearly is enough, because an export with a few repeated rows repeats their ids."""
+    if distinct == rows:
+        return UNIQUE
+    return NEARLY_UNIQUE if distinct >= 0.95 * present and 2 * present > rows else None
+
+
+def _reason_for_words(column: Column, cells: Census) -> str | None:
+    present, rows = cells.counts.total(), len(cells.values)
+    distinct = len(column.levels or cells.counts)
+    if not present:
+        return EMPTY
+    if distinct == 1 and present == rows:
+        return CONSTANT
+    if column.kind == "category" and (rows >= _FEW_ROWS or _named_as_id(column.name)):
+        return _uniqueness(distinct, present, rows)
+    return None
+
+
+def _reason_for_whole_numbers(name: str, present: Floats, cells: Census) -> str | None:
+    # Floats merge neighbouring integers of more than 15 digits.
+    exact = np.abs(present).max() < 2**53
+    distinct = len(np.unique(present)) if exact else len(cells.counts)
+    reason = _uniqueness(distinct, len(present), len(cells.values))
+    if reason is None or _named_as_id(name):
+        return reason
+    if len(present) < _FEW_ROWS or _TIME_WORDS.intersection(_name_words(name)):
+        return None
+    return reason if _were_issued(present, distinct) else None
+
+
+def _were_issued(numbers: Floats, distinct: int) -> bool:
+    """Whether whole numbers are packed too tightly to be measurements, which would collide."""
+    low, high = numbers.min(), numbers.max()
+    if low > 9e8 and high < 2.2e9:
+        return False  # Seconds since 1970, from 1998 to 2039.
+    if high - low < 1.25 * distinct:
+        return True
+    in_order = (np.diff(numbers) >= 0).all()  # Like the readings of a clock or a meter.
+    expected_collisions = len(numbers) ** 2 / (2 * (high - low))
+    return bool(not in_order and distinct == len(numbers) and expected_collisions > 15)

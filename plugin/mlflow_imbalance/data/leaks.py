@@ -1,0 +1,124 @@
+"""Warnings about a column that gives away the label by itself.
+
+Each check fits a rule too simple to memorise rows (a cut, a few dozen levels, filled or not),
+so it needs no held-out data, and a category with many levels raises no false alarm.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from mlflow_imbalance.model.arrays import Flags, Floats, Ints
+from mlflow_imbalance.model.columns import Column
+
+_NEARLY_PERFECT = 0.95  # The F1 that a rule must reach on every class.
+_SAMPLE_ROWS = 30_000
+_FEWEST_ROWS = 5  # Of a class to be judged, and of a level to count by itself.
+_MOST_LEVELS = 30
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """Rare classes whole and common ones thinned, with weights that restore their shares."""
+
+    rows: Ints
+    y: Ints
+    weights: Floats
+    totals: Floats
+
+    def tally(self, groups: Ints) -> Floats:
+        """The weight of each class (columns) in each group (rows)."""
+        classes = len(self.totals)
+        size = (groups.max() + 1) * classes
+        cells = np.bincount(groups * classes + self.y, self.weights, minlength=size)
+        return cells.reshape(-1, classes).astype(np.float64)
+
+
+def giveaway_warnings(
+    columns: Sequence[Column], values: Sequence[NDArray[Any]], y: Ints
+) -> list[str]:
+    """One warning for each such column. `values` are as `Column.read` gives them."""
+    sample = _draw_sample(y)
+    if sample is None:
+        return []
+    return [
+        f"Column {column.name!r} gives away the label: {how}. If it is not known at the time "
+        "of the decision, leave it out with --drop."
+        for column, cells in zip(columns, values, strict=True)
+        if (how := _how_it_gives_away(cells[sample.rows], sample))
+    ]
+
+
+def _draw_sample(y: Ints) -> _Sample | None:
+    classes = np.flatnonzero(np.bincount(y[y >= 0]) >= _FEWEST_ROWS)
+    if len(classes) < 2:
+        return None
+    random, quota = np.random.default_rng(0), _SAMPLE_ROWS // len(classes)
+    members = [np.flatnonzero(y == label) for label in classes]
+    drawn = [random.choice(rows, min(quota, len(rows)), replace=False) for rows in members]
+    totals = np.array([len(rows) for rows in members], dtype=np.float64)
+    sizes = [len(rows) for rows in drawn]
+    codes = np.repeat(np.arange(len(classes)), sizes)
+    return _Sample(np.concatenate(drawn), codes, (totals / sizes)[codes], totals)
+
+
+def _how_it_gives_away(cells: NDArray[Any], sample: _Sample) -> str | None:
+    gaps = pd.isna(cells)
+    if _marks_a_class(~gaps, sample):
+        return "it is filled in for only one class"
+    if _marks_a_class(gaps, sample):
+        return "it is empty for only one class"
+    if _groups_separate(_common_levels(cells), sample) or (
+        cells.dtype != object and _ranges_separate(cells, sample)
+    ):
+        return "its value alone tells the classes apart almost perfectly"
+    return None
+
+
+def _marks_a_class(marked: Flags, sample: _Sample) -> bool:
+    """Whether the marked rows are half or more of one class, and next to none of the others."""
+    if marked.sum() < _FEWEST_ROWS:
+        return False
+    inside = sample.tally(marked.astype(np.int64))[1]
+    best = inside.argmax()
+    share, everyone = inside[best] / sample.totals[best], sample.totals.sum()
+    # Any rows at all belong mostly to a common class, so for it the rest must be pure too.
+    if 2 * sample.totals[best] > everyone:
+        return _groups_separate(marked.astype(np.int64), sample)
+    return bool(share >= 0.5 and inside[best] >= 0.98 * inside.sum())
+
+
+def _common_levels(cells: NDArray[Any]) -> Ints:
+    """A group for each of the commonest values, and group 0 for all the others."""
+    levels = pd.factorize(cells)[0] + 1
+    counts = np.bincount(levels)
+    common = np.flatnonzero(counts >= _FEWEST_ROWS)
+    common = common[np.argsort(-counts[common], kind="stable")[:_MOST_LEVELS]]
+    groups = np.zeros(len(counts), dtype=np.int64)
+    groups[common] = np.arange(1, len(common) + 1)
+    return groups[levels]
+
+
+def _groups_separate(groups: Ints, sample: _Sample) -> bool:
+    """Whether giving each group its commonest class gets nearly every class right."""
+    tally = sample.tally(groups)
+    guess, classes = tally.argmax(axis=1), len(sample.totals)
+    right = np.bincount(guess, tally.max(axis=1), minlength=classes)
+    guessed = np.bincount(guess, tally.sum(axis=1), minlength=classes)
+    return bool((2 * right / (guessed + sample.totals) >= _NEARLY_PERFECT).all())
+
+
+def _ranges_separate(numbers: Floats, sample: _Sample) -> bool:
+    """Cuts where each class begins and ends, with and without its few outliers."""
+    present = ~np.isnan(numbers)
+    edges = []
+    for code in range(len(sample.totals)):
+        own = np.sort(numbers[present & (sample.y == code)])
+        for outliers in {0, len(own) // 50} if len(own) else ():
+            edges += [own[outliers], np.nextafter(own[-1 - outliers], np.inf)]
+    ranges = np.searchsorted(np.unique(edges), numbers, side="right") + 1
+    return _groups_separate(np.where(present, ranges, 0), sample)

@@ -1,0 +1,146 @@
+"""Recognising numbers and dates in text, and refusing spellings that can be read two ways."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+
+from mlflow_imbalance.data.census import Census
+from mlflow_imbalance.data.options import ReadOptions
+from mlflow_imbalance.data.spelling import CODE, DECIMAL_HINT, UNSETTLED, shared_unit
+from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.model.arrays import Floats
+from mlflow_imbalance.model.cells import GAP_WORDS, CellError, shown
+from mlflow_imbalance.model.columns import Column
+from mlflow_imbalance.model.dates import DATE_ORDERS, parse_date, read_dates
+from mlflow_imbalance.model.numbers import OTHER_MARK, parse_number, read_spelled_numbers
+
+_LETTERED_CODE = re.compile(r"(?=.*[0-9])(?=.*[A-Z])[A-Z0-9][A-Z0-9./-]*")
+# With no more distinct numbers than this, 1, 2, 3 and "more" are the levels of a category.
+_FEW_NUMBERS = 20
+
+
+def number_column(cells: Census, options: ReadOptions, required: bool) -> Column | None:
+    """The column as numbers, or None if it holds something else and is not `required` to."""
+    hint = cells.values.attrs.get(DECIMAL_HINT)
+    usual = options.decimal or (hint if hint in OTHER_MARK else ".")
+    if cells.values.dtype.kind in "fiubm" or not cells.sample:
+        return Column(cells.name, "number", decimal=usual)
+    unit = shared_unit(_without_gap_words(cells.sample))
+    if not required and (_has_codes(cells) or not _mostly(cells, _number_test(unit))):
+        return None
+    marks = [options.decimal] if options.decimal else list(OTHER_MARK)
+    readings = _readings(marks, lambda mark: read_spelled_numbers(cells.values, mark, unit))
+    if not readings:
+        _refuse_stray_numbers(cells, marks, unit, required)
+        return None
+    cell = _read_two_ways(cells, readings)
+    if cell and hint not in OTHER_MARK and ("," in cell or hint == UNSETTLED):
+        raise InputError(
+            f"Column {cells.name!r} holds {shown(cell)}, whose mark could set off decimals or "
+            "thousands. Name the decimal mark with --decimal . or --decimal ,"
+        )
+    decimal = usual if usual in readings else next(iter(readings))
+    return Column(cells.name, "number", decimal=decimal, unit=unit)
+
+
+def date_column(cells: Census, options: ReadOptions, required: bool) -> Column | None:
+    """The column as dates, or None if it holds something else and is not `required` to."""
+    if cells.values.dtype.kind == "M":
+        return Column(cells.name, "date", date_order=options.date_order)
+    if not required and not _mostly(cells, _is_date):
+        return None
+    orders = [options.date_order] if options.date_order else list(DATE_ORDERS)
+    readings = _readings(orders, lambda order: read_dates(cells.values, order))
+    if not readings:
+        strays = min((_strays(cells, parse_date, order) for order in orders), key=len)
+        # Ranges and codes, such as the season 2011-12, can pass for dates by chance.
+        if required or len(strays) <= max(2, len(cells.counts) / 20) or all(map(_is_date, strays)):
+            raise _stray_error(cells, strays[0], "dates", "--date-order", required)
+        return None
+    if cell := _read_two_ways(cells, readings):
+        raise InputError(
+            f"Column {cells.name!r} holds {shown(cell)}, which could be day first or month "
+            "first. Pass --date-order dmy or --date-order mdy."
+        )
+    order = next(iter(readings)) if len(readings) == 1 else None
+    return Column(cells.name, "date", date_order=order)
+
+
+def _without_gap_words(texts: list[str]) -> list[str]:
+    return [text for text in texts if text.lower() not in GAP_WORDS]
+
+
+def _mostly(cells: Census, test: Callable[[str], bool]) -> bool:
+    texts = _without_gap_words(cells.sample)
+    return 2 * sum(map(test, texts)) > len(texts)
+
+
+def _number_test(unit: str) -> Callable[[str], bool]:
+    return lambda text: any(parse_number(text, mark, unit) is not None for mark in OTHER_MARK)
+
+
+def _is_date(text: str) -> bool:
+    if text.isdigit():
+        return False  # Among codes, 20240131 is one more code.
+    return any(parse_date(text, order) is not None for order in DATE_ORDERS)
+
+
+def _has_codes(cells: Census) -> bool:
+    if isinstance(cells.values.dtype, pd.StringDtype):
+        return bool(cells.values.str.strip(" '").str.contains(CODE).any())
+    return any(map(re.compile(CODE).match, cells.counts))
+
+
+def _readings(spellings: list[str], read: Callable[[str], Floats]) -> dict[str, Floats]:
+    """The column under each spelling that fits all of it."""
+    readings = {}
+    for spelling in spellings:
+        with suppress(CellError):
+            readings[spelling] = read(spelling)
+    return readings
+
+
+def _read_two_ways(cells: Census, readings: dict[str, Floats]) -> str | None:
+    """The first cell whose value depends on the spelling."""
+    if len(readings) < 2:
+        return None
+    one, other = readings.values()
+    rows = np.flatnonzero((one != other) & ~np.isnan(one))
+    return str(cells.values.iloc[rows[0]]) if len(rows) else None
+
+
+def _strays(cells: Census, parse: Callable[..., float | None], *spelling: str) -> list[str]:
+    return [text for text in cells.counts if parse(text, *spelling) is None]
+
+
+def _refuse_stray_numbers(cells: Census, marks: list[str], unit: str, required: bool) -> None:
+    """Measurements with a slip among them must not quietly become a category."""
+    strays = min((_strays(cells, parse_number, mark, unit) for mark in marks), key=len)
+    if required or _are_slips(strays, cells, unit):
+        raise _stray_error(cells, (strays or cells.sample)[0], "numbers", "--decimal", required)
+
+
+def _are_slips(strays: list[str], cells: Census, unit: str) -> bool:
+    if all(map(_number_test(unit), strays)):
+        return True  # Numbers all, but with two decimal marks.
+    if sum(bool(_LETTERED_CODE.fullmatch(text)) for text in strays) >= 3:
+        return False  # Such as the diagnoses 428, 250.83 and V57.
+    numbers = cells.counts.keys() - set(strays)
+    measured = len(numbers) > _FEW_NUMBERS or any("." in text or "," in text for text in numbers)
+    return measured and len(strays) <= max(2, len(numbers) / 10)
+
+
+def _stray_error(cells: Census, stray: str, kind: str, option: str, required: bool) -> InputError:
+    problem = (
+        f"Column {cells.name!r} should hold {kind}"
+        if required
+        else f"Column {cells.name!r} holds {kind}"
+    )
+    remedy = "" if required else f", or pass --kinds {cells.name}=category"
+    return InputError(
+        f"{problem}, but {shown(stray)} is not one, or is spelled unlike the rest. Correct that "
+        f"value or leave it blank, check {option}{remedy}."
+    )

@@ -1,0 +1,74 @@
+"""How a column or a table spells its numbers: the decimal mark, a unit, leading zeros."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mlflow_imbalance.model.numbers import OTHER_MARK, parse_number, plain_numbers
+
+# The key in a frame's `attrs` for the decimal mark of the file that it came from.
+DECIMAL_HINT = "imbalance.decimal"
+# Its value where the file gives reason to doubt that a point is a decimal point.
+UNSETTLED = "unsettled"
+# Digits that lose something as a number: zeros in front, or more than an integer can hold.
+CODE = r"^(?:0[0-9]+|[0-9]{20,})$"
+
+_UNIT = re.compile(
+    r"[-+(]?([A-Z]{0,2}[$€£¥₹₩₽])\s*[-+(]?[\d.,' ]+\)?"
+    r"|[-+(]?[\d.,'\s]*\d(?:\s*([%‰$€£¥₹₩₽]|°[CF]?)|\s+([^\W\d][^\s\d()]{0,9}))\)?"
+)
+_SAMPLE_CELLS = 200
+_LARGEST_EXACT_FLOAT = 2**53
+
+
+def shared_unit(texts: Sequence[str]) -> str:
+    """The currency sign or unit that most of the cells carry, if there is one."""
+    matches = (_UNIT.fullmatch(text) for text in texts if len(text) < 64)
+    units = Counter("".join(match.groups("")) for match in matches if match)
+    return next((unit for unit, uses in units.items() if 2 * uses > len(texts)), "")
+
+
+def possible_marks(texts: Sequence[str], unit: str) -> list[str]:
+    """The decimal marks under which every cell is a number."""
+    return [
+        mark
+        for mark in OTHER_MARK
+        if all(parse_number(text, mark, unit) is not None for text in texts)
+    ]
+
+
+def table_decimal(table: pd.DataFrame) -> str | None:
+    """The mark shown by every column that shows one, which settles 1,234 in the others."""
+    shown = set()
+    for _, values in table.iloc[:: len(table) // _SAMPLE_CELLS + 1].items():
+        texts = [cell.strip() for cell in values.tolist() if isinstance(cell, str)]
+        marks = possible_marks(texts, shared_unit(texts))
+        if len(marks) == 1:
+            shown.add(marks[0])
+    return shown.pop() if len(shown) == 1 else None
+
+
+def typed_if_plain(values: pd.Series, decimal: str | None) -> pd.Series:
+    """A column of text as numbers, if nothing is lost or guessed by that; else unchanged."""
+    text = pa.chunked_array(pa.array(values.array))
+    numbers = plain_numbers(text, pa.float64())
+    if numbers is None or _has_codes(text):
+        return values
+    floats = numbers.to_numpy()
+    if decimal in (",", UNSETTLED) and pc.any(pc.match_substring(text, ".")).as_py():
+        return values
+    if not text.null_count and (whole := plain_numbers(text, pa.int64())) is not None:
+        return pd.Series(whole.to_numpy(), copy=True)
+    if (np.abs(floats) >= _LARGEST_EXACT_FLOAT).any():
+        return values
+    return pd.Series(floats, copy=True)
+
+
+def _has_codes(text: pa.ChunkedArray) -> bool:
+    digits = text.filter(pc.ascii_is_decimal(text))
+    return bool(pc.any(pc.match_substring_regex(digits, CODE)).as_py())

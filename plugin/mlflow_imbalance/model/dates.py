@@ -1,0 +1,150 @@
+"""Dates and times as people write them, read as seconds since 1970 UTC."""
+
+import calendar
+import datetime
+import math
+import re
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from .arrays import Floats
+from .cells import GAP_WORDS, CellError, arrow_text, cell_text, map_cells
+
+DATE_ORDERS = ("dmy", "mdy")
+
+# Not `calendar.month_name`, which follows the machine's locale.
+_MONTH_NAMES = (
+    "january february march april may june july august september october november december"
+)
+_MONTHS = {
+    name[:length]: number
+    for number, name in enumerate(_MONTH_NAMES.split(), 1)
+    for length in (3, 4, None)
+}
+_CLOCK = re.compile(
+    r"[ T_]([0-9]{1,2}):([0-5][0-9])(?::([0-5][0-9](?:[.,][0-9]+)?))? ?([AP]M)?"
+    r" ?(?:Z|UTC|GMT)?(?:([+-])([01][0-9]):?([0-5][0-9])?)?$",
+    re.IGNORECASE,
+)
+_WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
+_YEAR_FIRST = re.compile(r"(\d{4})(?:[-/.](\d\d?)[-/.](\d\d?)|(\d\d)(\d\d)|-(\d\d))")
+# With a short year, only forms that a version number such as 1.2.10 does not take.
+_YEAR_LAST = re.compile(
+    r"(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4})|(\d\d?)/(\d\d?)/(\d\d)|(\d\d)[-.](\d\d)[-.](\d\d)"
+)
+_DAY, _MONTH = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?P<month>[a-z]{3,9})"
+_NAMED_MONTH = [
+    re.compile(rf"{_DAY}[-/. ]*{_MONTH}[-/., ]*(?P<year>\d{{4}}|\d\d)"),
+    re.compile(rf"{_MONTH}[-/. ]+{_DAY}[-/., ]+(?P<year>\d{{4}}|\d\d)"),
+    re.compile(rf"{_MONTH}[-/. ]+(?P<year>\d{{4}})"),
+]
+_EPOCH = datetime.date(1970, 1, 1)
+_LONGEST_DATE = 64
+
+
+def parse_date(text: str, order: str) -> float | None:
+    """The moment that `text` spells, NaN for a gap word, or None if it is neither.
+
+    `order` decides only forms such as 01/02/2024. A time without a zone is taken as UTC.
+    """
+    if len(text) > _LONGEST_DATE:
+        return None
+    clock = _CLOCK.search(text)
+    day = _day_start(text[: clock.start()] if clock else text, order)
+    if day is None or clock is None:
+        return day
+    seconds = _clock_seconds(*clock.groups(""))
+    return None if seconds is None else day + seconds
+
+
+def _clock_seconds(
+    hour: str, minute: str, second: str, half: str, sign: str, zone_hour: str, zone_minute: str
+) -> float | None:
+    hours = int(hour)
+    if hours > (12 if half else 23):
+        return None
+    if half:
+        hours = hours % 12 + (12 if half.upper() == "PM" else 0)
+    seconds = hours * 3600 + int(minute) * 60 + float(second.replace(",", ".") or 0)
+    if sign:
+        seconds -= int(sign + "1") * (int(zone_hour) * 3600 + int(zone_minute or 0) * 60)
+    return seconds
+
+
+@lru_cache(maxsize=1 << 16)
+def _day_start(text: str, order: str) -> float | None:
+    text = _WEEKDAY.sub("", text.lower().rstrip(", "))
+    if text in GAP_WORDS:
+        return math.nan
+    parts = _year_month_day(text, order)
+    try:
+        return parts and (datetime.date(*parts) - _EPOCH).days * 86400.0
+    except ValueError:
+        return None
+
+
+def _year_month_day(text: str, order: str) -> tuple[int, int, int] | None:
+    if match := _YEAR_FIRST.fullmatch(text):
+        year, month, day, *_ = [*filter(None, match.groups()), "1"]
+        return int(year), int(month), int(day)
+    if match := _YEAR_LAST.fullmatch(text):
+        first, second, year = filter(None, match.groups())
+        day, month = (first, second) if order == "dmy" else (second, first)
+        return _full_year(year), int(month), int(day)
+    for pattern in _NAMED_MONTH:
+        if (match := pattern.fullmatch(text)) and match["month"] in _MONTHS:
+            day = match.groupdict().get("day", "1")
+            return _full_year(match["year"]), _MONTHS[match["month"]], int(day)
+    return None
+
+
+def _full_year(year: str) -> int:
+    """Two digits mean 1969 to 2068, as in POSIX."""
+    return int(year) if len(year) == 4 else 1969 + (int(year) - 69) % 100
+
+
+def read_dates(values: pd.Series, order: str | None) -> Floats:
+    if values.dtype.kind == "M":
+        return _typed_seconds(values)
+    text = arrow_text(values)
+    for zone in (None, "UTC") if text is not None else ():
+        with suppress(pa.ArrowInvalid):
+            return _iso_seconds(text, pa.timestamp("us", zone))
+    return map_cells(values, lambda cell: _cell_seconds(cell, order), np.float64)
+
+
+def _seconds(moments: Any) -> Floats:
+    # Always through microseconds, so that one moment gives one float whatever its unit.
+    return moments.astype("M8[us]").astype(np.int64) / np.where(np.isnat(moments), np.nan, 1e6)
+
+
+def _typed_seconds(values: pd.Series) -> Floats:
+    if isinstance(values.dtype, pd.ArrowDtype):
+        return _seconds(np.asarray(pa.array(values)))
+    return _seconds(values.array.to_numpy("M8[us]"))
+
+
+def _iso_seconds(text: pa.ChunkedArray, kind: pa.DataType) -> Floats:
+    text[:16].cast(kind)  # Arrow is slow to fail on many cells, so try a few first.
+    return _seconds(text.cast(kind).to_numpy())
+
+
+def _cell_seconds(cell: Any, order: str | None) -> float:
+    text = cell_text(cell)
+    if text is None:
+        return math.nan
+    if isinstance(cell, datetime.datetime):
+        return (calendar.timegm(cell.utctimetuple()) * 10**6 + cell.microsecond) / 1e6
+    readings = [parse_date(text, each) for each in ([order] if order else DATE_ORDERS)]
+    found = [seconds for seconds in readings if seconds is not None]
+    if not found:
+        expected = {"dmy": "31/01/2024 or ", "mdy": "01/31/2024 or "}.get(order or "", "")
+        raise CellError(cell, f"is not a date like {expected}2024-01-31")
+    if abs(found[0] - found[-1]) > 0:
+        raise CellError(cell, "could be day first or month first, unlike 2024-01-31")
+    return round(found[0] * 1e6) / 1e6 if found[0] % 1 > 0 else found[0]

@@ -1,0 +1,150 @@
+"""Numbers and booleans as people write them."""
+
+import datetime
+import math
+import re
+import unicodedata
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .arrays import Floats
+from .cells import GAP_WORDS, CellError, arrow_text, cell_text, map_cells
+
+OTHER_MARK = {".": ",", ",": "."}
+BOOLEAN_PAIRS = (("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y"), ("0", "1"))
+
+_TRUTH = {word: float(truth) for pair in BOOLEAN_PAIRS for truth, word in enumerate(pair)}
+_TYPED_NUMBERS = (float, int, np.floating, np.integer, np.bool_, Decimal)
+
+
+def _number_pattern(decimal: str) -> str:
+    """In the syntax that both `re` and Arrow understand."""
+    thousands = f"[1-9][0-9]{{0,2}}(?:[{OTHER_MARK[decimal]} '][0-9]{{3}})+"
+    lakhs = "[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"
+    whole = f"[0-9]+|{thousands}" + (f"|{lakhs}" if decimal == "." else "")
+    return f"[+-]?(?:(?:{whole})(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][+-]?[0-9]+)?"
+
+
+_NUMBER = {mark: re.compile(_number_pattern(mark)) for mark in OTHER_MARK}
+_TO_PLAIN = {mark: str.maketrans(mark, ".", f"{other} '") for mark, other in OTHER_MARK.items()}
+_INFINITY = re.compile(r"[+-]?inf(?:inity)?", re.IGNORECASE)
+_TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "’": "'", "∞": "inf"})
+
+
+def parse_number(text: str, decimal: str = ".", unit: str = "") -> float | None:
+    """The number that `text` spells, NaN for a gap word, or None if it is neither.
+
+    >>> parse_number("1.234,5", ","), parse_number("($12.50)", unit="$"), parse_number("1,5")
+    (1234.5, -12.5, None)
+    """
+    if not _NUMBER[decimal].fullmatch(text):
+        if text.lower() in GAP_WORDS:
+            return math.nan
+        text = _undecorated(text, unit)
+        if not (_NUMBER[decimal].fullmatch(text) or _INFINITY.fullmatch(text)):
+            return None
+    return float(text.translate(_TO_PLAIN[decimal]))
+
+
+def _undecorated(text: str, unit: str) -> str:
+    """Without its unit, in ASCII digits, and with an accountant's minus moved to the front."""
+    if unit:
+        text = re.sub(
+            rf"^([-+(]?)\s*{re.escape(unit)}\s*|\s*{re.escape(unit)}(\)?)$", r"\1\2", text
+        )
+    if not text.isascii() and not any(c.isdigit() and not c.isdecimal() for c in text):
+        text = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY)  # But 10² is not 102.
+    if text.startswith("(") and text.endswith(")"):
+        return "-" + text[1:-1].strip()
+    return "-" + text[:-1] if text.endswith("-") else text
+
+
+def read_numbers(values: pd.Series, decimal: str, unit: str) -> Floats:
+    if values.dtype.kind in "fiub":
+        return _typed_numbers(values)
+    try:
+        return read_spelled_numbers(values, decimal, unit)
+    except CellError:
+        # Such as 12.5 sent to a model that was trained on 12,5. The mark changes for all the
+        # cells together, or 1.234 beside it would become a thousand times too large.
+        with suppress(CellError):
+            return read_spelled_numbers(values, OTHER_MARK[decimal], unit)
+        raise
+
+
+def _typed_numbers(values: pd.Series) -> Floats:
+    if isinstance(values.dtype, np.dtype):
+        return values.to_numpy().astype(np.float64)
+    return values.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
+
+
+def read_spelled_numbers(values: pd.Series, decimal: str, unit: str) -> Floats:
+    """Reads every cell with this decimal mark."""
+
+    def read(cell: Any) -> float:
+        return _cell_number(cell, decimal, unit)
+
+    text = arrow_text(values)
+    if text is None:
+        return map_cells(values, read, np.float64)
+    numbers = _regular_numbers(text, decimal)
+    rest = np.flatnonzero(np.isnan(numbers))
+    numbers[rest] = map_cells(values.iloc[rest], read, np.float64)
+    return numbers
+
+
+def _regular_numbers(text: pa.ChunkedArray, decimal: str) -> Floats:
+    """Vectorised, with NaN for every cell that needs a closer look."""
+    if decimal == "." and (plain := plain_numbers(text, pa.float64())) is not None:
+        return plain.to_numpy().copy()
+    text = pc.utf8_trim_whitespace(text)
+    text = pc.if_else(pc.match_substring_regex(text, f"^{_number_pattern(decimal)}$"), text, None)
+    for grouping in (OTHER_MARK[decimal], " ", "'"):
+        text = pc.replace_substring(text, grouping, "")
+    return pc.replace_substring(text, decimal, ".").cast(pa.float64()).to_numpy().copy()
+
+
+def plain_numbers(text: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:
+    """The cells converted, if every one is spelled as a program would spell it."""
+    try:
+        text[:16].cast(kind)  # Arrow is slow to fail on many cells, so try a few first.
+        return text.cast(kind)
+    except pa.ArrowInvalid:
+        return None
+
+
+def _cell_number(cell: Any, decimal: str, unit: str) -> float:
+    if isinstance(cell, datetime.timedelta | np.timedelta64):
+        return float(pd.Timedelta(cell).total_seconds())
+    if isinstance(cell, _TYPED_NUMBERS):
+        return float(cell)
+    text = cell_text(cell)
+    if text is None:
+        return math.nan
+    if decimal == "," and isinstance(cell, str) and "." in cell and "." not in text:
+        text = cell.strip().strip("'")  # Here 1.000 is a thousand, and not a way to write 1.
+    number = parse_number(text, decimal, unit)
+    if number is None:
+        raise CellError(cell, "is not a number")
+    return number
+
+
+def read_booleans(values: pd.Series) -> Floats:
+    if values.dtype.kind == "b":
+        return _typed_numbers(values)
+    return map_cells(values, _cell_truth, np.float64)
+
+
+def _cell_truth(cell: Any) -> float:
+    word = (cell_text(cell) or "").lower()
+    if word in GAP_WORDS:
+        return math.nan
+    if word not in _TRUTH:
+        raise CellError(cell, "is not true or false, yes or no, 1 or 0")
+    return _TRUTH[word]

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+from mlflow_imbalance.data.leaks import giveaway_warnings
+from mlflow_imbalance.model.columns import Column
+
+ROWS = 40_000
+RANDOM = np.random.default_rng(0)
+Y = (RANDOM.random(ROWS) < 0.01).astype(np.int64)
+NOISE = RANDOM.normal(size=ROWS)
+CODES = RANDOM.integers(0, 20_000, ROWS).astype(str).astype(object)
+
+
+def warnings_for(values, y=Y):
+    kind = "category" if values.dtype == object else "number"
+    return giveaway_warnings([Column("x", kind)], [values], y)
+
+
+@pytest.mark.parametrize(
+    ("values", "how"),
+    [
+        (Y.astype(float), "its value alone"),
+        (NOISE - 12 * Y, "its value alone"),
+        (np.where(Y, NOISE / 100, NOISE + 9 * np.sign(NOISE)), "its value alone"),
+        (np.where(Y, CODES, "none"), "its value alone"),
+        (np.where(Y, NOISE, np.nan), "filled in for only one class"),
+        (np.where(Y & (NOISE > -0.5), CODES, None), "filled in for only one class"),
+        (np.where(Y, np.nan, NOISE), "only one class"),
+    ],
+)
+def test_a_giveaway_is_named(values, how):
+    (warning,) = warnings_for(values)
+    assert warning.startswith("Column 'x' gives away the label")
+    assert how in warning
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        NOISE + 3 * Y,
+        CODES,
+        np.arange(ROWS).astype(str).astype(object),
+        np.where(NOISE > -1, np.nan, NOISE),
+        np.full(ROWS, np.nan),
+        np.where(NOISE > 0, np.inf, -np.inf),
+    ],
+)
+@pytest.mark.parametrize("rows", [800, ROWS])
+def test_no_false_alarm(values, rows):
+    assert warnings_for(values[:rows], Y[:rows]) == []
+
+
+def test_several_classes():
+    y = RANDOM.choice(4, ROWS, p=[0.9, 0.06, 0.03, 0.01])
+    assert len(warnings_for(y + NOISE / 20, y)) == 1
+    assert warnings_for(y + NOISE, y) == []
