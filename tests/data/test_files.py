@@ -10,6 +10,7 @@ import zipfile
 import openpyxl
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from pandas.testing import assert_frame_equal
 
@@ -156,6 +157,20 @@ def test_several_sheets_need_a_choice(tmp_path):
     assert understood(path, sheet="new").to_dict("list") == {"b": [86400.0]}
 
 
+def test_text_in_a_workbook_may_have_thousands_points(tmp_path):
+    path = workbook(tmp_path / "t.xlsx", claims=[["a", "b"], ["4.201", 0.5], ["675", 1.234]])
+    with pytest.raises(InputError, match="--decimal"):
+        understood(path)
+    assert understood(path, decimal=",").to_dict("list") == {"a": [4201, 675], "b": [0.5, 1.234]}
+
+
+def test_repeated_text_in_parquet_is_unpacked_a_little_at_a_time(tmp_path):
+    notes = pa.DictionaryArray.from_arrays([0] * 100_000, ["x" * 500_000])
+    pq.write_table(pa.table({"note": notes}), tmp_path / "t.parquet", store_schema=False)
+    first = next(read_chunks(tmp_path / "t.parquet", ReadOptions()))
+    assert 0 < first["note"].str.len().sum() <= 64_000_000
+
+
 DOUBTS = [
     ('a,b\n"1,234",x\n"5,678",y\n', "--decimal", {"decimal": "."}, [1234, 5678]),
     ("a;b\n1,234;x\n5,678;y\n", "--decimal", {"decimal": ","}, [1.234, 5.678]),
@@ -196,6 +211,7 @@ def test_the_rest_of_the_file_settles_a_decimal_mark(saved, text, first_column):
     [
         ("t.csv", "", "it is empty"),
         ("t.csv", "a,b\n", "no rows"),
+        ("t.csv", "ab,cd\n1,2\n".encode("utf-16-le"), "--encoding utf-16-le"),
         ("t.csv", "a,b, a\n1,2,3\n", "2 columns are named 'a'"),
         ("t.csv", CLEAN.replace("12.25", "12,25"), "line 3, .* has 6 cells where the table has 5"),
         ("t.csv", CLEAN.replace("NA,", ""), "line 3, .* has 4 cells"),
@@ -225,6 +241,13 @@ def test_another_encoding_can_be_named(saved):
     assert understood(path, encoding="cp1251")["город"].tolist() == ["Москва"]
     with pytest.raises(InputError, match="--encoding"):
         understood(path, encoding="utf-8")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+@pytest.mark.parametrize("cells", [["€", "£5"], ["±", "±"], ["À", "½"]])
+def test_symbols_without_words_are_decoded(saved, encoding, cells):
+    path = saved("a,b\n3839,{}\n80,{}\n".format(*cells).encode(encoding))
+    assert read_table(path, ReadOptions())["b"].tolist() == cells
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])

@@ -54,8 +54,8 @@ def read_delimited(path: Path, options: ReadOptions) -> Iterator[pd.DataFrame]:
         block = "".join(start.split("\n", lines_above)[lines_above:])
         while True:
             chunk = _frame(parser.parse(block), layout.names)
-            # Where semicolons separate cells, 1.234 is as likely to be a thousand as not.
-            chunk.attrs[DECIMAL_HINT] = UNSETTLED if separator == ";" else None
+            # Only where commas separate the cells is 1.234 sure to have a decimal point.
+            chunk.attrs[DECIMAL_HINT] = None if separator == "," else UNSETTLED
             yield chunk
             if not (block := _next_block(stream)):
                 return
@@ -146,8 +146,9 @@ class _BlockParser:
 
     def _parse_regular(self, block: str) -> list[pa.ChunkedArray] | None:
         last_line = block[block.rfind("\n", 0, -1) + 1 :]
-        spaced = " " in block
-        padded_quote = spaced and re.search(f'(?m)(?:^|{re.escape(self.separator)}) +"', block)
+        padded_quote = ' "' in block and re.search(
+            f'[\n{re.escape(self.separator)}] +"', "\n" + block
+        )
         if padded_quote or self.separator == " " or last_line.count('"') % 2:
             return None
         data = block.encode()
@@ -167,7 +168,7 @@ class _BlockParser:
             )
         except pa.ArrowInvalid:
             return None
-        if spaced or not block.isascii() or "\t" in block:
+        if " " in block or not block.isascii() or "\t" in block:
             return [_blank_to_null(pc.utf8_trim_whitespace(column)) for column in table.columns]
         return table.columns
 
@@ -195,10 +196,11 @@ class _BlockParser:
         remedy = (
             f"leave it out with --skip-last-rows {count}" if count <= 10 else "pass --separator"
         )
+        cells = len(misfit.cells)
         raise InputError(
             f"line {misfit.first_line}, {shown(self.separator.join(misfit.cells))}, has "
-            f"{len(misfit.cells)} cells where the table has {len(self.names)}. Correct that line "
-            f"(a cell that holds {self.separator!r} needs quotes), or {remedy}."
+            f"{cells} cell{'s' * (cells > 1)} where the table has {len(self.names)}. Correct "
+            f"that line (a cell that holds {self.separator!r} needs quotes), or {remedy}."
         )
 
 

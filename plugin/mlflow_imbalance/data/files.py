@@ -17,7 +17,7 @@ from mlflow_imbalance.data.delimited import read_delimited
 from mlflow_imbalance.data.layout import UNNAMED, without_last_rows
 from mlflow_imbalance.data.options import ReadOptions
 from mlflow_imbalance.data.records import check_parquet_size, read_json_lines, read_parquet
-from mlflow_imbalance.data.spelling import DECIMAL_HINT, table_decimal, typed_if_plain
+from mlflow_imbalance.data.spelling import DECIMAL_HINT, UNSETTLED, table_decimal, typed_if_plain
 from mlflow_imbalance.data.streams import check_text_size, format_suffix, is_compressed
 from mlflow_imbalance.data.workbooks import read_workbook
 from mlflow_imbalance.errors import InputError
@@ -53,16 +53,15 @@ def read_table(path: Path, options: ReadOptions, as_text: Collection[str] = ()) 
     # Left by a separator at the end of every line.
     unused = [name for name in table if UNNAMED.fullmatch(name) and table[name].isna().all()]
     table = table.drop(columns=unused)
-    if reader is not read_delimited:
-        return table
-    decimal = options.decimal or table_decimal(table) or table.attrs[DECIMAL_HINT]
-    table = pd.DataFrame(
-        {
+    # Text in a workbook was typed by hand, in anyone's spelling.
+    default = UNSETTLED if reader is read_workbook else table.attrs.pop(DECIMAL_HINT, None)
+    decimal = options.decimal or table_decimal(table) or default
+    if reader is read_delimited:
+        columns = {
             name: values if name in as_text else typed_if_plain(values, decimal)
             for name, values in table.items()
-        },
-        copy=False,
-    )
+        }
+        table = pd.DataFrame(columns, copy=False)
     table.attrs[DECIMAL_HINT] = decimal
     return table
 

@@ -40,6 +40,8 @@ def column_names(header: Iterable[str]) -> list[str]:
         for position, name in enumerate(header)
     ]
     limits.check_width(len(names))
+    if any("\0" in name.rstrip("\0") for name in names):
+        raise InputError("its header is not plain text. Try --encoding utf-16-le.")
     for name, uses in Counter(names).items():
         if uses > 1:
             raise InputError(

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from mlflow_imbalance.data import limits
@@ -30,15 +31,26 @@ def _unpacked_size(metadata: pq.FileMetaData) -> int:
 
 
 def read_parquet(path: Path, options: ReadOptions) -> Iterator[pd.DataFrame]:
-    with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-        names = column_names(file.schema_arrow.names)
+    schema = pq.read_schema(path)
+    names = column_names(schema.names)
+    # A repeated string is stored once, so text stays packed until its full size is known.
+    text = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
+    with pq.ParquetFile(path, read_dictionary=text, buffer_size=1 << 20, pre_buffer=False) as file:
         rows = file.metadata.num_rows
         if not rows or not names:
             yield pd.DataFrame(columns=names)
             return
         fitting = rows * _CHUNK_BYTES // max(_unpacked_size(file.metadata), 1)
         for batch in file.iter_batches(max(min(_CHUNK_CELLS // len(names), fitting), 1)):
-            yield pd.DataFrame(dict(zip(names, map(_series, batch.columns), strict=True)))
+            step = max(_CHUNK_BYTES * len(batch) // (_text_size(batch, text) + 1), 1)
+            for start in range(0, len(batch), step):
+                columns = batch.slice(start, step).cast(schema).columns
+                yield pd.DataFrame(dict(zip(names, map(_series, columns), strict=True)))
+
+
+def _text_size(batch: pa.RecordBatch, names: list[str]) -> int:
+    lengths = (pc.binary_length(batch[name].dictionary).take(batch[name].indices) for name in names)
+    return sum(pc.sum(column).as_py() or 0 for column in lengths)
 
 
 def _series(column: pa.Array) -> pd.Series:

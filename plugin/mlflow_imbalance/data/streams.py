@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import math
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,6 +17,7 @@ from mlflow_imbalance.data import limits
 from mlflow_imbalance.errors import InputError
 
 _BLOCK = 1 << 20
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # In order of preference.
 
 
 def _open_zipped(path: Path) -> IO[bytes]:
@@ -91,15 +93,16 @@ def _telling_bytes(path: Path) -> bytes:
 def open_text(path: Path, encoding: str | None) -> IO[str]:
     """The file's text, with every kind of line end turned into a line feed."""
     if encoding is None:
-        match = charset_normalizer.from_bytes(
-            _telling_bytes(path), cp_isolation=["utf_8", "utf_16", "cp1252"]
-        ).best()
-        if match is None:
+        # The library's scores suit prose: on tables they garble UTF-8 and reject Windows-1252.
+        matches = charset_normalizer.from_bytes(
+            _telling_bytes(path), cp_isolation=_ENCODINGS, threshold=math.inf
+        )
+        if not matches:
             raise InputError(
                 "it is not text in UTF-8, UTF-16 or Windows-1252. Name its encoding with "
                 "--encoding or, if it is Parquet or a workbook, give it that extension."
             )
-        encoding = match.encoding
+        encoding = min((match.encoding for match in matches), key=_ENCODINGS.index)
     return io.TextIOWrapper(open_bytes(path), encoding=encoding)
 
 

@@ -24,7 +24,7 @@ from mlflow_imbalance.model.cells import (
 from mlflow_imbalance.model.numbers import BOOLEAN_PAIRS
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_NUMBER = re.compile(r"[+-]?[0-9]*[.,]?[0-9]+(?:e[+-]?[0-9]+)?")
+_NUMBER = re.compile(r"[+-]?(?:[0-9]*[.,])?[0-9]+(?:e[+-]?[0-9]+)?")
 _BOOLEAN_WORDS = {word for pair in BOOLEAN_PAIRS for word in pair}
 _SAME_TRUTH = {"true": "1", "false": "0", "1": "true", "0": "false"}
 

@@ -17,7 +17,7 @@ from .numbers import read_booleans, read_numbers
 
 Kind = Literal["number", "boolean", "category", "date", "text"]
 
-_NUMERAL = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)")
+_NUMERAL = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)")
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ OTHER_MARK = {".": ",", ",": "."}
 BOOLEAN_PAIRS = (("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y"), ("0", "1"))
 
 _TRUTH = {word: float(truth) for pair in BOOLEAN_PAIRS for truth, word in enumerate(pair)}
+_LONGEST_DECORATED = 64
 _TYPED_NUMBERS = (float, int, np.floating, np.integer, np.bool_, Decimal)
 
 
@@ -46,6 +47,8 @@ def parse_number(text: str, decimal: str = ".", unit: str = "") -> float | None:
     if not _NUMBER[decimal].fullmatch(text):
         if text.lower() in GAP_WORDS:
             return math.nan
+        if len(text) > _LONGEST_DECORATED:
+            return None
         text = _undecorated(text, unit)
         if not (_NUMBER[decimal].fullmatch(text) or _INFINITY.fullmatch(text)):
             return None
