@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 from pandas.testing import assert_frame_equal
 
-from mlflow_imbalance.data import delimited, limits
+from mlflow_imbalance.data import delimited, files, limits
 from mlflow_imbalance.data.files import read_chunks, read_table
 from mlflow_imbalance.data.kinds import infer_features
 from mlflow_imbalance.data.options import ReadOptions
@@ -279,6 +279,26 @@ def test_only_plain_numbers_lose_their_text(saved):
     assert table.iloc[0].tolist() == [1.5, "1.50", "007", "9007199254740993"]
 
 
+@pytest.mark.parametrize(
+    ("late_row", "shortcut"),
+    [
+        ("NA,007,x", True),
+        ("1e3, 2 , x ", True),
+        ('"1,234.5",2,x', False),
+        ('1.5,2, "x"', False),
+        ('1.5,2,"x\ny"', False),
+        ("NA,,", False),
+        (",,", False),
+    ],
+)
+def test_the_shortcut_for_measurements_changes_nothing(saved, monkeypatch, late_row, shortcut):
+    path = saved("Title\n\na,b,c\n" + "0.25,1,x\n-1.5,2,y\n" * 600 + late_row + "\n")
+    assert (files.read_measurements(path, ReadOptions(), ()) is not None) == shortcut
+    table = understood(path)
+    monkeypatch.setattr(files, "read_measurements", lambda *arguments: None)
+    assert_frame_equal(table, understood(path))
+
+
 def test_a_short_file_is_read_as_the_training_file_was(saved):
     training = read_table(saved("n;day\n1.234,5;31/01/1970\n7;01/02/1970\n"), ReadOptions())
     columns, _ = infer_features(training, ReadOptions(), {})
@@ -320,7 +340,7 @@ def test_limits(tmp_path, monkeypatch, limit, things, name):
 
 @pytest.mark.parametrize(("piece", "things"), [(b"1\n", "rows"), (b"11", "characters in one line")])
 def test_a_small_archive_past_the_limits_is_refused_unparsed(saved, monkeypatch, piece, things):
-    monkeypatch.delattr(delimited, "_BlockParser")
+    monkeypatch.delattr(delimited, "read_opening")
     path = saved(gzip.compress(piece * 1_000_000) * 500, "t.csv.gz")
     with pytest.raises(InputError, match=things):
         read_table(path, ReadOptions())

@@ -38,27 +38,48 @@ class _Record:
     last_line: int
 
 
-def read_delimited(path: Path, options: ReadOptions) -> Iterator[pd.DataFrame]:
+@dataclass(frozen=True)
+class Opening:
+    """What the start of a file shows, and the text that was read to see it."""
+
+    separator: str
+    names: list[str]
+    lines_above: int
+    rows: list[list[str]]
+    text: str
+
+
+def read_opening(stream: IO[str], options: ReadOptions) -> Opening:
     # The standard library's limit is global, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE_CHARACTERS))
+    start = "".join(_first_lines(stream)).removeprefix("\ufeff")
+    declared = _DECLARED_SEPARATOR.match(start)
+    if declared:
+        start = start[declared.end() - 1 :]
+    separator = options.separator or (declared[1] if declared else _sniff_separator(start))
+    head = _head(start, separator)
+    rows = [record.cells for record in head]
+    layout = find_layout(rows, options.header)
+    lines_above = head[layout.rows_above - 1].last_line if layout.rows_above else 0
+    text = "".join(start.split("\n", lines_above)[lines_above:])
+    return Opening(separator, layout.names, lines_above, rows[layout.rows_above :], text)
+
+
+def _first_lines(stream: IO[str]) -> Iterator[str]:
+    size = 0
+    for line in islice(read_lines(stream), 10 * HEAD_ROWS):  # A row may take several lines.
+        yield line
+        if (size := size + len(line)) > BLOCK_CHARACTERS:
+            return
+
+
+def read_delimited(path: Path, options: ReadOptions) -> Iterator[pd.DataFrame]:
     with open_text(path, options.encoding) as stream:
-        start = _next_block(stream).removeprefix("\ufeff")
-        declared = _DECLARED_SEPARATOR.match(start)
-        if declared:
-            start = start[declared.end() - 1 :]
-        separator = options.separator or (declared[1] if declared else _sniff_separator(start))
-        head = _head(start, separator)
-        layout = find_layout([record.cells for record in head], options.header)
-        lines_above = head[layout.rows_above - 1].last_line if layout.rows_above else 0
-        parser = _BlockParser(stream, separator, layout.names, options, lines_above)
-        block = "".join(start.split("\n", lines_above)[lines_above:])
-        while True:
-            chunk = _frame(parser.parse(block), layout.names)
-            # Only where commas separate the cells is 1.234 sure to have a decimal point.
-            chunk.attrs[DECIMAL_HINT] = None if separator == "," else UNSETTLED
-            yield chunk
-            if not (block := _next_block(stream)):
-                return
+        opening = read_opening(stream, options)
+        parser = _BlockParser(stream, opening, options.skip_last_rows or 0)
+        yield as_frame(parser.parse(opening.text + _next_block(stream)), opening)
+        while block := _next_block(stream):
+            yield as_frame(parser.parse(block), opening)
 
 
 def _next_block(stream: IO[str]) -> str:
@@ -125,13 +146,12 @@ def _records(lines: Iterable[str], separator: str, lines_above: int) -> Iterator
 class _BlockParser:
     """Gives a block to Arrow if each of its lines is one full row, and otherwise to `csv`."""
 
-    def __init__(
-        self, stream: IO[str], separator: str, names: list[str], options: ReadOptions, lines: int
-    ) -> None:
-        self.stream, self.separator, self.names, self.lines_read = stream, separator, names, lines
-        self.footer_rows = options.skip_last_rows or 0
+    def __init__(self, stream: IO[str], opening: Opening, footer_rows: int) -> None:
+        self.stream, self.footer_rows = stream, footer_rows
+        self.separator, self.names = opening.separator, opening.names
+        self.lines_read = opening.lines_above
         self.needed = max(
-            (n + 1 for n, x in enumerate(names) if not UNNAMED.fullmatch(x)), default=0
+            (n + 1 for n, x in enumerate(self.names) if not UNNAMED.fullmatch(x)), default=0
         )
 
     def parse(self, block: str) -> list[pa.ChunkedArray]:
@@ -142,7 +162,7 @@ class _BlockParser:
             return columns
         rows = list(self._rows(block, self.lines_read + lines))
         cells = zip(*rows, strict=True) if rows else [[]] * len(self.names)
-        return [_blank_to_null(pa.chunked_array([column], pa.large_string())) for column in cells]
+        return [trimmed(pa.chunked_array([column], pa.large_string())) for column in cells]
 
     def _parse_regular(self, block: str) -> list[pa.ChunkedArray] | None:
         last_line = block[block.rfind("\n", 0, -1) + 1 :]
@@ -169,7 +189,7 @@ class _BlockParser:
         except pa.ArrowInvalid:
             return None
         if " " in block or not block.isascii() or "\t" in block:
-            return [_blank_to_null(pc.utf8_trim_whitespace(column)) for column in table.columns]
+            return [trimmed(column) for column in table.columns]
         return table.columns
 
     def _rows(self, block: str, last_line: int) -> Iterator[list[str]]:
@@ -204,16 +224,22 @@ class _BlockParser:
         )
 
 
-def _blank_to_null(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Without padding, and null where blank."""
+    column = pc.utf8_trim_whitespace(column)
     blank = pc.equal(column, "")
     return pc.if_else(blank, None, column) if pc.any(blank).as_py() else column
 
 
-def _frame(columns: list[pa.ChunkedArray], names: list[str]) -> pd.DataFrame:
-    table = pa.table(columns, names=names)
+def as_frame(columns: list[pa.ChunkedArray], opening: Opening) -> pd.DataFrame:
+    """Without the empty rows."""
+    table = pa.table(columns, names=opening.names)
     if all(column.null_count for column in columns):
         filled = columns[0].is_valid()
         for column in columns[1:]:
             filled = pc.or_(filled, column.is_valid())
         table = table.filter(filled)
-    return table.to_pandas(use_threads=False)
+    frame = table.to_pandas()
+    # Only where commas separate the cells is 1.234 sure to have a decimal point.
+    frame.attrs[DECIMAL_HINT] = None if opening.separator == "," else UNSETTLED
+    return frame

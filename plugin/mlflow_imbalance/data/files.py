@@ -3,7 +3,7 @@
 import lzma
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from python_calamine import CalamineError
 from mlflow_imbalance.data import limits
 from mlflow_imbalance.data.delimited import read_delimited
 from mlflow_imbalance.data.layout import UNNAMED, without_last_rows
+from mlflow_imbalance.data.measurements import read_measurements
 from mlflow_imbalance.data.options import ReadOptions
 from mlflow_imbalance.data.records import check_parquet_size, read_json_lines, read_parquet
 from mlflow_imbalance.data.spelling import DECIMAL_HINT, UNSETTLED, table_decimal, typed_if_plain
@@ -47,7 +48,9 @@ def read_table(path: Path, options: ReadOptions, as_text: Collection[str] = ()) 
             check_parquet_size(path)
         elif reader is not read_workbook:
             check_text_size(path)
-        table = _joined(_chunks(path, options))
+        whole = read_measurements(path, options, as_text) if reader is read_delimited else None
+        chunks = reader(path, options) if whole is None else [whole]
+        table = _joined(_checked(chunks, reader, options))
         if table.empty:
             raise InputError("it has a header but no rows.")
     # Left by a separator at the end of every line.
@@ -55,10 +58,12 @@ def read_table(path: Path, options: ReadOptions, as_text: Collection[str] = ()) 
     table = table.drop(columns=unused)
     # Text in a workbook was typed by hand, in anyone's spelling.
     default = UNSETTLED if reader is read_workbook else table.attrs.pop(DECIMAL_HINT, None)
-    decimal = options.decimal or table_decimal(table) or default
+    decimal = options.decimal or table_decimal(table, whole is not None) or default
     if reader is read_delimited:
         columns = {
-            name: values if name in as_text else typed_if_plain(values, decimal)
+            name: values
+            if name in as_text or values.dtype == float
+            else typed_if_plain(values, decimal)
             for name, values in table.items()
         }
         table = pd.DataFrame(columns, copy=False)
@@ -75,7 +80,8 @@ def read_chunks(
     few rows say too little about a column, so the trained `Column` reads them.
     """
     with _failures_explained(path):
-        for chunk in _chunks(path, options):
+        reader = _reader(path)
+        for chunk in _checked(reader(path, options), reader, options):
             chunk.attrs.clear()
             yield chunk
 
@@ -92,13 +98,14 @@ def _reader(path: Path) -> Reader:
     return reader
 
 
-def _chunks(path: Path, options: ReadOptions) -> Iterator[pd.DataFrame]:
-    reader = _reader(path)
+def _checked(
+    chunks: Iterable[pd.DataFrame], reader: Reader, options: ReadOptions
+) -> Iterator[pd.DataFrame]:
     # Only what people edit as a sheet gets a row of totals.
     skipped = options.skip_last_rows
     if skipped is None and reader not in (read_delimited, read_workbook):
         skipped = 0
-    for chunk in without_last_rows(reader(path, options), skipped):
+    for chunk in without_last_rows(chunks, skipped):
         for _, values in chunk.items():
             limits.check_cell(_longest_cell(values))
         yield chunk
@@ -123,7 +130,7 @@ def _joined(chunks: Iterator[pd.DataFrame]) -> pd.DataFrame:
         rows, size = rows + len(chunk), size + chunk.memory_usage().sum()
         # Each cell takes eight bytes beside its text, and the limit on cells covers those.
         limits.check_table_size(rows, chunk.shape[1], size - 8 * rows * chunk.shape[1])
-    return pd.concat(parts, ignore_index=True)
+    return parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True)
 
 
 @contextmanager

@@ -28,17 +28,22 @@ def reason_to_ignore(column: Column, cells: Census) -> str | None:
     if column.kind in ("category", "text"):
         return _reason_for_words(column, cells)
     numbers = column.read(cells.values)
-    present = numbers[~np.isnan(numbers)]
+    gaps = np.isnan(numbers)
+    present = numbers[~gaps] if gaps.any() else numbers
     if not len(present):
         return EMPTY
     # One value and gaps is no constant: whether it is filled in can matter.
     if len(present) == len(numbers) and present.min() == present.max():
         return CONSTANT
-    if column.kind != "number" or not np.isfinite(present).all() or (present % 1).any():
+    if column.kind != "number" or not (_are_whole(present[:100]) and _are_whole(present)):
         return None
     if _SAVED_INDEX.fullmatch(column.name):
         return INDEX
     return _reason_for_whole_numbers(column.name, present, cells)
+
+
+def _are_whole(numbers: Floats) -> bool:
+    return bool(np.isfinite(numbers).all() and (numbers == np.rint(numbers)).all())
 
 
 def _name_words(name: str) -> list[str]:
@@ -73,7 +78,7 @@ def _reason_for_words(column: Column, cells: Census) -> str | None:
 def _reason_for_whole_numbers(name: str, present: Floats, cells: Census) -> str | None:
     # Floats merge neighbouring integers of more than 15 digits.
     exact = np.abs(present).max() < 2**53
-    distinct = len(np.unique(present)) if exact else len(cells.counts)
+    distinct = int(np.count_nonzero(np.diff(np.sort(present)))) + 1 if exact else len(cells.counts)
     reason = _uniqueness(distinct, len(present), len(cells.values))
     if reason is None or _named_as_id(name):
         return reason

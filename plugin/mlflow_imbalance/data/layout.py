@@ -20,6 +20,7 @@ UNNAMED = re.compile(r"Unnamed: \d+")
 
 Row = Sequence[str]
 
+_TELLING_COLUMNS = 200
 _TOTAL = re.compile(
     r"(?:grand |sub-?)?(?:totals?|sum|summe|gesamt|totale|totaal|suma|итого|合计|合計)"
     r"(?: general| général)?:?",
@@ -97,7 +98,7 @@ def _column(rows: Sequence[Row], position: int) -> list[str]:
 
 def _above_quantities(row: Row, below: Sequence[Row]) -> Iterator[str]:
     """The cells of `row` that have numbers or dates under them."""
-    for position, cell in enumerate(row):
+    for position, cell in enumerate(row[:_TELLING_COLUMNS]):
         if cell.lower() not in GAP_WORDS:
             column = _column(below[:20], position)
             if column and all(map(_is_quantity, column)):

@@ -42,10 +42,11 @@ def possible_marks(texts: Sequence[str], unit: str) -> list[str]:
     ]
 
 
-def table_decimal(table: pd.DataFrame) -> str | None:
+def table_decimal(table: pd.DataFrame, points_seen: bool) -> str | None:
     """The mark shown by every column that shows one, which settles 1,234 in the others."""
-    shown = set()
-    for _, values in table.iloc[:: len(table) // _SAMPLE_CELLS + 1].items():
+    shown = {"."} if points_seen else set()
+    some_rows = table.select_dtypes(exclude=float).iloc[:: len(table) // _SAMPLE_CELLS + 1]
+    for _, values in some_rows.items():
         texts = [cell.strip() for cell in values.tolist() if isinstance(cell, str)]
         marks = possible_marks(texts, shared_unit(texts))
         if len(marks) == 1:
@@ -70,5 +71,5 @@ def typed_if_plain(values: pd.Series, decimal: str | None) -> pd.Series:
 
 
 def _has_codes(text: pa.ChunkedArray) -> bool:
-    digits = text.filter(pc.ascii_is_decimal(text))
-    return bool(pc.any(pc.match_substring_regex(digits, CODE)).as_py())
+    suspects = pc.or_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 19))
+    return bool(pc.any(pc.match_substring_regex(text.filter(suspects), CODE)).as_py())

@@ -8,9 +8,10 @@ import math
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TextIO
 
 import charset_normalizer
+import numpy as np
 import pyarrow as pa
 
 from mlflow_imbalance.data import limits
@@ -69,7 +70,8 @@ def check_text_size(path: Path) -> None:
     size = lines = unbroken = 0
     with open_bytes(path) as stream:
         while block := stream.read(_BLOCK):
-            ends = block.count(b"\n") or block.count(b"\r")
+            codes = np.frombuffer(block, np.uint8)  # Several times faster than `bytes.count`.
+            ends = int(np.count_nonzero(codes == ord("\n")) or np.count_nonzero(codes == ord("\r")))
             size, lines = size + len(block), lines + ends
             unbroken = 0 if ends else unbroken + len(block)
             limits.check_table_size(rows=lines - 1, size=size)
@@ -90,7 +92,7 @@ def _telling_bytes(path: Path) -> bytes:
         return bytes(sample)
 
 
-def open_text(path: Path, encoding: str | None) -> IO[str]:
+def open_text(path: Path, encoding: str | None) -> TextIO:
     """The file's text, with every kind of line end turned into a line feed."""
     if encoding is None:
         # The library's scores suit prose: on tables they garble UTF-8 and reject Windows-1252.

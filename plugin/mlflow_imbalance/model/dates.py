@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from .arrays import Floats
 from .cells import GAP_WORDS, CellError, arrow_text, cell_text, map_cells
@@ -115,7 +116,23 @@ def read_dates(values: pd.Series, order: str | None) -> Floats:
     for zone in (None, "UTC") if text is not None else ():
         with suppress(pa.ArrowInvalid):
             return _iso_seconds(text, pa.timestamp("us", zone))
+    if text is not None and (seconds := _days_plus_clocks(text, order)) is not None:
+        return seconds
     return map_cells(values, lambda cell: _cell_seconds(cell, order), np.float64)
+
+
+def _days_plus_clocks(text: pa.ChunkedArray, order: str | None) -> Floats | None:
+    """A million moments share few days and few times of day, so read those two apart."""
+    parts = pc.extract_regex(text, r"^(?P<day>[^:]*[0-9],?)(?P<clock> [0-9]{1,2}:.*)?$")
+    if parts.null_count > text.null_count:
+        return None
+    days, clocks = (pc.struct_field(parts, name).to_pandas() for name in ("day", "clock"))
+    try:
+        seconds = map_cells(days, lambda cell: _cell_seconds(cell, order), np.float64)
+        seconds += map_cells("1970-01-01" + clocks, lambda cell: _cell_seconds(cell, None), float)
+    except CellError:
+        return None  # The message should quote the whole cell.
+    return np.rint(seconds * 1e6) / 1e6
 
 
 def _seconds(moments: Any) -> Floats:

@@ -96,17 +96,19 @@ def read_spelled_numbers(values: pd.Series, decimal: str, unit: str) -> Floats:
     text = arrow_text(values)
     if text is None:
         return map_cells(values, read, np.float64)
-    numbers = _regular_numbers(text, decimal)
+    numbers = _regular_numbers(text, decimal, unit)
     rest = np.flatnonzero(np.isnan(numbers))
     numbers[rest] = map_cells(values.iloc[rest], read, np.float64)
     return numbers
 
 
-def _regular_numbers(text: pa.ChunkedArray, decimal: str) -> Floats:
+def _regular_numbers(text: pa.ChunkedArray, decimal: str, unit: str) -> Floats:
     """Vectorised, with NaN for every cell that needs a closer look."""
     if decimal == "." and (plain := plain_numbers(text, pa.float64())) is not None:
         return plain.to_numpy().copy()
     text = pc.utf8_trim_whitespace(text)
+    if unit:
+        text = pc.replace_substring_regex(text, rf"^\Q{unit}\E *| *\Q{unit}\E$", "")
     text = pc.if_else(pc.match_substring_regex(text, f"^{_number_pattern(decimal)}$"), text, None)
     for grouping in (OTHER_MARK[decimal], " ", "'"):
         text = pc.replace_substring(text, grouping, "")
