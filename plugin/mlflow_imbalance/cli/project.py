@@ -1,0 +1,75 @@
+"""The commands as `mlflow run` entry points. Run this module to print the MLproject file."""
+
+from collections.abc import Sequence
+
+import click
+
+from mlflow_imbalance.cli.main import commands
+
+ENTRY_POINTS = {
+    "main": "tune",
+    "predict": "predict",
+    "evaluate": "evaluate",
+    "promote": "promote",
+    "retune": "retune",
+}
+HEADER = """\
+# Made by `make MLproject` from the commands' options. An empty parameter is one not given.
+name: mlflow-imbalance
+python_env: plugin/python_env.yaml
+entry_points:
+"""
+SWITCH_VALUES = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def parameters(command: str) -> dict[str, click.Parameter]:
+    """Each of a command's arguments and spellings of an option, by its parameter name."""
+    return {
+        spelling.lstrip("-").replace("-", "_"): parameter
+        for parameter in commands.commands[command].params
+        for spelling in (*parameter.opts, *parameter.secondary_opts)
+    }
+
+
+def project_file() -> str:
+    text = HEADER
+    for entry_point, command in ENTRY_POINTS.items():
+        if command not in commands.commands:
+            continue
+        names = parameters(command)
+        text += f"  {entry_point}:\n    parameters:\n"
+        text += "".join(f'      {name}: {{type: string, default: ""}}\n' for name in names)
+        text += f"    command: >-\n      python plugin/launch.py {command}\n"
+        text += "".join(f"      {name}={{{name}}}\n" for name in names)
+    return text
+
+
+def command_line(command: str, pairs: Sequence[str]) -> list[str]:
+    """Turns name=value pairs into the command's own arguments."""
+    known, options, arguments = parameters(command), [], []
+    for pair in pairs:
+        name, _, value = pair.partition("=")
+        flag = "--" + name.replace("_", "-")
+        if name not in known:
+            # MLflow appends a misspelt parameter as `--name value`; the command will refuse it.
+            options.append(pair)
+        elif not value:
+            continue
+        elif isinstance(known[name], click.Argument):
+            arguments.append(value)
+        elif not getattr(known[name], "is_flag", False) or value.lower() not in SWITCH_VALUES:
+            options.append(f"{flag}={value}")
+        elif SWITCH_VALUES[value.lower()]:
+            options.append(flag)
+        else:
+            options += [other for other in known[name].secondary_opts if other != flag]
+    named = {option.partition("=")[0] for option in options}
+    if command == "tune" and not arguments and not named & {"--config", "--resume", "--target"}:
+        from mlflow_imbalance.data.demo import DEMO, DEMO_TARGET
+
+        arguments, options = [DEMO], [f"--target={DEMO_TARGET}", *options]
+    return [command, *options, "--", *arguments]
+
+
+if __name__ == "__main__":
+    print(project_file(), end="")

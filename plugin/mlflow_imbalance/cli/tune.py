@@ -1,0 +1,69 @@
+"""`mlflow-imbalance tune`."""
+
+import os
+import time
+from contextlib import closing
+from typing import Any
+
+import click
+
+from mlflow_imbalance.cli.options import (
+    PROMOTION_REFUSED,
+    emit,
+    given,
+    json_option,
+    options_from,
+    read_config,
+)
+from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.settings import (
+    DecisionOptions,
+    ReadOptions,
+    Settings,
+    TableOptions,
+)
+
+
+@click.command()
+@click.argument("data", required=False)
+@options_from(TableOptions, ReadOptions, DecisionOptions, Settings, skip=["data"])
+@click.option("--config", metavar="FILE", help="YAML with these options; the command line wins.")
+@json_option
+def tune(config: str | None, as_json: bool, **values: Any) -> None:
+    """Run a study on DATA, a table's path or artifact URI, and log every trial."""
+    started_at = time.time()
+    settings = Settings.parse(read_config(config) | given(values))
+    if settings.data is None:
+        raise InputError("Name the table, as in: mlflow-imbalance tune claims.csv --target fraud")
+
+    from mlflow_imbalance.workers import LocalWorkers
+
+    # Workers import their libraries while this process imports its own and reads the table.
+    with closing(LocalWorkers(settings.jobs)) as workers:
+        from mlflow_imbalance.cli.progress import Progress
+        from mlflow_imbalance.search.problem import pose_problem
+        from mlflow_imbalance.search.summary import summary_lines
+        from mlflow_imbalance.tracking.store import Store
+        from mlflow_imbalance.workflows import tune as workflow
+        from mlflow_imbalance.workflows.tables import study_sources
+
+        problem = pose_problem(settings, *study_sources(settings))
+        run = workflow.start_study_run(Store(), problem, os.environ.get("MLFLOW_RUN_ID"))
+        with closing(Progress(problem, started_at)) as progress:
+            tuned = workflow.tune(problem, workers, run, started_at, progress)
+    published = tuned.published
+    assert published is not None
+    ids = {name: getattr(published, name) for name in ("run_id", "experiment_id", "model_uri")}
+    ending = [
+        "",
+        f"Model: {published.model_uri}",
+        f"Run:   {published.run_id}",
+        f"View:  {published.how_to_view}",
+    ]
+    facts, gate = ids | tuned.result.describe(), tuned.registration
+    if gate is not None:
+        facts["promotion"] = gate.facts
+        ending += ["", *gate.lines]
+    emit(as_json, facts, [*summary_lines(tuned.result), *ending])
+    if gate is not None and not gate.promoted:
+        raise SystemExit(PROMOTION_REFUSED)

@@ -1,0 +1,5 @@
+"""`mlflow-imbalance ui`."""
+
+import click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,143 @@
+"""Gradient-boosted trees."""
+
+from typing import Any
+
+from mlflow_imbalance.components.base import Census, Learner, Stages
+from mlflow_imbalance.components.ranges import Number, OneOf, Params
+from mlflow_imbalance.model.arrays import Floats, Ints
+from mlflow_imbalance.model.calibration import log_odds
+from mlflow_imbalance.model.encoding import View
+from mlflow_imbalance.model.scorers import BoosterScorer, Scorer
+
+# Rounds times learning rate between two looks at the validation rows.
+STAGE_LENGTH = 0.5
+# Bounds a fold model's size, whatever its other settings.
+MAX_LEAVES = 30_000
+
+
+class LightGbmStages(Stages):
+    patience = 3
+
+    def __init__(self, params: Params, census: Census) -> None:
+        classes = len(census.counts)
+        trees_per_round = 1 if classes == 2 else classes
+        rounds = min(params["max_rounds"], MAX_LEAVES // (params["num_leaves"] * trees_per_round))
+        self.rounds = max(rounds, 1)
+        self.stage_rounds = min(max(round(STAGE_LENGTH / params["learning_rate"]), 5), self.rounds)
+        self.last_stage = -(-self.rounds // self.stage_rounds)
+        self.categorical = list(census.categorical)
+        self.options = {
+            **{k: v for k, v in params.items() if k not in ("max_rounds", "categories")},
+            "objective": "binary" if classes == 2 else "multiclass",
+            "num_class": trees_per_round,
+            "subsample_freq": 1,
+            # A leaf of rare positives has almost no curvature, so its Newton step can be huge.
+            "max_delta_step": 10,
+            "metric": "None",
+            "seed": census.seed,
+            "num_threads": 1,
+            "force_col_wise": True,
+            "verbosity": -1,
+        }
+
+    def start(self, matrix: Any, y: Ints, weight: Floats | None, validation: Any) -> None:
+        import lightgbm
+
+        data = lightgbm.Dataset(
+            matrix, y, weight=weight, categorical_feature=self.categorical, params=self.options
+        )
+        self.booster = lightgbm.Booster(self.options, data)
+        self.booster.add_valid(data.create_valid(validation), "validation")
+        self.trained = 0
+        self.kept_rounds: list[int] = []
+
+    def advance(self) -> Floats:
+        for _ in range(min(self.stage_rounds, self.rounds - self.trained)):
+            self.booster.update()
+            self.trained += 1
+        self.kept_rounds.append(self.booster.current_iteration())
+        # LightGBM scores binned validation rows as it trains, and shows them only to a metric.
+        seen = []
+
+        def capture(probability: Floats, data: Any) -> tuple[str, float, bool]:
+            seen.append(log_odds(probability))
+            return "", 0.0, False
+
+        self.booster.eval_valid(capture)
+        return seen[0]
+
+    def scorer(self, stage: int) -> Scorer:
+        import lightgbm
+
+        text = self.booster.model_to_string(num_iteration=self.kept_rounds[stage - 1])
+        return BoosterScorer(lightgbm.Booster(model_str=text))
+
+
+def lightgbm_view(params: Params) -> View:
+    return "native" if params["categories"] == "native" else "standard"
+
+
+def xgboost(params: Params, census: Census) -> Any:
+    from xgboost import XGBClassifier
+
+    return XGBClassifier(**params, max_delta_step=10, n_jobs=1, random_state=census.seed)
+
+
+def catboost(params: Params, census: Census) -> Any:
+    from catboost import CatBoostClassifier
+
+    return CatBoostClassifier(
+        **params,
+        border_count=64,
+        thread_count=1,
+        random_seed=census.seed,
+        verbose=False,
+        allow_writing_files=False,
+    )
+
+
+LEARNING_RATE = Number(0.05, 0.03, 0.15, log=True, least=1e-4, most=1)
+SUBSAMPLE = Number(0.8, 0.5, 1.0, least=0.01, most=1)
+COLUMN_SAMPLE = Number(0.5, 0.15, 1.0, least=0.01, most=1)
+L2_PENALTY = Number(10.0, 0.1, 50.0, log=True)
+
+BOOSTERS = {
+    "lightgbm": Learner(
+        LightGbmStages,
+        {
+            "learning_rate": LEARNING_RATE,
+            "num_leaves": Number(16, 3, 96, log=True, least=2, most=4096),
+            "min_child_samples": Number(10, 2, 80, log=True, least=1),
+            "reg_lambda": L2_PENALTY,
+            "colsample_bytree": COLUMN_SAMPLE,
+            "subsample": SUBSAMPLE,
+            "extra_trees": OneOf((False, True)),
+            "categories": OneOf(("native", "one_hot")),
+            "max_bin": Number(255, 255, 255, least=2),
+            "max_rounds": Number(1000, 1000, 1000, least=1),
+        },
+        view=lightgbm_view,
+    ),
+    "xgboost": Learner(
+        xgboost,
+        {
+            "n_estimators": Number(200, 50, 500, log=True, least=1),
+            "learning_rate": LEARNING_RATE,
+            "max_depth": Number(4, 2, 7, least=1),
+            "reg_lambda": L2_PENALTY,
+            "colsample_bytree": COLUMN_SAMPLE,
+            "subsample": SUBSAMPLE,
+        },
+        requires="xgboost",
+    ),
+    "catboost": Learner(
+        catboost,
+        {
+            "iterations": Number(300, 100, 600, log=True, least=1),
+            "learning_rate": LEARNING_RATE,
+            "depth": Number(5, 3, 7, least=1, most=16),
+            "l2_leaf_reg": L2_PENALTY,
+        },
+        requires="catboost",
+    ),
+}

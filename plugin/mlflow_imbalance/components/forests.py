@@ -1,0 +1,143 @@
+"""Forests, and imbalanced-learn's ensembles that balance each of their members."""
+
+from typing import Any
+
+from mlflow_imbalance.components.base import Census, Learner
+from mlflow_imbalance.components.ranges import Number, OneOf, Params, Range
+from mlflow_imbalance.model.scorers import AnomalyScorer, ForestScorer, Scorer
+
+# Over all trees of one fold. Unbounded forests take gigabytes; this keeps a trial near 4 MB.
+MAX_LEAVES = 45_000
+MAX_FEATURES_TRIED = 100
+
+
+def leaf_budget(params: Params, census: Census) -> int:
+    cells_per_leaf = max(len(census.counts) / 3, 1)
+    return max(int(MAX_LEAVES / params["n_estimators"] / cells_per_leaf), 2)
+
+
+def features_tried(params: Params, census: Census) -> int:
+    """A share of the columns; on wide tables, such as text, no more than their square root."""
+    most = max(MAX_FEATURES_TRIED, census.width**0.5)
+    return max(round(min(params["max_features"] * census.width, most)), 1)
+
+
+def forest_options(params: Params, census: Census) -> dict[str, Any]:
+    return {
+        **params,
+        "max_features": features_tried(params, census),
+        "max_leaf_nodes": leaf_budget(params, census),
+        "random_state": census.seed,
+    }
+
+
+def extra_trees(params: Params, census: Census) -> Any:
+    from sklearn.ensemble import ExtraTreesClassifier
+
+    return ExtraTreesClassifier(**forest_options(params, census))
+
+
+def random_forest(params: Params, census: Census) -> Any:
+    from sklearn.ensemble import RandomForestClassifier
+
+    return RandomForestClassifier(**forest_options(params, census))
+
+
+def balanced_random_forest(params: Params, census: Census) -> Any:
+    from imblearn.ensemble import BalancedRandomForestClassifier
+
+    return BalancedRandomForestClassifier(**forest_options(params, census))
+
+
+def balanced_bagging(params: Params, census: Census) -> Any:
+    from imblearn.ensemble import BalancedBaggingClassifier
+    from sklearn.tree import DecisionTreeClassifier
+
+    tree = forest_options(params, census)
+    members = tree.pop("n_estimators")
+    # Bootstrapping first could leave a member with none of a very rare class.
+    return BalancedBaggingClassifier(
+        DecisionTreeClassifier(**tree),
+        members,
+        bootstrap=False,
+        replacement=True,
+        random_state=census.seed,
+    )
+
+
+def easy_ensemble(params: Params, census: Census) -> Any:
+    from imblearn.ensemble import EasyEnsembleClassifier
+    from sklearn.ensemble import AdaBoostClassifier
+
+    member = AdaBoostClassifier(n_estimators=params["rounds"])
+    return EasyEnsembleClassifier(params["n_estimators"], member, random_state=census.seed)
+
+
+class IsolationOfNegatives:
+    """Learns what negatives look like; a row that is easily isolated from them scores high."""
+
+    def __init__(self, params: Params, census: Census) -> None:
+        from sklearn.ensemble import IsolationForest
+
+        rows = min(params["max_samples"], int(census.counts[0]))
+        self.forest = IsolationForest(**{**params, "max_samples": rows}, random_state=census.seed)
+
+    def fit(self, matrix: Any, y: Any) -> "IsolationOfNegatives":
+        self.forest.fit(matrix[y == 0])
+        return self
+
+
+def export_forest(forest: Any) -> Scorer:
+    trees = [member.tree_ for member in forest.estimators_]
+    for tree in trees:
+        # Scoring never reads these, and as zeros they compress to nothing.
+        tree.impurity[:] = tree.n_node_samples[:] = tree.weighted_n_node_samples[:] = 0
+        tree.value[tree.children_left >= 0] = 0
+    return ForestScorer(trees, floor=0.2 / len(trees))
+
+
+def export_isolation(fitted: IsolationOfNegatives) -> Scorer:
+    return AnomalyScorer(fitted.forest)
+
+
+FOREST: dict[str, Range] = {
+    "n_estimators": Number(80, 80, 80, least=1),
+    "max_features": Number(0.3, 0.08, 0.9, log=True, least=1e-6, most=1),
+    "min_samples_leaf": Number(2, 1, 20, log=True, least=1),
+    "criterion": OneOf(("entropy", "gini")),
+}
+
+FORESTS = {
+    "extra_trees": Learner(extra_trees, FOREST, view="squashed", export=export_forest),
+    "random_forest": Learner(random_forest, FOREST, export=export_forest),
+    "balanced_random_forest": Learner(
+        balanced_random_forest,
+        FOREST,
+        export=export_forest,
+        takes_class_weight=False,
+        balances_itself=True,
+    ),
+    "balanced_bagging": Learner(
+        balanced_bagging,
+        {**FOREST, "n_estimators": Number(30, 30, 30, least=1)},
+        takes_class_weight=False,
+        balances_itself=True,
+    ),
+    "easy_ensemble": Learner(
+        easy_ensemble,
+        {"n_estimators": Number(5, 3, 8, least=1), "rounds": Number(25, 10, 40, least=1)},
+        takes_class_weight=False,
+        balances_itself=True,
+    ),
+    "isolation_forest": Learner(
+        IsolationOfNegatives,
+        {
+            "n_estimators": Number(60, 60, 60, least=1),
+            "max_samples": Number(256, 64, 1024, log=True, least=2),
+        },
+        export=export_isolation,
+        takes_class_weight=False,
+        gives_log_odds=False,
+        two_classes_only=True,
+    ),
+}

@@ -1,0 +1,86 @@
+"""The built-in learners, and any scikit-learn classifier as one."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from mlflow_imbalance.components.base import Census, Learner
+from mlflow_imbalance.components.boosting import BOOSTERS
+from mlflow_imbalance.components.forests import FORESTS
+from mlflow_imbalance.components.ranges import Params
+from mlflow_imbalance.components.smooth import SMOOTH_LEARNERS
+from mlflow_imbalance.model.arrays import Floats, Ints
+from mlflow_imbalance.model.scorers import LabelScorer, MarginScorer, ProbabilityScorer, Scorer
+
+LEARNERS = {**SMOOTH_LEARNERS, **BOOSTERS, **FORESTS}
+PROBE_ROWS = 200
+
+
+@dataclass(frozen=True)
+class Cloner:
+    estimator: Any
+
+    def __call__(self, params: Params, census: Census) -> Any:
+        from sklearn.base import clone
+
+        estimator = clone(self.estimator).set_params(**params)
+        unseeded = [
+            name
+            for name, value in estimator.get_params().items()
+            if name.rpartition("__")[2] == "random_state" and value is None
+        ]
+        return estimator.set_params(**dict.fromkeys(unseeded, census.seed))
+
+
+def own_learner(estimator: Any) -> Learner:
+    """A pipeline is given the columns as they are; a bare classifier, prepared features."""
+    parts = [estimator, *estimator.get_params(deep=True).values()]
+    return Learner(
+        Cloner(estimator),
+        view="raw" if any(hasattr(part, "steps") for part in parts) else "standard",
+        gives_log_odds=hasattr(estimator, "predict_proba"),
+    )
+
+
+def weight_argument(estimator: Any) -> str | None:
+    from sklearn.utils.validation import has_fit_parameter
+
+    if not hasattr(estimator, "steps"):
+        return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else None
+    # A sampler inside the pipeline would change the rows but not their weights.
+    if any(hasattr(step, "fit_resample") for _, step in estimator.steps):
+        return None
+    name, last = estimator.steps[-1]
+    inner = weight_argument(last)
+    return inner and f"{name}__{inner}"
+
+
+def fit_weighted(estimator: Any, matrix: Any, y: Ints, weight: Floats | None, seed: int) -> None:
+    """A classifier that takes no weights gets rows drawn in proportion to them."""
+    if weight is None:
+        estimator.fit(matrix, y)
+    elif argument := weight_argument(estimator):
+        estimator.fit(matrix, y, **{argument: weight})
+    else:
+        drawn = np.random.default_rng(seed).choice(len(y), len(y), p=weight / weight.sum())
+        rows = np.concatenate([drawn, np.unique(y, return_index=True)[1]])
+        estimator.fit(getattr(matrix, "iloc", matrix)[rows], y[rows])
+
+
+def export_classifier(estimator: Any, matrix: Any, classes: int) -> Scorer:
+    """Picks the finest score that the classifier offers."""
+    has_margin = hasattr(estimator, "decision_function")
+    if not hasattr(estimator, "predict_proba"):
+        return MarginScorer(estimator) if has_margin else LabelScorer(estimator, classes)
+    probe = getattr(matrix, "iloc", matrix)[:PROBE_ROWS]
+    probability = estimator.predict_proba(probe)
+    if has_margin:
+        margin = estimator.decision_function(probe)
+        implied = expit(np.outer(margin, [-1, 1])) if margin.ndim == 1 else softmax(margin, axis=1)
+        # Where the margin is the log-odds, it still ranks rows whose probability rounds to 1.
+        if implied.shape == probability.shape and np.allclose(implied, probability, atol=1e-6):
+            return MarginScorer(estimator)
+    votes = (probability == 0).any() or len(np.unique(probability)) < len(probability) / 2
+    return ProbabilityScorer(estimator, floor=2e-3 if votes else 1e-12)

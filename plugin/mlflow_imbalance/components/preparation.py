@@ -1,0 +1,91 @@
+"""Fits a fold's encoder on that fold's training rows. No label is used."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from mlflow_imbalance.model.arrays import Floats, Ints
+from mlflow_imbalance.model.encoding import (
+    CategoryStatistics,
+    Encoder,
+    NumberStatistics,
+    SparseStatistics,
+)
+from mlflow_imbalance.model.inputs import Inputs
+from mlflow_imbalance.model.schema import Schema
+
+MAX_INDICATORS = 40
+MAX_TOKENS = 20_000
+STATISTICS_ROWS = 30_000
+
+
+def fit_encoder(schema: Schema, inputs: Inputs, rows: Ints) -> Encoder:
+    evenly_spaced = rows[:: -(-len(rows) // STATISTICS_ROWS)]
+    return Encoder(
+        number_statistics(inputs.numbers[evenly_spaced]),
+        category_statistics(inputs.codes[rows], [len(each) for each in schema.levels.values()]),
+        None
+        if inputs.sparse is None
+        else sparse_statistics(inputs.sparse[rows], is_text=schema.layout != "sparse"),
+    )
+
+
+def number_statistics(numbers: Floats) -> NumberStatistics:
+    finite = np.where(np.isfinite(numbers), numbers, np.nan)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # An empty column.
+        quantiles = np.nanquantile(finite, [0, 0.25, 0.5, 0.75, 1], axis=0).reshape(5, -1)
+    lowest, lower, median, upper, highest = np.nan_to_num(quantiles)
+    filled = np.clip(np.where(np.isnan(numbers), median, numbers), lowest, highest)
+    deviation = deviation_of(filled)
+    spread = np.where(upper > lower, upper - lower, deviation)
+    squashed = np.arcsinh((filled - median) / spread)
+    return NumberStatistics(
+        lowest=lowest,
+        highest=highest,
+        median=median,
+        spread=spread,
+        mean=filled.mean(axis=0),
+        deviation=deviation,
+        squashed_mean=squashed.mean(axis=0),
+        squashed_deviation=deviation_of(squashed),
+        with_gaps=np.flatnonzero(np.isnan(numbers).any(axis=0)),
+    )
+
+
+def deviation_of(numbers: Floats) -> Floats:
+    # Dividing by the span first keeps the squares of huge numbers finite.
+    span = np.ptp(numbers, axis=0)
+    return np.where(span > 0, (numbers / np.where(span > 0, span, 1)).std(axis=0) * span, 1.0)
+
+
+def category_statistics(codes: Any, sizes: list[int]) -> CategoryStatistics:
+    starts = np.cumsum([0, *(size + 1 for size in sizes)])
+    counts = np.bincount((codes + 1 + starts[:-1]).ravel(), minlength=starts[-1])
+    shown = []
+    for start, size in zip(starts, sizes, strict=False):
+        commonest = start + np.argsort(-counts[start : start + size + 1], kind="stable")
+        seen = commonest[counts[commonest] > 0]
+        # One indicator says all there is to say about two levels.
+        shown += seen[1:].tolist() if len(seen) == 2 else seen[:MAX_INDICATORS].tolist()
+    indicator = np.full(len(counts), len(shown))
+    indicator[shown] = np.arange(len(shown))
+    return CategoryStatistics(
+        starts=starts[:-1] + 1,
+        indicator=indicator,
+        width=len(shown),
+        # Levels seen once count as unseen, since that is how they look from a new row.
+        rarity=1 - np.log(np.maximum(counts, 1)) / np.log(len(codes) + 1),
+        many_levels=np.flatnonzero(np.array(sizes) > MAX_INDICATORS),
+    )
+
+
+def sparse_statistics(matrix: Any, is_text: bool) -> SparseStatistics:
+    if not is_text:
+        largest = abs(matrix).max(axis=0).toarray().ravel()
+        return SparseStatistics(np.arange(len(largest)), 1 / np.where(largest, largest, 1), False)
+    documents = np.bincount(matrix.indices, minlength=matrix.shape[1])
+    # One column always stays, so that no learner is given an empty matrix.
+    wanted = np.clip(np.count_nonzero(documents >= 2), 1, MAX_TOKENS)
+    kept = np.sort(np.argsort(-documents, kind="stable")[:wanted])
+    return SparseStatistics(kept, 1 + np.log((1 + matrix.shape[0]) / (1 + documents[kept])), True)

@@ -1,0 +1,83 @@
+"""A table's rows, divided into those that train, set limits and test."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from mlflow_imbalance.data.features import Source, row_hashes
+from mlflow_imbalance.data.outcomes import Outcomes
+from mlflow_imbalance.data.roles import Roles
+from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.model.arrays import Ints
+from mlflow_imbalance.model.inputs import Inputs
+from mlflow_imbalance.model.schema import Schema
+
+FEWEST_TRAINING_ROWS = {True: 6, False: 3}
+FEWEST_TEST_POSITIVES = 2
+
+
+@dataclass(frozen=True)
+class Part:
+    """`rows` are positions in `source`. `hashes` identify rows by their parsed features."""
+
+    source: Source
+    rows: Ints
+    inputs: Inputs
+    outcomes: Outcomes
+    hashes: NDArray[np.uint64]
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        return self.source.frame.iloc[self.rows]
+
+
+def make_part(
+    source: Source, schema: Schema, values: Mapping[str, Any], rows: Ints, outcomes: Outcomes
+) -> Part:
+    """`values` are the parsed feature columns of the whole source."""
+    chosen = {name: column[rows] for name, column in values.items()}
+    if source.sparse is None:
+        inputs = schema.assemble(chosen, len(rows))
+    else:
+        inputs = schema.read(source.sparse[rows])
+        probes = np.random.default_rng(0).random(schema.sparse_width)
+        chosen = {"projection": inputs.sparse @ probes}
+    return Part(source, rows, inputs, outcomes, row_hashes(chosen))
+
+
+def require_trainable(train: Outcomes, everything: Outcomes, roles: Roles) -> None:
+    fewest, rarest = FEWEST_TRAINING_ROWS[train.classes == 2], int(train.counts.argmin())
+    if train.counts[rarest] >= fewest:
+        return
+    have = everything.counts[rarest]
+    needed = max(round(fewest * len(everything) / max(len(train), 1)), fewest)
+    if have >= needed:
+        way_out = "They fall in too few groups or periods; lower --test-size or add rows."
+    else:
+        way_out = f"With these options the table needs at least {needed} of them."
+    raise InputError(
+        f"The class {roles.labels[rarest]!r} has {have} rows, {train.counts[rarest]} of them left "
+        f"for training, and fewer than {fewest} say nothing. {way_out}"
+    )
+
+
+def require_testable(test: Outcomes, roles: Roles) -> None:
+    # One of several classes may be missing from the test rows; one of two may not.
+    second = int(np.argsort(test.counts)[-2])
+    if test.counts[second] < FEWEST_TEST_POSITIVES:
+        raise InputError(
+            f"The held-out rows have {test.counts[second]} of the class {roles.labels[second]!r}, "
+            f"and at least {FEWEST_TEST_POSITIVES} are needed to say anything. Hold out more "
+            "rows, or use --test-size 0 to rely on cross-validation."
+        )
+
+
+def repeated_positives(train: Part, test: Part) -> tuple[int, int]:
+    """Held-out rows of the rarest class with the same features and label as a training row."""
+    rarest = train.outcomes.counts.argmin()
+    held = test.hashes[test.outcomes.y == rarest]
+    return int(np.isin(held, train.hashes[train.outcomes.y == rarest]).sum()), len(held)

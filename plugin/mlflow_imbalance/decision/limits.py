@@ -1,0 +1,91 @@
+"""Operating limits, and review capacity."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mlflow_imbalance.data.periods import Period
+from mlflow_imbalance.model.arrays import Floats, Ints
+from mlflow_imbalance.settings import DecisionOptions, flag_name
+
+LIMIT_OPTIONS = {
+    "recall": "min_recall",
+    "precision": "min_precision",
+    "fpr": "max_fpr",
+    "alert_rate": "max_alert_rate",
+}
+ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Limit:
+    metric: str
+    bound: float
+
+    @property
+    def is_floor(self) -> bool:
+        return self.metric in ("recall", "precision")
+
+    @property
+    def option(self) -> str:
+        return f"{flag_name(LIMIT_OPTIONS[self.metric])} {self.bound:g}"
+
+    @property
+    def tolerated(self) -> float:
+        """The share of its rows that may go the wrong way."""
+        return 1 - self.bound if self.is_floor else self.bound
+
+    def shortfall(self, value: Any) -> Floats:
+        missed = self.bound - value if self.is_floor else value - self.bound
+        return np.where(missed > ROUNDING, missed, 0.0)
+
+    def rows_needed(self, risk: float) -> float:
+        """The fewest rows that can prove the limit, even if none of them goes wrong."""
+        if self.tolerated == 0:
+            return math.inf
+        return math.ceil(math.log(risk) / math.log1p(-self.tolerated))
+
+    def __str__(self) -> str:
+        return f"{self.metric.replace('_', ' ')} {'≥' if self.is_floor else '≤'} {self.bound:g}"
+
+
+def read_limits(options: DecisionOptions) -> tuple[Limit, ...]:
+    bounds = {metric: getattr(options, name) for metric, name in LIMIT_OPTIONS.items()}
+    return tuple(Limit(metric, bound) for metric, bound in bounds.items() if bound is not None)
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """So many alerts can be reviewed in each period."""
+
+    alerts: int
+    period: Period
+
+    def allowance(self, time: Floats) -> tuple[Ints, Floats]:
+        """Each row's period, and each period's alerts.
+
+        The first and last periods get only the share that the rows cover: a full allowance
+        for an hour's rows would flatter the model.
+        """
+        periods, of_row = np.unique(np.floor(self.period.position(time)), return_inverse=True)
+        moments = np.unique(time)
+        tick = np.median(np.diff(moments)) if len(moments) > 1 else self.period.length
+        start, end = self.period.position(np.array([moments[0], moments[-1] + tick]))
+        covered = np.minimum(periods + 1, end) - np.maximum(periods, start)
+        return of_row, self.alerts * covered
+
+    def alert_rate(self, time: Floats) -> float:
+        return float(self.allowance(time)[1].sum() / len(time))
+
+    def top_of_each_period(self, priority: Floats, time: Floats) -> Ints:
+        of_row, allowed = self.allowance(time)
+        order = np.lexsort((-priority, of_row))
+        rank = np.empty(len(order))
+        rank[order] = np.arange(len(order)) - np.searchsorted(of_row[order], of_row[order])
+        return (rank < np.round(allowed)[of_row]).astype(np.int64)
+
+    def overflow_share(self, decision: Ints, time: Floats) -> float:
+        of_row, allowed = self.allowance(time)
+        return float(np.mean(np.bincount(of_row, decision) > np.round(allowed)))

@@ -1,0 +1,112 @@
+"""Chooses the decision rule that a policy asks for, from calibrated probabilities."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlflow_imbalance.data.outcomes import Outcomes
+from mlflow_imbalance.decision.costs import bayes_threshold
+from mlflow_imbalance.decision.cuts import Cuts, ratio
+from mlflow_imbalance.decision.limits import Limit
+from mlflow_imbalance.decision.policy import Policy
+from mlflow_imbalance.model.arrays import Floats, Ints
+from mlflow_imbalance.model.rules import CostMatrix, Costs, Cut, LeastCost, Rule
+
+# A precision floor is not met by one lucky alert.
+FEWEST_ALERTS = 10
+RARITY_POWERS = np.linspace(0, 1, 11)
+
+
+@dataclass(frozen=True)
+class ChosenRule:
+    """`shortfall` is by how much the rule misses its limits on the rows that chose it."""
+
+    rule: Rule
+    shortfall: float = 0.0
+
+
+def choose_rule(policy: Policy, outcomes: Outcomes, probability: Floats) -> ChosenRule:
+    if outcomes.classes > 2:
+        return ChosenRule(choose_among_classes(policy, outcomes, probability))
+    limits = list(policy.limits)
+    if policy.capacity is not None and outcomes.time is not None:
+        limits.append(Limit("alert_rate", policy.capacity.alert_rate(outcomes.time)))
+    bayes = None
+    if policy.aim == "cost" and isinstance(policy.costs, Costs) and not policy.empirical_costs:
+        bayes = Cut(bayes_threshold(policy.costs), policy.row_costs)
+        if not limits:
+            return ChosenRule(bayes)
+
+    priority = Cut(0, policy.row_costs).priority(probability, outcomes.amounts)
+    cuts = Cuts(priority, outcomes.y, policy.weights(outcomes))
+    if bayes is None:
+        value = cut_values(policy, outcomes, cuts)
+    else:
+        value = -np.abs(np.arange(len(cuts.tp), dtype=np.float64) - cuts.index_of(bayes.threshold))
+    shortfall = 0.0
+    if limits:
+        shortfalls = total_shortfall(limits, cuts, int(outcomes.counts[1]))
+        shortfall = float(shortfalls.min())
+        value = np.where(shortfalls == shortfall, value, -np.inf)
+    best = int(value.argmax())
+    if bayes is not None and value[best] == 0:
+        return ChosenRule(bayes, shortfall)
+    return ChosenRule(Cut(cuts.threshold(best), policy.row_costs), shortfall)
+
+
+def total_shortfall(limits: list[Limit], cuts: Cuts, positives: int) -> Floats:
+    total = np.zeros(len(cuts.tp))
+    for limit in limits:
+        reached = getattr(cuts, limit.metric)
+        if limit.metric == "precision":
+            reached = reached * (cuts.rows_flagged >= min(FEWEST_ALERTS, positives / 2))
+        total += limit.shortfall(reached)
+    return total
+
+
+def cut_values(policy: Policy, outcomes: Outcomes, cuts: Cuts) -> Floats:
+    """How good each cut is for the policy's aim; higher is better."""
+    if policy.aim == "cost":
+        assert isinstance(policy.costs, Costs)
+        saved = policy.costs.gain(outcomes.y.astype(np.float64), outcomes.amounts)
+        return cuts.accumulate(saved * policy.weights(outcomes))
+    if policy.aim == "balanced_accuracy":
+        return cuts.recall - cuts.fpr
+    if policy.aim == "precision_at_k":
+        return -np.abs(cuts.alert_rate - (policy.top_share or 0))
+    if policy.aim in ("precision", "recall"):
+        return getattr(cuts, policy.aim)
+    return cuts.f_beta(policy.beta if policy.aim == "f_beta" else 1.0)
+
+
+def choose_among_classes(policy: Policy, outcomes: Outcomes, probability: Floats) -> LeastCost:
+    """Without costs, rare classes are favoured by the power of their rarity that scores best."""
+    if policy.aim == "cost" and isinstance(policy.costs, CostMatrix):
+        return LeastCost(policy.costs)
+    rarity = 1 / np.maximum(outcomes.shares, 1 / len(outcomes))
+
+    def macro_score(power: float) -> float:
+        cells = confusion(outcomes, (probability * rarity**power).argmax(axis=1), outcomes.weight)
+        right, true, predicted = np.diag(cells), cells.sum(axis=1), cells.sum(axis=0)
+        if policy.aim == "balanced_accuracy":
+            return float(ratio(right, true).sum())
+        squared = policy.beta**2 if policy.aim == "f_beta" else 1.0
+        return float(ratio(right, squared * true + predicted).sum())
+
+    favour = rarity ** max(RARITY_POWERS, key=macro_score)
+    return LeastCost(CostMatrix(favour[:, None] * (1 - np.eye(outcomes.classes))))
+
+
+def confusion(outcomes: Outcomes, decision: Ints, weight: Floats) -> Floats:
+    classes = outcomes.classes
+    return np.bincount(outcomes.y * classes + decision, weight, classes**2).reshape(classes, -1)
+
+
+def ranked_decision(policy: Policy, outcomes: Outcomes, probability: Floats) -> Ints | None:
+    """Whom reviewers would see if they ranked each whole period, and skipped losing alerts."""
+    if policy.capacity is None or outcomes.time is None:
+        return None
+    if not isinstance(policy.costs, Costs):
+        return policy.capacity.top_of_each_period(probability, outcomes.time)
+    gain = policy.costs.gain(probability, outcomes.amounts)
+    return policy.capacity.top_of_each_period(gain, outcomes.time) * (gain > 0)

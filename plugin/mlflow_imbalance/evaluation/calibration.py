@@ -1,0 +1,60 @@
+"""How far probabilities can be taken at their word."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlflow_imbalance.components.calibrators import fit_logistic, summarise
+from mlflow_imbalance.model.arrays import Floats, Ints
+from mlflow_imbalance.model.calibration import log_odds
+
+BINS = 10
+
+
+@dataclass(frozen=True)
+class Reliability:
+    """Bins of rows, by probability: mean probability, share of positives, weight and rows."""
+
+    predicted: Floats
+    observed: Floats
+    weight: Floats
+    rows: Ints
+
+
+def reliability(
+    probability: Floats, y: Ints, weight: Floats, bins: int = BINS, equal: Floats | None = None
+) -> Reliability:
+    """Bins hold equal weight, or equal sums of `equal`. Equal probabilities share a bin."""
+    order = np.argsort(probability)
+    filled = np.cumsum((weight if equal is None else equal)[order])
+    last = np.searchsorted(filled, filled[-1] * (np.arange(1, bins) / bins - 1e-12))
+    of_row = np.searchsorted(probability[order[last]], probability, side="left")
+    mass, rows = np.bincount(of_row, weight), np.bincount(of_row)
+    used = mass > 0
+    predicted, observed = (np.bincount(of_row, weight * each)[used] for each in (probability, y))
+    return Reliability(predicted / mass[used], observed / mass[used], mass[used], rows[used])
+
+
+def calibration_metrics(probability: Floats, y: Ints, weight: Floats) -> dict[str, float]:
+    """For several classes, these describe the probability of the likeliest one."""
+    if probability.ndim == 2:
+        y, probability = (probability.argmax(axis=1) == y).astype(np.int64), probability.max(axis=1)
+    bins = reliability(probability, y, weight)
+    share, prevalence = bins.weight / bins.weight.sum(), np.average(y, weights=weight)
+    score, positive, mass = summarise(log_odds(probability), y, weight)
+    slope, intercept = fit_logistic(score[:, None], positive, mass)
+    parts = {
+        "brier_reliability": share @ (bins.predicted - bins.observed) ** 2,
+        "brier_resolution": share @ (bins.observed - prevalence) ** 2,
+        "brier_uncertainty": prevalence * (1 - prevalence),
+    }
+    binned = parts["brier_reliability"] - parts["brier_resolution"] + parts["brier_uncertainty"]
+    metrics = {
+        "ece": share @ np.abs(bins.predicted - bins.observed),
+        "calibration_slope": slope,
+        "calibration_intercept": intercept,
+        **parts,
+        # Rare positives crowd into the top bin, so what the bins hide is not small.
+        "brier_within_bins": np.average((probability - y) ** 2, weights=weight) - binned,
+    }
+    return {name: float(value) for name, value in metrics.items()}

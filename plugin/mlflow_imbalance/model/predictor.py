@@ -1,0 +1,150 @@
+"""The calibrated, thresholded model that every way in serves."""
+
+import os
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from .arrays import Floats, Ints
+from .calibration import ScoreMap, log_odds, shift_prior
+from .columns import Column
+from .encoding import Encoder, View
+from .errors import InputError
+from .inputs import Inputs
+from .packing import Packed
+from .rules import Amounts, Cut, Rule
+from .schema import Schema, parse_columns
+from .scorers import Scorer
+
+# Small enough that a block's matrices stay in the processor's cache while every tree reads them.
+BLOCK_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class FoldModel:
+    """One fitted learner. `offset` undoes the prior that weights or resampling gave it."""
+
+    fold: int
+    encoder: Encoder
+    view: View
+    scorer: Scorer
+    offset: Floats | float
+
+    def score(self, inputs: Inputs, matrices: dict[tuple[int, View], Any]) -> Floats:
+        """`matrices` lets members of a blend share a fold's encoding."""
+        key = (self.fold, self.view)
+        if key not in matrices:
+            matrices[key] = self.encoder.matrix(self.encoder.weigh(inputs), self.view)
+        return self.scorer(matrices[key]) + self.offset
+
+
+@dataclass(frozen=True)
+class Member:
+    """One trial's fold models, whose calibrated probabilities are averaged."""
+
+    fit: Packed
+    calibrator: ScoreMap
+    weight: float = 1.0
+
+    @cached_property
+    def models(self) -> Sequence[FoldModel]:
+        return self.fit.unpack()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Member, (self.fit, self.calibrator, self.weight)
+
+    def probability(self, inputs: Inputs, matrices: dict[tuple[int, View], Any]) -> Floats:
+        scores = np.concatenate([model.score(inputs, matrices) for model in self.models])
+        calibrated = self.calibrator(scores)
+        return calibrated.reshape(len(self.models), len(inputs), *scores.shape[1:]).mean(axis=0)
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Raw columns in; probabilities and the user's own labels out.
+
+    Attributes
+    ----------
+    labels : (negative, positive), or every one of several classes.
+    blend : Calibrates the weighted sum of the members' log-odds. None for a single trial.
+    prior_shift : Added to the log-odds to reach a stated prevalence.
+    cost_columns : The columns that per-row costs are read from.
+    """
+
+    schema: Schema
+    labels: tuple[Any, ...]
+    members: Sequence[Member]
+    rule: Rule
+    blend: ScoreMap | None = None
+    prior_shift: float = 0.0
+    cost_columns: Sequence[Column] = field(default_factory=tuple)
+
+    @property
+    def input_names(self) -> list[str]:
+        return list(dict.fromkeys(self.schema.names() + [c.name for c in self.cost_columns]))
+
+    def probability(self, inputs: Inputs) -> Floats:
+        """Of the positive class, or of each of several classes."""
+        if len(inputs) == 0:
+            return np.empty((0,) if len(self.labels) == 2 else (0, len(self.labels)))
+        first = self._block_probability(inputs.take(slice(BLOCK_ROWS)))
+        starts = range(BLOCK_ROWS, len(inputs), BLOCK_ROWS)
+        if not starts:
+            return first
+        blocks = (inputs.take(slice(start, start + BLOCK_ROWS)) for start in starts)
+        # A user's own pipeline may not be safe to call from several threads.
+        threads = 1 if self.schema.keeps_raw else os.cpu_count()
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
+            return np.concatenate([first, *pool.map(self._block_probability, blocks)])
+
+    def _block_probability(self, inputs: Inputs) -> Floats:
+        matrices: dict[tuple[int, View], Any] = {}
+        each = [member.probability(inputs, matrices) for member in self.members]
+        if self.blend is None:
+            return shift_prior(each[0], self.prior_shift)
+        pooled = np.sum(
+            [m.weight * log_odds(p) for m, p in zip(self.members, each, strict=True)], 0
+        )
+        return shift_prior(self.blend(pooled), self.prior_shift)
+
+    def amounts(self, table: Any) -> Amounts:
+        if not self.cost_columns:
+            return {}
+        amounts = parse_columns(self.cost_columns, self.schema.as_frame(table))
+        for name, values in amounts.items():
+            if not np.isfinite(values).all():
+                raise InputError(
+                    f"The cost column {name!r} has a gap or an infinity, so those rows cannot "
+                    "be decided. Fill it in, or decide by a threshold on the probability."
+                )
+        return amounts
+
+    def decide(self, probability: Floats, table: Any, threshold: float | None = None) -> Ints:
+        """`threshold` replaces the model's own rule."""
+        if threshold is None:
+            return self.rule.decide(probability, self.amounts(table))
+        if len(self.labels) > 2:
+            raise InputError("A threshold needs two classes; this model has several.")
+        if not 0 <= threshold <= 1:
+            raise InputError(f"The threshold is {threshold}, but must be from 0 to 1.")
+        return Cut(threshold).decide(probability, {})
+
+    def predict(self, table: Any, threshold: float | None = None) -> pd.DataFrame:
+        probability = self.probability(self.schema.read(table))
+        decision = self.decide(probability, table, threshold)
+        columns = self.output_columns(probability, decision)
+        return pd.DataFrame(columns, index=table.index if isinstance(table, pd.DataFrame) else None)
+
+    def output_columns(self, probability: Floats, decision: Ints) -> Mapping[str, Any]:
+        same_type = len({type(label) for label in self.labels}) == 1
+        prediction = np.array(self.labels, dtype=None if same_type else object)[decision]
+        if probability.ndim == 1:
+            return {"prediction": prediction, "probability": probability}
+        each = {f"probability_{label}": probability[:, k] for k, label in enumerate(self.labels)}
+        return {"prediction": prediction, **each}

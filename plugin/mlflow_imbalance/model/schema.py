@@ -1,0 +1,161 @@
+"""The columns that a model was trained on, and how a table becomes `Inputs`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import repeat
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from .arrays import Floats
+from .columns import Column
+from .errors import InputError
+from .inputs import Inputs
+
+DAY = 86_400
+TOKEN_SLOTS = 2**18
+# Numbers, single letters and marks such as "£" or "!" tell as much as words do.
+TOKEN_PATTERN = r"(?u)\w+|[^\w\s]"
+
+Layout = Literal["frame", "array", "vector", "sparse"]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What was decided about the columns at training.
+
+    Attributes
+    ----------
+    levels : For each category and boolean column, the code of every level seen in training.
+    layout : How the training table was given: named columns, an array, one bare vector of
+        texts, or a sparse matrix.
+    keeps_raw : Whether a user's own pipeline needs the rows unencoded.
+    categorical_dtypes : Columns that such a pipeline first saw with pandas' category dtype.
+    """
+
+    columns: tuple[Column, ...]
+    levels: Mapping[str, Mapping[Any, int]] = field(default_factory=dict)
+    layout: Layout = "frame"
+    sparse_width: int = 0
+    keeps_raw: bool = False
+    categorical_dtypes: frozenset[str] = frozenset()
+
+    def names(self, *kinds: str) -> list[str]:
+        return [column.name for column in self.columns if not kinds or column.kind in kinds]
+
+    def read(self, table: Any) -> Inputs:
+        if self.layout == "sparse":
+            return self._read_sparse(table)
+        frame = self.as_frame(table)
+        return self.assemble(parse_columns(self.columns, frame), len(frame))
+
+    def as_frame(self, table: Any) -> pd.DataFrame:
+        frame = as_frame(table)
+        if self.layout == "frame" or set(self.names()) <= set(frame.columns):
+            return frame
+        return frame.set_axis(numbered_names(frame.shape[1]), axis=1)
+
+    def assemble(self, values: Mapping[str, Any], rows: int) -> Inputs:
+        """Builds inputs from columns that `Column.read` has parsed."""
+        numbers = [values[name] for name in self.names("number")]
+        for name in self.names("date"):
+            numbers += date_parts(values[name])
+        codes = [encode_levels(values[name], levels) for name, levels in self.levels.items()]
+        counts = [count_tokens(values[name]) for name in self.names("text")]
+        return Inputs(
+            side_by_side(numbers, rows, np.float64),
+            side_by_side(codes, rows, np.int32),
+            sparse.hstack(counts, format="csr") if counts else None,
+            self._raw(values) if self.keeps_raw else None,
+        )
+
+    def _raw(self, values: Mapping[str, Any]) -> Any:
+        frame = pd.DataFrame({name: values[name] for name in self.names()})
+        for name in self.names("date"):
+            frame[name] = pd.to_datetime(frame[name], unit="s")
+        for name in self.names("category"):
+            frame[name] = frame[name].astype("str")
+        for name in self.categorical_dtypes:
+            frame[name] = frame[name].astype("category")
+        for name in self.names("text"):
+            frame[name] = frame[name].fillna("").astype("str")
+        return frame.iloc[:, 0] if self.layout == "vector" else frame
+
+    def _read_sparse(self, table: Any) -> Inputs:
+        matrix = sparse.csr_matrix(table, dtype=np.float64)
+        rows, width = matrix.shape
+        if width != self.sparse_width:
+            raise InputError(f"X has {width} features, but the model expects {self.sparse_width}.")
+        if not np.isfinite(matrix.data).all():
+            raise InputError("A sparse matrix cannot hold NaN or inf. Fill them, or pass a frame.")
+        nothing = np.empty((rows, 0))
+        return Inputs(nothing, nothing.astype(np.int32), matrix, matrix if self.keeps_raw else None)
+
+
+def numbered_names(count: int) -> list[str]:
+    return [f"column_{position + 1}" for position in range(count)]
+
+
+def as_frame(table: Any) -> pd.DataFrame:
+    """A pandas or polars frame, records, an array or a vector, with text for column names."""
+    if hasattr(table, "to_pandas"):
+        table = table.to_pandas()
+    frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table)
+    if isinstance(frame.columns, pd.RangeIndex):
+        return frame.set_axis(numbered_names(frame.shape[1]), axis=1)
+    return frame if frame.columns.inferred_type == "string" else frame.rename(columns=str)
+
+
+def parse_columns(columns: Sequence[Column], frame: pd.DataFrame) -> dict[str, Any]:
+    missing = [column.name for column in columns if column.name not in frame.columns]
+    if missing:
+        raise InputError(
+            f"The data lacks the column{'s' * (len(missing) > 1)} "
+            f"{', '.join(map(repr, missing))}, which the model was trained with."
+        )
+    return {column.name: column.read(frame[column.name]) for column in columns}
+
+
+def side_by_side(columns: Sequence[Any], rows: int, dtype: type) -> Any:
+    return np.array(columns, dtype=dtype).reshape(len(columns), rows).T
+
+
+def as_levels(values: Any) -> Any:
+    """Booleans are parsed to floats, and NaN cannot be looked up in a mapping."""
+    return values if values.dtype == object else np.where(np.isnan(values), None, values)
+
+
+def encode_levels(values: Any, levels: Mapping[Any, int]) -> Any:
+    return np.fromiter(map(levels.get, as_levels(values), repeat(-1)), np.int32, len(values))
+
+
+def date_parts(seconds: Floats) -> list[Floats]:
+    """The moment itself, its hour, weekday, day of the month and month."""
+    known = np.isfinite(seconds)
+    days = (np.where(known, seconds, 0) // DAY).astype("datetime64[D]")
+    months = days.astype("datetime64[M]")
+    parts = [
+        seconds % DAY / 3600,
+        (days.astype(np.int64) + 3) % 7,
+        (days - months).astype(np.int64),
+        months.astype(np.int64) % 12,
+    ]
+    return [seconds, *(np.where(known, part, np.nan) for part in parts)]
+
+
+def count_tokens(texts: Any) -> Any:
+    """Hashing learns nothing, so it runs once for all folds and stores no one's words."""
+    from sklearn.feature_extraction.text import HashingVectorizer
+
+    hasher = HashingVectorizer(
+        n_features=TOKEN_SLOTS,
+        token_pattern=TOKEN_PATTERN,
+        ngram_range=(1, 2),
+        alternate_sign=False,
+        norm=None,
+    )
+    if len(texts) == 0:
+        return sparse.csr_matrix((0, TOKEN_SLOTS))
+    return hasher.transform([text or "" for text in texts])

@@ -1,0 +1,124 @@
+"""Fitted learners, reduced to what scoring needs.
+
+A scorer maps a matrix to raw scores: log-odds or a margin for two classes, shape (rows,), and
+one logit for each of several classes, shape (rows, classes).
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from .arrays import Floats
+
+Scorer = Callable[[Any], Floats]
+KERNEL_BLOCK_ROWS = 512
+
+
+def from_probabilities(probability: Floats, floor: float) -> Floats:
+    """The floor keeps a vote of zero finite without changing the ranking."""
+    logits = np.log(probability.astype(np.float64) + floor)
+    return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits
+
+
+@dataclass(frozen=True)
+class ProbabilityScorer:
+    estimator: Any
+    floor: float
+
+    def __call__(self, matrix: Any) -> Floats:
+        return from_probabilities(self.estimator.predict_proba(matrix), self.floor)
+
+
+@dataclass(frozen=True)
+class MarginScorer:
+    estimator: Any
+
+    def __call__(self, matrix: Any) -> Floats:
+        return np.asarray(self.estimator.decision_function(matrix), dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class LabelScorer:
+    """For a classifier that only names a class."""
+
+    estimator: Any
+    classes: int
+
+    def __call__(self, matrix: Any) -> Floats:
+        return from_probabilities(np.eye(self.classes)[self.estimator.predict(matrix)], 0.1)
+
+
+@dataclass(frozen=True)
+class AnomalyScorer:
+    estimator: Any
+
+    def __call__(self, matrix: Any) -> Floats:
+        return -self.estimator.score_samples(matrix)
+
+
+@dataclass(frozen=True)
+class ForestScorer:
+    """Bare trees: a forest's own `predict_proba` spends milliseconds on dispatch."""
+
+    trees: Sequence[Any]
+    floor: float
+
+    def __call__(self, matrix: Any) -> Floats:
+        matrix = matrix.astype(np.float32)
+        votes = self.trees[0].predict(matrix)
+        for tree in self.trees[1:]:
+            votes += tree.predict(matrix)
+        return from_probabilities(votes / len(self.trees), self.floor)
+
+
+@dataclass(frozen=True)
+class BoosterScorer:
+    booster: Any
+
+    def __call__(self, matrix: Any) -> Floats:
+        return self.booster.predict(matrix, raw_score=True, num_threads=1)
+
+
+@dataclass(frozen=True)
+class NetworkScorer:
+    """Layers with ReLU between them; a linear model is a network of one layer."""
+
+    weights: Sequence[Floats]
+    biases: Sequence[Floats]
+
+    def __call__(self, matrix: Any) -> Floats:
+        for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            matrix = (np.maximum(matrix, 0) if depth else matrix) @ weight + bias
+        return matrix[:, 0] if matrix.shape[1] == 1 else matrix
+
+
+@dataclass(frozen=True)
+class KernelScorer:
+    """A two-class RBF machine as matrix products, many times faster than libsvm's loop."""
+
+    support: Any
+    coefficients: Floats
+    intercept: float
+    gamma: float
+
+    def __call__(self, matrix: Any) -> Floats:
+        margins = np.empty(matrix.shape[0])
+        support_norms = squared_norms(self.support)
+        for start in range(0, len(margins), KERNEL_BLOCK_ROWS):
+            rows = slice(start, start + KERNEL_BLOCK_ROWS)
+            kernel = matrix[rows] @ self.support.T
+            kernel = kernel.toarray() if sparse.issparse(kernel) else kernel
+            kernel *= 2
+            kernel -= support_norms
+            kernel -= squared_norms(matrix[rows])[:, None]
+            kernel *= self.gamma
+            margins[rows] = np.exp(kernel, out=kernel) @ self.coefficients
+        return margins + self.intercept
+
+
+def squared_norms(matrix: Any) -> Floats:
+    squares = matrix.power(2) if sparse.issparse(matrix) else matrix**2
+    return np.asarray(squares.sum(axis=1)).ravel()

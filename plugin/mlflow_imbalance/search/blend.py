@@ -1,0 +1,115 @@
+"""Blends the best trials' calibrated log-odds. Its score is cross-fitted, like a trial's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlflow_imbalance.components.calibrators import CALIBRATORS, calibrate
+from mlflow_imbalance.evaluation.metrics import Prediction
+from mlflow_imbalance.model.arrays import Floats, Ints
+from mlflow_imbalance.model.calibration import ScoreMap, log_odds
+from mlflow_imbalance.search.assessment import Assessment, assess, cross_fit, fit_map
+from mlflow_imbalance.search.shelf import Shelf
+from mlflow_imbalance.search.trials import Trial
+from mlflow_imbalance.search.workbench import Workbench
+
+SHORTLIST = 16
+GREEDY_STEPS = 12
+ROWS_FOR_WEIGHTS = 8000
+FINISH = CALIBRATORS["temperature"]
+
+
+@dataclass(frozen=True)
+class Ingredient:
+    trial: Trial
+    calibrator: ScoreMap
+    weight: float
+
+
+@dataclass(frozen=True)
+class Blend:
+    ingredients: Sequence[Ingredient]
+    assessment: Assessment
+    prediction: Prediction
+
+
+def distinct_fits(trials: Sequence[Trial]) -> list[Trial]:
+    """The first trial of each fit, by number: which calibrator won must not leak into a fold."""
+    first: dict[str, Trial] = {}
+    for trial in sorted(trials, key=lambda each: each.number):
+        first.setdefault(trial.fit_key, trial)
+    return list(first.values())
+
+
+def blend_trials(bench: Workbench, trials: Sequence[Trial], shelf: Shelf) -> Blend | None:
+    """Each fold is judged with a shortlist, calibrators and weights from the other folds."""
+    trials = distinct_fits(trials)
+    if len(trials) < 2:
+        return None
+    everything = np.arange(len(bench.scored))
+    served = choose_ingredients(
+        bench, shelf, trials, [t.judged.standing.merit for t in trials], everything
+    )
+    if len(served) < 2:
+        return None
+    by_step = []
+    for step, (learn, _) in enumerate(bench.folds.steps):
+        merits = [trial.judged.standing.step_merits[step] for trial in trials]
+        by_step.append(mixed(shelf, choose_ingredients(bench, shelf, trials, merits, learn)))
+    scores = mixed(shelf, served)
+    finish = fit_map(bench, FINISH, scores, slice(None))
+    return Blend(served, *assess(bench, cross_fit(bench, FINISH, by_step), finish, scores, None))
+
+
+def mixed(shelf: Shelf, ingredients: Sequence[Ingredient]) -> Floats:
+    total: Floats = np.zeros(1)
+    for each in ingredients:
+        scores = shelf.scores(each.trial.fit_key).astype(np.float64)
+        total = total + each.weight * log_odds(each.calibrator(scores))
+    return total
+
+
+def choose_ingredients(
+    bench: Workbench, shelf: Shelf, trials: Sequence[Trial], merits: Sequence[float], rows: Ints
+) -> list[Ingredient]:
+    shortlist = [trials[i] for i in np.argsort(-np.array(merits), kind="stable")[:SHORTLIST]]
+    rows, weight = telling_rows(bench, rows, shelf.scores(shortlist[0].fit_key))
+    y = bench.scored.y[rows]
+    method = CALIBRATORS["beta" if bench.scored.classes == 2 else "temperature"]
+    scores = [shelf.scores(trial.fit_key)[rows].astype(np.float64) for trial in shortlist]
+    maps = [calibrate(method, each, y, weight) for each in scores]
+    logits = np.array([log_odds(fitted(each)) for fitted, each in zip(maps, scores, strict=True)])
+    weights = greedy_weights(logits, y, weight)
+    return [Ingredient(shortlist[i], maps[i], float(weights[i])) for i in np.flatnonzero(weights)]
+
+
+def telling_rows(bench: Workbench, rows: Ints, scores: np.ndarray) -> tuple[Ints, Floats]:
+    """A weighted sample that favours rare rows and the negatives that look like them."""
+    y, weight = bench.scored.y[rows], bench.scored.weight[rows]
+    if len(rows) <= ROWS_FOR_WEIGHTS:
+        return rows, weight
+    counts = np.bincount(y)
+    chance = ROWS_FOR_WEIGHTS / (len(counts) + 1) / counts[y]
+    if scores.ndim == 1:
+        hardest = np.quantile(scores[rows], 1 - ROWS_FOR_WEIGHTS / 6 / len(rows))
+        chance[scores[rows] > hardest] = 1
+    kept = np.random.default_rng(bench.seed).random(len(rows)) < chance
+    return rows[kept], (weight / np.minimum(chance, 1))[kept]
+
+
+def greedy_weights(logits: Floats, y: Ints, weight: Floats) -> Floats:
+    """Caruana's selection with replacement, on log loss: AP is too noisy to steer by."""
+    counts, total = np.zeros(len(logits)), np.zeros_like(logits[0])
+    for size in range(1, GREEDY_STEPS + 1):
+        best = int(np.argmin(row_losses((total + logits) / size, y) @ weight))
+        counts[best] += 1
+        total += logits[best]
+    return counts / GREEDY_STEPS
+
+
+def row_losses(logits: Floats, y: Ints) -> Floats:
+    """Log loss of each row under each candidate's logits."""
+    if logits.ndim == 2:
+        return np.log1p(np.exp(logits * (1 - 2 * y)))
+    return np.log(np.exp(logits).sum(axis=2)) - logits[:, np.arange(len(y)), y]

@@ -1,0 +1,149 @@
+"""Fits one recipe on every fold: preparation, resampler, then the weighted learner."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlflow_imbalance.components.base import Census, Learner, Stages
+from mlflow_imbalance.components.calibrators import fit_sigmoid
+from mlflow_imbalance.components.learners import export_classifier, fit_weighted
+from mlflow_imbalance.components.space import Recipe
+from mlflow_imbalance.evaluation.metrics import row_log_loss
+from mlflow_imbalance.model.arrays import Floats, Ints
+from mlflow_imbalance.model.calibration import Temperature
+from mlflow_imbalance.model.packing import Packed, pack
+from mlflow_imbalance.model.predictor import FoldModel
+from mlflow_imbalance.model.scorers import Scorer
+from mlflow_imbalance.search.pruning import FOLDS_BEFORE_PRUNING, check_hope
+from mlflow_imbalance.search.workbench import Workbench
+
+# A stage must lower the loss by this share to count as progress.
+LEAST_PROGRESS = 5e-4
+
+
+@dataclass(frozen=True)
+class FitFacts:
+    """Class counts are means over the folds' training rows."""
+
+    counts_before: list[float]
+    counts_after: list[float]
+    stages: int | None
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Raw out-of-fold scores, and the models that are served."""
+
+    scores: NDArray[np.float32]
+    models: Packed
+    facts: FitFacts
+
+
+class FoldFit:
+    """One fold's learner, from its training matrix to its scorer."""
+
+    def __init__(self, bench: Workbench, recipe: Recipe, fold: int) -> None:
+        learner: Learner = bench.space.component("learner", recipe.learner)
+        self.fold, self.view = fold, learner.view_for(recipe.learner.params)
+        self.encoder = bench.encoder(fold)
+        natural = bench.outcomes.take(bench.rows(fold)[0])
+        sample = bench.training_sample(fold, recipe)
+        self.counts_before, self.counts_after = natural.counts, np.bincount(sample.y)
+
+        totals = np.bincount(sample.y, sample.weight)
+        class_weight = bench.space.component("class_weight", recipe.class_weight)
+        by_class = class_weight.of(recipe.class_weight.params, totals)
+        weight = sample.weight * by_class[sample.y]
+        weight = weight / weight.mean() if np.ptp(weight) > 1e-12 * weight.max() else None
+        seen = np.ones(len(totals)) if learner.balances_itself else totals * by_class
+        self.offset = prior_offset(natural.shares, seen) if learner.gives_log_odds else 0.0
+
+        matrix = self.encoder.matrix(sample.inputs, self.view)
+        validation = bench.validation_matrix(fold, self.view)
+        numbers, codes = sample.inputs.numbers.shape[1], sample.inputs.codes.shape[1]
+        categorical = range(numbers, numbers + codes * (self.view == "native"))
+        seed = (bench.seed + fold) % 2**31
+        census = Census(self.counts_after, categorical, np.prod(matrix.shape[1:], dtype=int), seed)
+        built = learner.build(recipe.learner.params, census)
+        self.history: list[NDArray[np.float32]] = []
+        self.stages = built if isinstance(built, Stages) else None
+        if self.stages is not None:
+            self.stages.start(matrix, sample.y, weight, validation)
+            return
+        fit_weighted(built, matrix, sample.y, weight, seed)
+        export = learner.export or (lambda fitted: export_classifier(fitted, matrix, len(totals)))
+        self.scorer: Scorer = export(built)
+        self._record(self.scorer(validation))
+
+    def _record(self, scores: Floats) -> None:
+        if not np.isfinite(scores).all():
+            raise ArithmeticError("the learner gave scores that are not finite")
+        self.history.append((scores + self.offset).astype(np.float32))
+
+    def scores(self, stage: int) -> NDArray[np.float32]:
+        while self.stages is not None and len(self.history) < stage:
+            self._record(self.stages.advance())
+        return self.history[stage - 1]
+
+    def model(self, stage: int) -> FoldModel:
+        self.scores(stage)
+        scorer = self.scorer if self.stages is None else self.stages.scorer(stage)
+        return FoldModel(self.fold, self.encoder, self.view, scorer, self.offset)
+
+
+def prior_offset(natural: Floats, seen: Floats) -> Any:
+    offset = np.log(natural) - np.log(seen / seen.sum())
+    return float(offset[1] - offset[0]) if len(offset) == 2 else offset
+
+
+def pooled(fits: Sequence[FoldFit], stage: int) -> NDArray[np.float32]:
+    return np.concatenate([fit.scores(stage) for fit in fits])
+
+
+def stage_loss(scores: Floats, y: Ints, weight: Floats) -> float:
+    """Log loss after a sigmoid, so that a weighted learner is not stopped for miscalibration."""
+    calibrator = fit_sigmoid(scores, y, weight) if scores.ndim == 1 else Temperature(1, np.zeros(1))
+    return float(weight @ row_log_loss(calibrator(scores), y))
+
+
+def best_stage(bench: Workbench, fits: Sequence[FoldFit], first: int = 1) -> int:
+    """One stopping point for all folds. Stopping each at its own best would flatter it."""
+    stages = fits[0].stages
+    if stages is None:
+        return 1
+    best, lowest, stage = first, np.inf, first
+    while stage <= min(best + stages.patience, stages.last_stage):
+        scores = pooled(fits, stage).astype(np.float64)
+        loss = stage_loss(scores, bench.scored.y[: len(scores)], bench.scored.weight[: len(scores)])
+        if loss < lowest * (1 - LEAST_PROGRESS):
+            best, lowest = stage, loss
+        stage += 1
+    return best
+
+
+def fit_recipe(bench: Workbench, recipe: Recipe, rival: NDArray[np.float32] | None) -> Fit:
+    """Raises `Hopeless` if the first folds fall far behind the `rival`'s scores."""
+    started, count = time.perf_counter(), len(bench.folds.splits)
+    fits: list[FoldFit] = []
+    first = 1
+    if rival is not None and count > FOLDS_BEFORE_PRUNING:
+        fits = [FoldFit(bench, recipe, fold) for fold in range(FOLDS_BEFORE_PRUNING)]
+        stage = best_stage(bench, fits)
+        check_hope(bench, pooled(fits, stage), rival)
+        first = max(stage // 2, 1)
+    fits += [FoldFit(bench, recipe, fold) for fold in range(len(fits), count)]
+    stage = best_stage(bench, fits, first)
+    served = [FoldFit(bench, recipe, count)] if bench.folds.forward else fits
+    models = pack([fit.model(stage) for fit in served])
+    facts = FitFacts(
+        np.mean([fit.counts_before for fit in fits], axis=0).tolist(),
+        np.mean([fit.counts_after for fit in fits], axis=0).tolist(),
+        stage if fits[0].stages else None,
+        time.perf_counter() - started,
+    )
+    return Fit(pooled(fits, stage), models, facts)

@@ -1,0 +1,55 @@
+"""A finished study, and its account in JSON."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from mlflow_imbalance.model.rules import probability_threshold
+from mlflow_imbalance.search.problem import Problem
+from mlflow_imbalance.search.selection import Selection
+from mlflow_imbalance.search.trials import Trial
+from mlflow_imbalance.search.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class StudyResult:
+    problem: Problem
+    trials: list[Trial]
+    selection: Selection
+    verdict: Verdict
+
+    @property
+    def trial_counts(self) -> dict[str, int]:
+        states = [trial.state for trial in self.trials]
+        return {state: states.count(state) for state in ("complete", "pruned", "failed")}
+
+    @property
+    def warnings(self) -> list[str]:
+        found, verdict = list(self.problem.warnings), self.verdict
+        failed = [trial for trial in self.trials if trial.state == "failed"]
+        if failed:
+            first = failed[0]
+            found.append(f"{len(failed)} trials failed. The first, {first.name}: {first.reason}")
+        if verdict.promise is not None and not verdict.promise.met:
+            found.append(verdict.promise.describe(self.problem.roles))
+        if not verdict.beats_chance:
+            found.append(
+                "The model is no better than chance: shuffled labels score as well "
+                f"(permutation test, p = {verdict.metrics['chance_p_value']:.2f}). "
+                "Do not act on it."
+            )
+        return found
+
+    def describe(self) -> dict[str, Any]:
+        promise = self.verdict.promise
+        return {
+            "chosen": self.verdict.name,
+            "objective": self.problem.policy.objective.metric,
+            "threshold": probability_threshold(self.verdict.predictor.rule),
+            "trials": self.trial_counts,
+            "best_trial": self.selection.best.recipe.flat(),
+            "beats_chance": self.verdict.beats_chance,
+            "limits": promise and promise.as_dict(self.problem.roles),
+            "metrics": self.verdict.metrics,
+            "data": self.problem.describe(),
+            "warnings": self.warnings,
+        }

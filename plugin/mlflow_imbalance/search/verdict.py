@@ -1,0 +1,136 @@
+"""Freezes the chosen model, sets its promised cut, and scores it once on the held-out rows."""
+
+from dataclasses import dataclass, replace
+
+from mlflow_imbalance.data.outcomes import Outcomes
+from mlflow_imbalance.data.parts import Part
+from mlflow_imbalance.decision.promises import Promise, keep_promise, plain_limits
+from mlflow_imbalance.evaluation.chance import SIGNIFICANCE, permutation_p_value, trivial_prediction
+from mlflow_imbalance.evaluation.intervals import paired_difference
+from mlflow_imbalance.evaluation.metrics import Prediction
+from mlflow_imbalance.evaluation.scorecard import defined, interval_ends, prefixed, scorecard
+from mlflow_imbalance.model.arrays import Floats
+from mlflow_imbalance.model.predictor import Predictor
+from mlflow_imbalance.model.rules import Cut, probability_threshold
+from mlflow_imbalance.search.problem import Problem
+from mlflow_imbalance.search.selection import Selection, blend_predictor, trial_predictor
+from mlflow_imbalance.search.shelf import Shelf
+from mlflow_imbalance.search.trials import Trial
+from mlflow_imbalance.search.workbench import Workbench
+
+
+@dataclass(frozen=True)
+class Scored:
+    outcomes: Outcomes
+    prediction: Prediction
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Attributes
+    ----------
+    validation : The cross-fitted prediction of the training rows.
+    limit_probability : The model's probabilities for the rows that set its promised cut.
+    metrics : All that the parent run logs, under their logged names.
+    """
+
+    name: str
+    predictor: Predictor
+    validation: Scored
+    test: Scored | None
+    promise: Promise | None
+    limit_probability: Floats | None
+    metrics: dict[str, float]
+
+    @property
+    def headline(self) -> Scored:
+        return self.test or self.validation
+
+    @property
+    def beats_chance(self) -> bool:
+        return self.metrics["chance_p_value"] <= SIGNIFICANCE
+
+
+def reach_verdict(
+    problem: Problem, bench: Workbench, trials: list[Trial], selection: Selection, shelf: Shelf
+) -> Verdict:
+    policy, seed = problem.policy, problem.settings.seed
+    assessment, prediction = selection.judged
+    if selection.blend is not None and selection.serves_blend:
+        name = f"blend of {len(selection.blend.ingredients)} trials"
+        predictor = blend_predictor(problem, bench, shelf, selection.blend)
+    else:
+        calibration = replace(selection.best.recipe.calibration, name=selection.calibration)
+        name = replace(
+            selection.best, recipe=replace(selection.best.recipe, calibration=calibration)
+        ).name
+        predictor = trial_predictor(problem, bench, shelf, selection.best, assessment)
+
+    promise = limit_probability = None
+    if problem.limit is not None:
+        limit_probability = predictor.probability(problem.limit.inputs)
+        promise = keep_promise(
+            policy, bench.judged, prediction.probability, problem.limit.outcomes, limit_probability
+        )
+        predictor = replace(predictor, rule=promise.rule)
+        decision = promise.rule.decide(prediction.probability, bench.judged.amounts)
+        prediction = replace(prediction, decision=decision)
+    elif policy.limits:
+        promise = plain_limits(policy, bench.judged, prediction.probability)
+        predictor = replace(predictor, rule=promise.rule)
+
+    validation = Scored(bench.judged, prediction)
+    test = score_part(predictor, problem.test) if problem.test else None
+    cv = figures(validation, problem)
+    cv |= corrected(cv, problem, selection.optimism)
+    metrics = prefixed("cv", cv) | rule_metrics(predictor)
+    metrics |= prefixed("test", figures(test, problem)) if test else {}
+    headline = test or validation
+    metrics |= against_baseline(problem, headline)
+    tries = 1 if test else len({trial.fit_key for trial in trials}) + selection.serves_blend
+    metrics["chance_p_value"] = permutation_p_value(
+        headline.outcomes, headline.prediction.scores, seed, tries
+    )
+    return Verdict(name, predictor, validation, test, promise, limit_probability, metrics)
+
+
+def score_part(predictor: Predictor, part: Part) -> Scored:
+    probability = predictor.probability(part.inputs)
+    decision = predictor.rule.decide(probability, part.outcomes.amounts)
+    return Scored(part.outcomes, Prediction(probability, decision))
+
+
+def figures(scored: Scored, problem: Problem) -> dict[str, float]:
+    arguments = scored.outcomes, scored.prediction, problem.policy
+    return scorecard(*arguments) | interval_ends(*arguments, problem.settings.seed)
+
+
+def corrected(cv: dict[str, float], problem: Problem, optimism: float) -> dict[str, float]:
+    """The objective and its interval, less what picking the best of many added."""
+    objective = problem.policy.objective
+    return {
+        f"{objective.metric}_corrected{end}": cv[objective.metric + end] - objective.sign * optimism
+        for end in ("", "_low", "_high")
+        if objective.metric + end in cv
+    }
+
+
+def against_baseline(problem: Problem, scored: Scored) -> dict[str, float]:
+    """The trivial rule on the headline rows, and the model's paired gain over it."""
+    policy, metric = problem.policy, problem.policy.objective.metric
+    trivial = trivial_prediction(problem.train.outcomes, scored.outcomes, policy)
+    metrics = prefixed("baseline", scorecard(scored.outcomes, trivial, policy))
+    if problem.test is None:
+        return metrics
+    gap = paired_difference(
+        scored.outcomes, scored.prediction, trivial, policy, metric, problem.settings.seed
+    )
+    ends = {"": gap.value, "_low": gap.low, "_high": gap.high}
+    return metrics | defined({f"test/{metric}_minus_baseline{end}": v for end, v in ends.items()})
+
+
+def rule_metrics(predictor: Predictor) -> dict[str, float]:
+    threshold = probability_threshold(predictor.rule)
+    if threshold is not None:
+        return {"threshold": threshold}
+    return {"gain_threshold": predictor.rule.threshold} if isinstance(predictor.rule, Cut) else {}

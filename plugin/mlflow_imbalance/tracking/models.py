@@ -1,0 +1,192 @@
+"""Saves predictors as MLflow models that need nothing from this package, and opens them again."""
+
+import hashlib
+import json
+import re
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterable, Mapping
+from functools import cache, lru_cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import mlflow
+from mlflow.entities import LoggedModelOutput
+from mlflow.exceptions import MlflowException
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+from mlflow.types.schema import AnyType
+
+import mlflow_imbalance.model
+from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.model.loader import (
+    CARD_FILE,
+    FORMAT_VERSION,
+    OWN_RULE,
+    PREDICTOR_FILE,
+    read_card,
+    read_predictor,
+)
+from mlflow_imbalance.model.packing import dumps
+from mlflow_imbalance.model.predictor import Predictor
+from mlflow_imbalance.tracking.store import Run, Store, write_files
+
+MODEL_URI_TAG = "imbalance.model_uri"
+DATA_FOLDER = "data/predictor"
+ALWAYS_NEEDED = {"mlflow", "cloudpickle", "numpy", "pandas", "pyarrow", "scipy", "threadpoolctl"}
+# Searching every installed distribution for a module takes most of a second.
+DISTRIBUTIONS = {
+    "sklearn": "scikit-learn",
+    "imblearn": "imbalanced-learn",
+    "lightgbm": "lightgbm",
+    **{name: name for name in ALWAYS_NEEDED},
+}
+
+
+@cache
+def bundled_code() -> tuple[str, dict[str, bytes]]:
+    """The `model` package under a name made from its contents, so releases cannot collide."""
+    sources = sorted(Path(mlflow_imbalance.model.__file__).parent.glob("*.py"))
+    contents = {source.name: source.read_bytes() for source in sources}
+    name = f"imbalance_model_{hashlib.sha256(b''.join(contents.values())).hexdigest()[:12]}"
+    return name, {f"{name}/{file}": content for file, content in contents.items()}
+
+
+@cache
+def pin(module: str) -> str | None:
+    """None for the standard library, this package, and code that no distribution installed."""
+    if module in sys.stdlib_module_names or module == "mlflow_imbalance":
+        return None
+    name = DISTRIBUTIONS.get(module) or next(
+        iter(metadata.packages_distributions().get(module, [])), None
+    )
+    return name and f"{name}=={metadata.version(name)}"
+
+
+def requirements(predictor: Predictor, modules: Iterable[str]) -> tuple[str, ...]:
+    needed = ALWAYS_NEEDED.union(modules, *(member.fit.modules for member in predictor.members))
+    if predictor.schema.names("text"):
+        needed.add("sklearn")
+    return tuple(sorted(filter(None, map(pin, needed))))
+
+
+def signature(inputs: tuple[str, ...], labels: tuple[Any, ...]) -> ModelSignature:
+    """Typed columns would reject integers for floats, or turn "false" into true.
+
+    The predictor parses values itself, and names any column that is missing.
+    """
+    kinds = {type(label) for label in labels}
+    label_type = {bool: "boolean", int: "long", float: "double", str: "string"}.get(kinds.pop())
+    probabilities = ["probability"] if len(labels) == 2 else [f"probability_{k}" for k in labels]
+    return ModelSignature(
+        Schema([ColSpec(AnyType(), name, required=False) for name in inputs]) if inputs else None,
+        Schema(
+            [
+                ColSpec(label_type if label_type and not kinds else AnyType(), "prediction"),
+                *(ColSpec("double", name) for name in probabilities),
+            ]
+        ),
+        ParamSchema([ParamSpec("threshold", "double", OWN_RULE)]),
+    )
+
+
+@lru_cache(maxsize=16)
+def wrapping(inputs: tuple[str, ...], label_key: str, pins: tuple[str, ...]) -> dict[str, bytes]:
+    """All files of a model but its data. A study's trials share them, so they are made once."""
+    name, code = bundled_code()
+    # MLflow asks for an input example, which would put a user's row in the store.
+    quiet = warnings.catch_warnings(action="ignore", category=UserWarning)
+    with quiet, tempfile.TemporaryDirectory() as scratch:
+        folder, data = Path(scratch) / "model", Path(scratch) / Path(DATA_FOLDER).name
+        data.mkdir()
+        write_files(Path(scratch), code)
+        mlflow.pyfunc.save_model(
+            folder,
+            loader_module=f"{name}.loader",
+            data_path=data,
+            code_paths=[str(Path(scratch) / name)],
+            pip_requirements=list(pins),
+            signature=signature(inputs, tuple(json.loads(label_key))),
+            # Otherwise a uv project in the working folder would replace the pins.
+            uv_project_path=data,
+        )
+        files = {
+            p.relative_to(folder).as_posix(): p.read_bytes()
+            for p in folder.rglob("*")
+            if p.is_file()
+        }
+    files["MLmodel"] = re.sub(
+        rb"(?m)^(model_id|model_uuid|model_size_bytes): .*\n", b"", files["MLmodel"]
+    )
+    return files
+
+
+def model_files(
+    predictor: Predictor, card: Mapping[str, Any], extras: Mapping[str, bytes]
+) -> dict[str, bytes]:
+    pickled, modules = dumps(predictor)
+    named = predictor.schema.layout == "frame"
+    inputs = tuple(predictor.input_names) if named else ()
+    card = {"format_version": FORMAT_VERSION, "release": mlflow_imbalance.__version__, **card}
+    data = {PREDICTOR_FILE: pickled, CARD_FILE: json.dumps(card, indent=1).encode(), **extras}
+    return {
+        **wrapping(inputs, json.dumps(predictor.labels), requirements(predictor, modules)),
+        **{f"{DATA_FOLDER}/{name}": content for name, content in data.items()},
+    }
+
+
+def log_model(
+    run: Run,
+    name: str,
+    predictor: Predictor,
+    card: Mapping[str, Any],
+    extras: Mapping[str, bytes],
+) -> str:
+    """Returns the model's URI. `extras` are more files for its data folder."""
+    client = run.store.client
+    name = re.sub(r"""[/:.%"']""", "_", name)
+    model_id = client.create_logged_model(run.experiment_id, name, run.id).model_id
+    files = model_files(predictor, card, extras)
+    identity = {"model_id": model_id, "model_uuid": model_id, "run_id": run.id}
+    files["MLmodel"] += "".join(f"{key}: '{value}'\n" for key, value in identity.items()).encode()
+    with tempfile.TemporaryDirectory() as folder:
+        write_files(Path(folder), files)
+        client.log_model_artifacts(model_id, folder)
+    client.finalize_logged_model(model_id, "READY")
+    client.log_outputs(run.id, [LoggedModelOutput(model_id, 0)])
+    return f"models:/{model_id}"
+
+
+def resolve_model(store: Store, model: str) -> str:
+    """A model URI, from one or from the id of a study's or a trial's run."""
+    if not re.fullmatch(r"[0-9a-f]{32}", model):
+        return model
+    try:
+        tags = store.client.get_run(model).data.tags
+    except MlflowException as error:
+        raise InputError(
+            f"There is no run {model} in this store. Check MLFLOW_TRACKING_URI."
+        ) from error
+    if MODEL_URI_TAG not in tags:
+        raise InputError(f"The run {model} has no model. Give a finished study or trial.")
+    return tags[MODEL_URI_TAG]
+
+
+def download_model(uri: str) -> Path:
+    try:
+        folder = Path(mlflow.artifacts.download_artifacts(uri))
+    except (MlflowException, OSError) as error:
+        raise InputError(f"The model {uri} cannot be opened: {error}") from error
+    if not (folder / "MLmodel").is_file():
+        raise InputError(f"{uri} is not an MLflow model. Give a model URI or a run's id.")
+    return folder
+
+
+def open_predictor(uri: str) -> tuple[Predictor, dict[str, Any]]:
+    """One of this package's models, and its card."""
+    data = download_model(uri) / DATA_FOLDER
+    if not (data / CARD_FILE).is_file():
+        raise InputError(f"{uri} was not made by mlflow-imbalance. Use `mlflow models predict`.")
+    return read_predictor(data), read_card(data)

@@ -1,0 +1,173 @@
+"""The tracking store, reached through a client with explicit ids and never an active run."""
+
+import os
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import mlflow
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
+from mlflow.tracking.context.registry import resolve_tags
+
+from mlflow_imbalance.errors import InputError
+
+DEFAULT_EXPERIMENT = "mlflow-imbalance"
+SQLITE = "sqlite:///"
+LONGEST_PARAM = 6000
+
+
+def milliseconds(seconds: float | None = None) -> int:
+    return int(1000 * (time.time() if seconds is None else seconds))
+
+
+class Store:
+    def __init__(self) -> None:
+        self.uri: str = mlflow.get_tracking_uri()
+        database = self.sqlite_file
+        if database is not None:
+            database.parent.mkdir(parents=True, exist_ok=True)
+        # Two processes that create the same database at once corrupt its migrations.
+        with nullcontext() if database is None else FileLock(f"{database}.lock"):
+            self.client = MlflowClient(self.uri)
+        self._origin_tags: dict[str, str] | None = None
+
+    @property
+    def sqlite_file(self) -> Path | None:
+        name = self.uri.removeprefix(SQLITE).partition("?")[0]
+        return Path(name).resolve() if self.uri.startswith(SQLITE) and name != ":memory:" else None
+
+    def experiment_id(self, name: str | None) -> str:
+        """The named experiment, else the one that MLflow is set to, else this package's own."""
+        if name is None:
+            # MLflow has no public way to ask which experiment `set_experiment` chose.
+            chosen = mlflow.tracking.fluent._active_experiment_id
+            if chosen := chosen or os.environ.get("MLFLOW_EXPERIMENT_ID"):
+                return chosen
+            name = os.environ.get("MLFLOW_EXPERIMENT_NAME", DEFAULT_EXPERIMENT)
+        if self.client.get_experiment_by_name(name) is None:
+            try:
+                return self.client.create_experiment(name)
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                    raise
+        experiment = self.client.get_experiment_by_name(name)
+        if experiment.lifecycle_stage != "active":
+            raise InputError(f"The experiment {name!r} is deleted. Restore it or choose another.")
+        return experiment.experiment_id
+
+    def create_run(
+        self,
+        experiment_id: str,
+        name: str,
+        tags: Mapping[str, str],
+        started_at: float | None = None,
+    ) -> "Run":
+        if self._origin_tags is None:
+            self._origin_tags = resolve_tags()
+        tags = {**self._origin_tags, **tags}
+        created = self.client.create_run(experiment_id, milliseconds(started_at), tags, name)
+        return Run(self, created.info.run_id, experiment_id)
+
+    def start_run(
+        self,
+        experiment: str | None,
+        name: str,
+        tags: Mapping[str, str],
+        launched: str | None = None,
+    ) -> "Run":
+        """A command's own run: the one that `mlflow run` launched, or a new one.
+
+        Inside a user's active run, the new one is its child.
+        """
+        if launched is not None:
+            return self._adopt(launched, experiment, name, tags)
+        active = mlflow.active_run()
+        if active is None or experiment is not None:
+            return self.create_run(self.experiment_id(experiment), name, tags)
+        nested = {**tags, "mlflow.parentRunId": active.info.run_id}
+        return self.create_run(active.info.experiment_id, name, nested)
+
+    def _adopt(
+        self, run_id: str, experiment: str | None, name: str, tags: Mapping[str, str]
+    ) -> "Run":
+        info = self.client.get_run(run_id).info
+        if experiment not in (None, self.client.get_experiment(info.experiment_id).name):
+            raise InputError(
+                "`mlflow run` has already chosen the experiment. Give it --experiment-name "
+                f"{experiment!r} in place of -P experiment."
+            )
+        run = Run(self, run_id, info.experiment_id)
+        run.log(tags={**tags, **({"mlflow.runName": name} if is_generated(info.run_name) else {})})
+        return run
+
+
+def is_generated(run_name: str) -> bool:
+    """MLflow names unnamed runs like bright-owl-123."""
+    from mlflow.utils.name_utils import _GENERATOR_NOUNS, _GENERATOR_PREDICATES
+
+    parts = run_name.split("-")
+    return len(parts) == 3 and parts[0] in _GENERATOR_PREDICATES and parts[1] in _GENERATOR_NOUNS
+
+
+class Run:
+    def __init__(self, store: Store, run_id: str, experiment_id: str) -> None:
+        self.store, self.id, self.experiment_id = store, run_id, experiment_id
+
+    def child(self, name: str, tags: Mapping[str, str], started_at: float | None = None) -> "Run":
+        tags = {**tags, "mlflow.parentRunId": self.id}
+        return self.store.create_run(self.experiment_id, name, tags, started_at)
+
+    def log(
+        self,
+        params: Mapping[str, Any] | None = None,
+        metrics: Mapping[str, float] | None = None,
+        tags: Mapping[str, str] | None = None,
+        series: Mapping[str, Mapping[int, float]] | None = None,
+    ) -> None:
+        now = milliseconds()
+        steps = {**{name: {0: value} for name, value in (metrics or {}).items()}, **(series or {})}
+        self.store.client.log_batch(
+            self.id,
+            [
+                Metric(k, value, now, step)
+                for k, each in steps.items()
+                for step, value in each.items()
+            ],
+            [Param(key, str(value)[:LONGEST_PARAM]) for key, value in (params or {}).items()],
+            [RunTag(key, value) for key, value in (tags or {}).items()],
+            synchronous=True,
+        )
+
+    def log_files(self, files: Mapping[str, bytes]) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            write_files(Path(folder), files)
+            self.store.client.log_artifacts(self.id, folder)
+
+    def end(self, status: str = "FINISHED", ended_at: float | None = None) -> None:
+        # The client's own `set_terminated` prints links to standard output.
+        store = self.store.client._tracking_client.store
+        store.update_run_info(
+            self.id, mlflow.entities.RunStatus.from_string(status), milliseconds(ended_at), None
+        )
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+
+
+def local_file(location: str) -> Path:
+    """A local path as it is; an artifact URI is downloaded."""
+    if Path(location).expanduser().exists() or ":/" not in location:
+        return Path(location).expanduser()
+    try:
+        return Path(mlflow.artifacts.download_artifacts(location))
+    except (MlflowException, OSError) as error:
+        raise InputError(f"{location} cannot be downloaded: {error}") from error

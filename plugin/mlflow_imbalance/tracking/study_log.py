@@ -1,0 +1,156 @@
+"""Writes a study: one parent run, and a child for each trial, the blend and the baseline."""
+
+import io
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from mlflow.entities import Dataset, DatasetInput, InputTag
+
+from mlflow_imbalance.evaluation.scorecard import prefixed
+from mlflow_imbalance.model.predictor import Predictor
+from mlflow_imbalance.report.exhibits import Exhibits, exhibit
+from mlflow_imbalance.search.assessment import Assessment
+from mlflow_imbalance.search.blend import Blend
+from mlflow_imbalance.search.problem import Problem
+from mlflow_imbalance.search.selection import blend_predictor, trial_predictor
+from mlflow_imbalance.search.shelf import Shelf
+from mlflow_imbalance.search.trials import Trial
+from mlflow_imbalance.search.verdict import Verdict, rule_metrics
+from mlflow_imbalance.search.workbench import Workbench
+from mlflow_imbalance.tracking.cards import ModelCards
+from mlflow_imbalance.tracking.models import MODEL_URI_TAG, log_model
+from mlflow_imbalance.tracking.store import Run
+
+ROLE_TAG, STATE_TAG = "imbalance.role", "imbalance.state"
+STUDY_FORMAT_VERSION = 1
+
+
+def as_json(value: Any) -> bytes:
+    return json.dumps(value, indent=1, ensure_ascii=False).encode()
+
+
+class StudyLog:
+    def __init__(self, run: Run, problem: Problem, bench: Workbench, shelf: Shelf) -> None:
+        self.run, self.problem, self.bench, self.shelf = run, problem, bench, shelf
+        self.cards = ModelCards(problem, run.id)
+        self.run_ids: dict[int, str] = {}
+
+    def begin(self) -> None:
+        problem, digest = self.problem, self.problem.digest
+        settings, data = problem.settings.recorded(), problem.describe()
+        # `mlflow run` has logged its parameters under their plain names, with shell quotes.
+        params = {f"study.{k}": v for k, v in settings.items() if v not in (None, [], {})}
+        params |= {f"data.{key}": data[key] for key in ("rows", "positives", "positive")}
+        tags = {"imbalance.format_version": str(STUDY_FORMAT_VERSION)}
+        self.run.log({**params, "data.digest": digest}, tags=tags)
+        self.run.log_files({"settings.json": as_json(settings), "data.json": as_json(data)})
+        source = json.dumps({"uri": problem.train.source.name})
+        dataset = Dataset(problem.train.source.name[-200:], digest, "local", source)
+        context = [InputTag("mlflow.data.context", "training")]
+        self.run.store.client.log_inputs(self.run.id, [DatasetInput(dataset, context)])
+
+    def log_trial(self, trial: Trial, exhibits: Exhibits | None) -> None:
+        tags = {ROLE_TAG: "trial", "imbalance.trial": str(trial.number)}
+        child = self.run.child(trial.name, tags, trial.started_at)
+        self.run_ids[trial.number] = child.id
+        params = trial.recipe.flat()
+        if trial.assessment is None or exhibits is None:
+            tags = {STATE_TAG: trial.state} | (
+                {"imbalance.reason": trial.reason[:4000]} if trial.reason else {}
+            )
+            child.log(params, prefixed("partial", trial.partial), tags)
+        else:
+            predictor = trial_predictor(
+                self.problem, self.bench, self.shelf, trial, trial.assessment
+            )
+            scores = io.BytesIO()
+            np.save(scores, self.shelf.scores(trial.fit_key))
+            metrics, files = self._fit_facts(trial)
+            files["validation_scores.npy"] = scores.getvalue()
+            self._log_candidate(
+                child, trial.name, params, predictor, trial.assessment, exhibits, metrics, files
+            )
+        child.end(
+            "FAILED" if trial.state == "failed" else "FINISHED", trial.started_at + trial.seconds
+        )
+
+    def _fit_facts(self, trial: Trial) -> tuple[dict[str, float], dict[str, bytes]]:
+        assert trial.facts is not None
+        metrics, counts = {"seconds": trial.seconds}, {}
+        for when, each in (
+            ("before", trial.facts.counts_before),
+            ("after", trial.facts.counts_after),
+        ):
+            # Labels are users' text, which metric keys cannot hold.
+            names = (
+                ["negatives", "positives"]
+                if len(each) == 2
+                else [f"class_{k}" for k in range(len(each))]
+            )
+            metrics |= {f"rows/{name}_{when}": rows for name, rows in zip(names, each, strict=True)}
+            counts[when] = dict(zip(map(str, self.bench.labels), each, strict=True))
+        return metrics, {"class_counts.json": as_json(counts)}
+
+    def _log_candidate(
+        self,
+        child: Run,
+        name: str,
+        params: Mapping[str, Any],
+        predictor: Predictor,
+        assessment: Assessment,
+        exhibits: Exhibits,
+        metrics: Mapping[str, float],
+        files: Mapping[str, bytes],
+    ) -> None:
+        """The state tag is written last, so a run that has it is whole."""
+        child.log_files({**exhibits.files, **files})
+        uri = log_model(child, name, predictor, *self.cards.for_trial(name))
+        metrics = {**prefixed("cv", assessment.metrics), **rule_metrics(predictor), **metrics}
+        child.log(params, metrics, {MODEL_URI_TAG: uri, STATE_TAG: "complete"}, exhibits.series)
+
+    def log_blend(self, blend: Blend) -> None:
+        name = f"blend of {len(blend.ingredients)} trials"
+        weights = {each.trial.name: each.weight for each in blend.ingredients}
+        params = {"learner": "blend"} | {
+            f"blend.trial_{e.trial.number}": round(e.weight, 4) for e in blend.ingredients
+        }
+        bench = self.bench
+        self._log_candidate(
+            child := self.run.child(name, {ROLE_TAG: "blend"}),
+            name,
+            params,
+            blend_predictor(self.problem, bench, self.shelf, blend),
+            blend.assessment,
+            exhibit(
+                bench.judged, blend.prediction, bench.policy, blend.assessment.rule, bench.labels
+            ),
+            {},
+            {"blend.json": as_json(weights)},
+        )
+        child.end()
+
+    def log_baseline(self, metrics: dict[str, float]) -> None:
+        child = self.run.child("baseline: no model", {ROLE_TAG: "baseline"})
+        child.log({"learner": "none"}, prefixed("cv", metrics), {STATE_TAG: "complete"})
+        child.end()
+
+    def log_verdict(self, verdict: Verdict) -> str:
+        """Returns the chosen model's URI."""
+        predictor, shown = verdict.predictor, verdict.headline
+        exhibits = exhibit(
+            shown.outcomes, shown.prediction, self.bench.policy, predictor.rule, self.bench.labels
+        )
+        folder = "test" if verdict.test else "cv"
+        self.run.log_files(
+            {f"{folder}/{name}": content for name, content in exhibits.files.items()}
+        )
+        uri = log_model(
+            self.run, f"chosen · {verdict.name}", predictor, *self.cards.for_verdict(verdict)
+        )
+        tags = {MODEL_URI_TAG: uri, "imbalance.chosen": verdict.name}
+        if verdict.promise is not None:
+            tags["imbalance.limits"] = "met" if verdict.promise.met else "not met"
+        self.run.log(metrics=verdict.metrics, tags=tags)
+        return uri

@@ -1,0 +1,30 @@
+"""Finds and reads the table that an option names."""
+
+from collections.abc import Collection
+
+from mlflow_imbalance.data.demo import DEMO, demo_table
+from mlflow_imbalance.data.features import Source
+from mlflow_imbalance.data.files import read_table
+from mlflow_imbalance.settings import ReadOptions, Settings
+from mlflow_imbalance.tracking.store import local_file
+
+
+def read_source(location: str, options: ReadOptions, as_text: Collection[str] = ()) -> Source:
+    if location == DEMO:
+        return Source(DEMO, demo_table())
+    path = local_file(location)
+    # An absolute path can be read again from any folder, to promote or to resume.
+    name = location if ":/" in location else str(path.resolve())
+    return Source(name, read_table(path, options, as_text))
+
+
+def study_sources(settings: Settings) -> tuple[Source, Source | None]:
+    """The training table, and the test file if there is one."""
+    assert settings.data is not None
+    spelt = [name for name, kind in settings.kinds.items() if kind in ("category", "text")]
+    spelt += [settings.group] if settings.group else []
+    source = read_source(settings.data, settings, spelt)
+    if settings.test_data is None:
+        return source, None
+    spelt += list(source.frame.select_dtypes(exclude="number"))
+    return source, read_source(settings.test_data, settings, spelt)
