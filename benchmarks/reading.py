@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 import pandas as pd
-from common import card_fraud_file
 
+from common import card_fraud_file
 from mlflow_imbalance.data.files import read_table
 from mlflow_imbalance.data.kinds import infer_features
 from mlflow_imbalance.data.options import ReadOptions
