@@ -13,8 +13,8 @@ import pandas as pd
 from common import card_fraud_file
 from mlflow_imbalance.data.files import read_table
 from mlflow_imbalance.data.kinds import infer_features
-from mlflow_imbalance.data.options import ReadOptions
 from mlflow_imbalance.data.target import read_target
+from mlflow_imbalance.settings import ReadOptions
 
 REPEATS = 7
 TARGET_RATIO = 2.0

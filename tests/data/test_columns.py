@@ -10,9 +10,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from mlflow_imbalance.data.kinds import infer_column
-from mlflow_imbalance.data.options import ReadOptions
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.columns import Column
+from mlflow_imbalance.settings import ReadOptions
 
 NAN = np.nan
 

@@ -17,8 +17,8 @@ from pandas.testing import assert_frame_equal
 from mlflow_imbalance.data import delimited, files, limits
 from mlflow_imbalance.data.files import read_chunks, read_table
 from mlflow_imbalance.data.kinds import infer_features
-from mlflow_imbalance.data.options import ReadOptions
 from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.settings import ReadOptions
 
 CLEAN = """amount,city,zip,opened,label
 1234.5,Zürich,00712,2024-01-31,no
@@ -366,4 +366,4 @@ def test_a_stray_cell_far_away_in_a_sheet_is_refused(tmp_path):
 )
 def test_bad_options_are_refused_by_name(option):
     with pytest.raises(InputError, match="--" + next(iter(option)).replace("_", "-")):
-        ReadOptions(**option)
+        ReadOptions.parse(option)

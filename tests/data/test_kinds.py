@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from mlflow_imbalance.data.kinds import infer_column, infer_features
-from mlflow_imbalance.data.options import ReadOptions
 from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.settings import ReadOptions
 
 ROWS = 400
 COUNT = np.arange(ROWS)

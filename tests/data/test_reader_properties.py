@@ -15,10 +15,10 @@ from numpy.testing import assert_array_equal
 from mlflow_imbalance.data import delimited
 from mlflow_imbalance.data.files import read_chunks, read_table
 from mlflow_imbalance.data.kinds import infer_column, infer_features
-from mlflow_imbalance.data.options import ReadOptions
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.cells import FEW_CELLS
 from mlflow_imbalance.model.columns import Column
+from mlflow_imbalance.settings import ReadOptions
 
 WORDS = st.text("ab é,;|\t\"'\n07.", max_size=8).map(str.strip)
 

@@ -5,9 +5,9 @@ import pytest
 
 from mlflow_imbalance.data.files import read_table
 from mlflow_imbalance.data.kinds import infer_features
-from mlflow_imbalance.data.options import ReadOptions
 from mlflow_imbalance.data.target import read_target
 from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.settings import ReadOptions
 
 pytestmark = pytest.mark.real_data
 

@@ -17,11 +17,11 @@ import pyarrow.csv
 
 from mlflow_imbalance.data import limits
 from mlflow_imbalance.data.layout import HEAD_ROWS, UNNAMED, find_layout
-from mlflow_imbalance.data.options import ReadOptions
 from mlflow_imbalance.data.spelling import DECIMAL_HINT, UNSETTLED
 from mlflow_imbalance.data.streams import open_text, read_line, read_lines
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.cells import shown
+from mlflow_imbalance.settings import ReadOptions
 
 BLOCK_CHARACTERS = 8_000_000
 

@@ -10,12 +10,12 @@ import pandas as pd
 from mlflow_imbalance.data import limits
 from mlflow_imbalance.data.census import Census
 from mlflow_imbalance.data.ignored import reason_to_ignore
-from mlflow_imbalance.data.options import ReadOptions
 from mlflow_imbalance.data.quantities import date_column, number_column
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.cells import GAP_WORDS, CellError, folded
 from mlflow_imbalance.model.columns import Column, Kind
 from mlflow_imbalance.model.numbers import BOOLEAN_PAIRS, read_booleans
+from mlflow_imbalance.settings import ReadOptions
 
 # Words that are levels to us but gaps to `pandas.read_csv`, which parses served CSV requests.
 _LOST_IN_REQUESTS = ("NA", "None")

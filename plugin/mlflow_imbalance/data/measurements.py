@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from mlflow_imbalance.data.delimited import Opening, as_frame, read_opening, trimmed
-from mlflow_imbalance.data.options import ReadOptions
 from mlflow_imbalance.data.spelling import CODE, possible_marks
 from mlflow_imbalance.data.streams import is_compressed, open_text
+from mlflow_imbalance.settings import ReadOptions
 
 _GAPS = ["", "NA", "N/A", "NULL", "null", "?"]
 _FRACTION = re.compile(r"-?[0-9]*\.[0-9]+(?:[eE][+-]?[0-9]+)?")

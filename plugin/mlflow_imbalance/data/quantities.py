@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from mlflow_imbalance.data.census import Census
-from mlflow_imbalance.data.options import ReadOptions
 from mlflow_imbalance.data.spelling import CODE, DECIMAL_HINT, UNSETTLED, shared_unit
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.arrays import Floats
@@ -16,6 +15,7 @@ from mlflow_imbalance.model.cells import GAP_WORDS, CellError, shown
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.dates import DATE_ORDERS, parse_date, read_dates
 from mlflow_imbalance.model.numbers import OTHER_MARK, parse_number, read_spelled_numbers
+from mlflow_imbalance.settings import ReadOptions
 
 _LETTERED_CODE = re.compile(r"(?=.*[0-9])(?=.*[A-Z])[A-Z0-9][A-Z0-9./-]*")
 # With no more distinct numbers than this, 1, 2, 3 and "more" are the levels of a category.

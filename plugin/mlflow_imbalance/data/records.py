@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 
 from mlflow_imbalance.data import limits
 from mlflow_imbalance.data.layout import column_names
-from mlflow_imbalance.data.options import ReadOptions
 from mlflow_imbalance.data.streams import open_text, read_lines
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.cells import shown
+from mlflow_imbalance.settings import ReadOptions
 
 _CHUNK_CELLS = 2_000_000
 _CHUNK_BYTES = 64_000_000

@@ -12,9 +12,9 @@ from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, Shee
 
 from mlflow_imbalance.data import limits
 from mlflow_imbalance.data.layout import HEAD_ROWS, find_layout
-from mlflow_imbalance.data.options import ReadOptions
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.cells import cell_text
+from mlflow_imbalance.settings import ReadOptions
 
 _CHUNK_ROWS = 50_000
 _USED_RANGE = re.compile(rb'<(?:\w+:)?dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"')
