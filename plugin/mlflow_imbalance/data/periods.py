@@ -1,6 +1,7 @@
 """Lengths of time, for `--gap` and `--per`."""
 
 import math
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,18 @@ from mlflow_imbalance.model.arrays import Floats
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.schema import DAY
 
-NAMED = {"minute": 60, "hour": 3600, "day": DAY, "week": 7 * DAY, "month": 31 * DAY}
+# Months and years are their longest, so that a gap is never too short.
+NAMED = {
+    "second": 1,
+    "minute": 60,
+    "hour": 3600,
+    "day": DAY,
+    "week": 7 * DAY,
+    "month": 31 * DAY,
+    "year": 366 * DAY,
+}
+SHORT = {"s": "second", "min": "minute", "h": "hour", "d": "day", "w": "week", "y": "year"}
+CALENDAR_UNITS = {"month": "datetime64[M]", "year": "datetime64[Y]"}
 FIRST_MONDAY = 4 * DAY
 
 
@@ -24,34 +36,33 @@ class Period:
 
     def position(self, time: Floats) -> Floats:
         """Times counted in periods: the whole part says which period each is in."""
-        if self.name != "month":
+        if self.name not in CALENDAR_UNITS:
             return (time - FIRST_MONDAY * (self.name == "week")) / self.length
-        month = time.astype("datetime64[s]").astype("datetime64[M]")
-        start, end = ((month + step).astype("datetime64[s]").astype(np.int64) for step in (0, 1))
-        return month.astype(np.int64) + (time - start) / (end - start)
+        whole = time.astype("datetime64[s]").astype(CALENDAR_UNITS[self.name])
+        start, end = ((whole + step).astype("datetime64[s]").astype(np.int64) for step in (0, 1))
+        return whole.astype(np.int64) + (time - start) / (end - start)
 
 
 def parse_period(option: str, text: str, time: Column | None) -> Period:
     if time is None:
         raise InputError(f"{option} needs --time, the column that dates each row.")
     name = text.strip().lower()
-    number = float(pd.to_numeric(name, errors="coerce"))
     if time.kind == "number":
-        length, hint = number, f"{time.name!r} holds numbers, so give a number in its units"
+        period = Period(name, float(pd.to_numeric(name, errors="coerce")))
+        hint = f"{time.name!r} holds numbers, so give a number in its units"
     else:
-        length = math.nan if math.isfinite(number) else seconds_in(name)
-        hint = f"give one of {', '.join(NAMED)}, or a length such as 12h or 30D"
-    if not 0 <= length < math.inf:
+        period = dated_period(name)
+        hint = f"give one of {', '.join(NAMED)}, or a length such as 90min, 12h, 30D or 3 months"
+    if not 0 <= period.length < math.inf:
         raise InputError(f"{option} is {text!r}, which is not a length of time: {hint}.")
-    return Period(name, length)
+    return period
 
 
-def seconds_in(name: str) -> float:
-    if name in NAMED:
-        return NAMED[name]
-    try:
-        return pd.Timedelta(
-            name.replace("d", "D").replace("Day", "day").replace("w", "W")
-        ).total_seconds()
-    except ValueError:
-        return math.nan
+def dated_period(name: str) -> Period:
+    """A bare `m` is no unit: months read as minutes would silently close a gap."""
+    found = re.fullmatch(r"(\d+(?:\.\d+)?)? *([a-z]+)", name)
+    unit = found and SHORT.get(found[2], found[2].removesuffix("s"))
+    if found is None or unit not in NAMED:
+        return Period(name, 0.0 if name == "0" else math.nan)
+    count = float(found[1] or 1)
+    return Period(unit if count == 1 else name, count * NAMED[unit])

@@ -53,6 +53,12 @@ class Splitter:
         """Kept and held-out rows: the latest under time, else a stratified draw."""
         if outcomes.time is not None:
             start = np.quantile(outcomes.time, 1 - share, method="higher")
+            if start - self.gap <= outcomes.time.min():
+                raise InputError(
+                    f"No row is earlier than the latest {share:.0%} by --time"
+                    + (" and --gap. Shorten the gap" if self.gap else ". Use a finer time column")
+                    + ", or lower --test-size."
+                )
             return self._forward(outcomes, start, np.inf)
         held = self._places(outcomes) < share
         return np.flatnonzero(~held), np.flatnonzero(held)
@@ -133,11 +139,13 @@ def usable_folds(outcomes: Outcomes, splits: Sequence[Split], forward: bool) -> 
     return folds
 
 
-def given_folds(outcomes: Outcomes, splits: Iterable[Split]) -> Folds:
+def given_folds(outcomes: Outcomes, splits: Iterable[Split], gap: float) -> Folds:
     splits = [(np.asarray(train), np.asarray(validation)) for train, validation in splits]
-    if any(np.isin(validation, train).any() for train, validation in splits):
-        raise InputError("cv validates on rows that it also trains on. Use disjoint splits.")
-    forward = all(train.max() < validation.min() for train, validation in splits)
+    splits = [(train, validation) for train, validation in splits if len(validation)]
+    for split in splits:
+        refuse_leak(outcomes, split, gap)
+    in_row_order = all(train.max(initial=0) < validation.min() for train, validation in splits)
+    forward = outcomes.time is not None or in_row_order
     folds = usable_folds(outcomes, splits, forward)
     if folds is None:
         raise InputError(
@@ -145,3 +153,20 @@ def given_folds(outcomes: Outcomes, splits: Iterable[Split]) -> Folds:
             "every class, so that one split's scores can calibrate another's."
         )
     return folds
+
+
+def refuse_leak(outcomes: Outcomes, split: Split, gap: float) -> None:
+    train, validation = split
+    group, time = outcomes.group, outcomes.time
+    if np.isin(validation, train).any():
+        raise InputError("cv validates on rows that it also trains on. Use disjoint splits.")
+    if group is not None and np.isin(group[validation], group[train]).any():
+        raise InputError(
+            "cv puts a group on both sides of a split. Give a number of folds, or a splitter "
+            "that keeps groups whole, such as StratifiedGroupKFold."
+        )
+    if time is not None and time[train].max(initial=-np.inf) + gap > time[validation].min():
+        raise InputError(
+            "cv validates on rows that are not later than its training rows and the gap. "
+            "Give a number of folds, which run forward in time."
+        )

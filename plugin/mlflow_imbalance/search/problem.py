@@ -32,11 +32,13 @@ from mlflow_imbalance.decision.promises import (
 )
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.arrays import Ints
+from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.schema import Schema, parse_columns
 from mlflow_imbalance.settings import Settings
 
 FEW_TEST_POSITIVES = 20
 NOTABLE_REPEATS = 0.05
+CLEAR_MAJORITY = 0.6
 SplitsFor = Callable[[Ints, Outcomes], Iterable[Split]]
 """Makes the user's own folds, given the training rows' places in the table."""
 
@@ -92,7 +94,7 @@ def pose_problem(
     labelled, outcomes = roles.read(source.frame)
     gap = 0.0 if settings.gap is None else parse_period("--gap", settings.gap, roles.time).length
     splitter = Splitter(settings.seed, gap)
-    warnings = unused_rows(source, labelled, roles)
+    warnings = unused_rows(source, labelled, roles) + doubtful_positive(settings, outcomes, roles)
 
     kept, held = np.arange(len(outcomes)), None
     if test_source is not None:
@@ -117,13 +119,19 @@ def pose_problem(
     if limit is not None:
         limit_part = make_part(source, schema, values, labelled[limit], outcomes.take(limit))
     if held is not None:
-        test_values = values if test_source is None else parse_columns(columns, test_source.frame)
+        test_values = values if test_source is None else read_alike(test_source, columns, settings)
         test_part = make_part(test_source or source, schema, test_values, *held)
         warnings += held_out_warnings(train_part, test_part, roles)
     trained = [values[column.name][train_part.rows] for column in columns]
     warnings += giveaway_warnings(columns, trained, train_part.outcomes.y)
 
     folds = make_folds(settings, splitter, train_part, splits_for, warnings)
+    drawn_aside = limit is not None or (held is not None and test_source is None)
+    if folds.forward and roles.time is None and drawn_aside:
+        raise InputError(
+            "cv runs forward in row order, but the held-out rows would be drawn at random from "
+            "all periods. Name the column that orders the rows with time=."
+        )
     counts = [train_part.outcomes.take(rows).counts for rows, _ in folds.splits]
     space, left_out = fitted_to_table(space, counts)
     warnings += [f"Left out of the search: {'; '.join(left_out)}."] * bool(left_out)
@@ -149,6 +157,16 @@ def unused_rows(source: Source, labelled: Ints, roles: Roles) -> list[str]:
     return [f"{unused:,} rows of {source.name} have {reason} and are left out."] * (unused > 0)
 
 
+def doubtful_positive(settings: Settings, outcomes: Outcomes, roles: Roles) -> list[str]:
+    """In a sampled table, the class with fewer rows may stand for the common one."""
+    if settings.positive is not None or outcomes.classes > 2 or not outcomes.is_weighted:
+        return []
+    return [
+        f"{roles.labels[1]!r} is taken as the class to find because it has fewer rows, but it has "
+        f"{outcomes.shares[1]:.0%} of the weight. If that is wrong, pass --positive."
+    ] * bool(outcomes.shares[1] > CLEAR_MAJORITY)
+
+
 def separate_test_file(
     source: Source, test: Source, roles: Roles, warnings: list[str]
 ) -> tuple[Ints, Outcomes]:
@@ -158,10 +176,25 @@ def separate_test_file(
     if roles.group is None:
         return rows, held
     trained = set(roles.group.read(source.frame[roles.group.name])) - {None}
-    new = np.array([g not in trained for g in roles.group.read(test.frame[roles.group.name])[rows]])
+    groups = roles.group.read(test.frame[roles.group.name])[rows]
+    new = np.array([group not in trained for group in groups], dtype=bool)
+    if len(new) and not new.any():
+        raise InputError(
+            "Every row of --test-data is from a group that training also has, so none tests a new "
+            "one. Split the files by group, or let --test-size do it."
+        )
     if not new.all():
         warnings.append(f"{(~new).sum():,} test rows share a group with training and are left out.")
     return rows[new], held.take(new)
+
+
+def read_alike(test: Source, columns: list[Column], settings: Settings) -> dict[str, Any]:
+    for name in [*(column.name for column in columns), *settings.subgroups]:
+        if name not in test.frame.columns:
+            raise InputError(
+                f"--test-data lacks the column {name!r}. Add it there, or leave it out with --drop."
+            )
+    return parse_columns(columns, test.frame)
 
 
 def earlier_rows(outcomes: Outcomes, test: Outcomes, gap: float) -> Ints:
@@ -199,7 +232,7 @@ def make_folds(
     warnings: list[str],
 ) -> Folds:
     if splits_for is not None:
-        return given_folds(train.outcomes, splits_for(train.rows, train.outcomes))
+        return given_folds(train.outcomes, splits_for(train.rows, train.outcomes), splitter.gap)
     folds = splitter.folds(train.outcomes, settings.folds)
     if len(folds.splits) < settings.folds:
         warnings.append(

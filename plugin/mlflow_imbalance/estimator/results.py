@@ -1,0 +1,36 @@
+"""A finished study in the forms that scikit-learn's users expect."""
+
+from typing import Any
+
+import numpy as np
+
+from mlflow_imbalance.estimator.tables import TARGET
+from mlflow_imbalance.search.problem import Problem
+from mlflow_imbalance.search.result import StudyResult
+from mlflow_imbalance.search.trials import ranked
+
+
+def labels_as_given(problem: Problem) -> np.ndarray:
+    """The model's labels in the type that `y` had: it reads "1" and 1.0 alike as 1."""
+    if problem.roles.one_against_rest:
+        return np.array(list(map(str, problem.roles.labels)))
+    first_of_each = np.unique(problem.train.outcomes.y, return_index=True)[1]
+    return np.asarray(problem.train.source.frame[TARGET].iloc[problem.train.rows[first_of_each]])
+
+
+def cv_results(result: StudyResult) -> dict[str, list[Any]]:
+    rank = {trial.number: place for place, trial in enumerate(ranked(result.trials), start=1)}
+    rows = [
+        {
+            "number": trial.number,
+            "state": trial.state,
+            "rank": rank.get(trial.number),
+            "seconds": trial.seconds,
+            "params": trial.recipe.flat(),
+            **{f"param_{name}": value for name, value in trial.recipe.flat().items()},
+            **(trial.assessment.metrics if trial.assessment else {}),
+        }
+        for trial in result.trials
+    ]
+    keys = dict.fromkeys(key for row in rows for key in row)
+    return {key: [row.get(key) for row in rows] for key in keys}
