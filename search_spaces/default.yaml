@@ -25,4 +25,4 @@ resamplers:
   - smote_enn
 calibrations: [beta, sigmoid, isotonic, temperature, none]
 # On large tables, a trial learns from all positives and this many negatives.
-max_negatives: [20000, 80000, 320000]
+max_negatives: [5000, 20000, 80000, 320000]

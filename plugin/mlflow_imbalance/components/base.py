@@ -58,6 +58,9 @@ class Learner:
     export : Reduces the fitted classifier to a scorer. By default it is kept whole.
     takes_class_weight : False where class weights would have no effect.
     balances_itself : It trains as if all classes were equally common.
+    weighs_rows : Row weights scale its loss, where others turn them into random draws. Only then
+        can a weighted sample stand in for the negatives of a large table.
+    max_negatives : It is never given more rows of a common class than this.
     max_rows : Its training rows are thinned to this many.
     requires : A module that it needs, and the name of the extra that installs it.
     """
@@ -70,6 +73,8 @@ class Learner:
     balances_itself: bool = False
     gives_log_odds: bool = True
     two_classes_only: bool = False
+    weighs_rows: bool = False
+    max_negatives: int | None = None
     max_rows: int | None = None
     requires: str | None = None
 

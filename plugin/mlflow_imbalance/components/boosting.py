@@ -16,7 +16,7 @@ MAX_LEAVES = 30_000
 
 
 class LightGbmStages(Stages):
-    patience = 3
+    patience = 5
 
     def __init__(self, params: Params, census: Census) -> None:
         classes = len(census.counts)
@@ -112,11 +112,12 @@ BOOSTERS = {
             "colsample_bytree": COLUMN_SAMPLE,
             "subsample": SUBSAMPLE,
             "extra_trees": OneOf((False, True)),
-            "categories": OneOf(("native", "one_hot")),
+            "categories": OneOf(("one_hot", "native")),
             "max_bin": Number(255, 255, 255, least=2),
             "max_rounds": Number(1000, 1000, 1000, least=1),
         },
         view=lightgbm_view,
+        weighs_rows=True,
     ),
     "xgboost": Learner(
         xgboost,
@@ -128,6 +129,7 @@ BOOSTERS = {
             "colsample_bytree": COLUMN_SAMPLE,
             "subsample": SUBSAMPLE,
         },
+        weighs_rows=True,
         requires="xgboost",
     ),
     "catboost": Learner(
@@ -138,6 +140,7 @@ BOOSTERS = {
             "depth": Number(5, 3, 7, least=1, most=16),
             "l2_leaf_reg": L2_PENALTY,
         },
+        weighs_rows=True,
         requires="catboost",
     ),
 }

@@ -8,7 +8,9 @@ from mlflow_imbalance.model.scorers import AnomalyScorer, ForestScorer, Scorer
 
 # Over all trees of one fold. Unbounded forests take gigabytes; this keeps a trial near 4 MB.
 MAX_LEAVES = 45_000
-MAX_FEATURES_TRIED = 100
+# Trees of so few leaves gain nothing from more.
+MAX_NEGATIVES = 20_000
+MAX_FEATURES_TRIED = 30
 
 
 def leaf_budget(params: Params, census: Census) -> int:
@@ -101,33 +103,45 @@ def export_isolation(fitted: IsolationOfNegatives) -> Scorer:
 
 
 FOREST: dict[str, Range] = {
-    "n_estimators": Number(80, 80, 80, least=1),
+    "n_estimators": Number(80, 40, 80, least=1),
     "max_features": Number(0.3, 0.08, 0.9, log=True, least=1e-6, most=1),
     "min_samples_leaf": Number(2, 1, 20, log=True, least=1),
     "criterion": OneOf(("entropy", "gini")),
 }
 
 FORESTS = {
-    "extra_trees": Learner(extra_trees, FOREST, view="squashed", export=export_forest),
-    "random_forest": Learner(random_forest, FOREST, export=export_forest),
+    "extra_trees": Learner(
+        extra_trees,
+        FOREST,
+        view="squashed",
+        export=export_forest,
+        weighs_rows=True,
+        max_negatives=MAX_NEGATIVES,
+    ),
+    "random_forest": Learner(
+        random_forest, FOREST, export=export_forest, max_negatives=MAX_NEGATIVES
+    ),
     "balanced_random_forest": Learner(
         balanced_random_forest,
         FOREST,
         export=export_forest,
         takes_class_weight=False,
         balances_itself=True,
+        max_negatives=MAX_NEGATIVES,
     ),
     "balanced_bagging": Learner(
         balanced_bagging,
         {**FOREST, "n_estimators": Number(30, 30, 30, least=1)},
         takes_class_weight=False,
         balances_itself=True,
+        max_negatives=MAX_NEGATIVES,
     ),
     "easy_ensemble": Learner(
         easy_ensemble,
         {"n_estimators": Number(5, 3, 8, least=1), "rounds": Number(25, 10, 40, least=1)},
         takes_class_weight=False,
         balances_itself=True,
+        max_negatives=MAX_NEGATIVES,
     ),
     "isolation_forest": Learner(
         IsolationOfNegatives,

@@ -12,9 +12,10 @@ from mlflow_imbalance.model.encoding import View
 from mlflow_imbalance.model.scorers import KernelScorer, MarginScorer, NetworkScorer, Scorer
 
 # Fitting a kernel machine is quadratic in its rows.
-SVC_ROWS = 4000
+SVC_ROWS = 3000
 BATCH_ROWS = 256
-UPDATES_PER_STAGE = 40
+EPOCHS_PER_STAGE = 2
+UPDATES_PER_STAGE = (12, 50)
 MAX_FIRST_LAYER_WEIGHTS = 160_000
 
 
@@ -53,7 +54,7 @@ def export_svc(machine: RbfMachine) -> Scorer:
 
 
 class NetworkStages(Stages):
-    """Each stage is the same number of updates, so its cost does not grow with the table."""
+    """A stage has a bounded number of updates, so its cost does not grow with the table."""
 
     patience = 4
 
@@ -81,7 +82,8 @@ class NetworkStages(Stages):
         self.queue = np.empty(0, dtype=np.int64)
 
     def advance(self) -> Floats:
-        rows = self._next_rows(BATCH_ROWS * UPDATES_PER_STAGE)
+        updates = np.clip(EPOCHS_PER_STAGE * len(self.y) // BATCH_ROWS, *UPDATES_PER_STAGE)
+        rows = self._next_rows(BATCH_ROWS * updates)
         weight = None if self.weight is None else self.weight[rows]
         self.network.partial_fit(self.matrix[rows], self.y[rows], weight, self.classes)
         layers = [self.network.coefs_, self.network.intercepts_]
@@ -117,6 +119,7 @@ SMOOTH_LEARNERS = {
         {"C": Number(1.0, 1e-3, 100.0, log=True, least=1e-9), **SCALING},
         view=scaling,
         export=export_logistic,
+        weighs_rows=True,
     ),
     "svc": Learner(
         RbfMachine,

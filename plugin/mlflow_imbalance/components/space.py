@@ -16,6 +16,8 @@ KINDS = ("learner", "class_weight", "resampler", "calibration")
 Suggest = Callable[[str, Range], Any]
 # A ratio barely above the present one would add or remove next to no rows.
 LEAST_RATIO_STEP = 1.2
+# Thinning by less than this would save too little time.
+LEAST_THINNING = 1.5
 
 
 @dataclass(frozen=True)
@@ -115,13 +117,19 @@ class Space:
     def grid_size(self, at_most: int) -> int:
         return sum(1 for _ in itertools.islice(self.grid(), at_most))
 
+    def negatives_cap(self, recipe: Recipe) -> int | None:
+        kinds = ("learner", "resampler")
+        own = (self.component(kind, getattr(recipe, kind)).max_negatives for kind in kinds)
+        return min(filter(None, [recipe.max_negatives, *own]), default=None)
+
     def fit_key(self, recipe: Recipe, weighted_rows: bool) -> str:
         """Equal for recipes that fit the same models."""
         resampler = self.component("resampler", recipe.resampler)
         even = resampler.meets_ratio and recipe.resampler.params["ratio"] == 1 and not weighted_rows
-        if even and recipe.class_weight.name == "balanced":
+        cap = self.negatives_cap(recipe)
+        if even and cap is None and recipe.class_weight.name == "balanced":
             recipe = replace(recipe, class_weight=NONE)
-        return json.dumps(replace(recipe, calibration=NONE).flat(), default=repr)
+        return json.dumps(replace(recipe, calibration=NONE, max_negatives=cap).flat(), default=repr)
 
 
 def proposal_values(recipe: Recipe) -> dict[str, Any]:
@@ -171,7 +179,7 @@ def fitted_to_table(space: Space, fold_counts: list[Ints]) -> tuple[Space, list[
                 f"Add another, such as {'none' if kind == 'resampler' else 'logistic'}."
             )
     caps = (
-        None if cap is None or cap >= common else int(np.maximum(cap, rare))
+        None if cap is None or cap * LEAST_THINNING >= common else int(np.maximum(cap, rare))
         for cap in space.max_negatives.values
     )
     return Space(entries, OneOf(tuple(dict.fromkeys(caps)))), left_out

@@ -1,5 +1,6 @@
 """Blends the best trials' calibrated log-odds. Its score is cross-fitted, like a trial's."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ from mlflow_imbalance.search.shelf import Shelf
 from mlflow_imbalance.search.trials import Trial
 from mlflow_imbalance.search.workbench import Workbench
 
-SHORTLIST = 16
+BEST_OVERALL, BEST_OF_EACH_LEARNER = 10, 3
 GREEDY_STEPS = 12
 ROWS_FOR_WEIGHTS = 8000
 FINISH = CALIBRATORS["temperature"]
@@ -47,19 +48,48 @@ def blend_trials(bench: Workbench, trials: Sequence[Trial], shelf: Shelf) -> Ble
     trials = distinct_fits(trials)
     if len(trials) < 2:
         return None
-    everything = np.arange(len(bench.scored))
+    merits = [trial.judged.standing.merit for trial in trials]
     served = choose_ingredients(
-        bench, shelf, trials, [t.judged.standing.merit for t in trials], everything
+        bench, shelf, shortlist(trials, merits), np.arange(len(bench.scored))
     )
     if len(served) < 2:
         return None
     by_step = []
     for step, (learn, _) in enumerate(bench.folds.steps):
         merits = [trial.judged.standing.step_merits[step] for trial in trials]
-        by_step.append(mixed(shelf, choose_ingredients(bench, shelf, trials, merits, learn)))
+        by_step.append(
+            mixed(shelf, choose_ingredients(bench, shelf, shortlist(trials, merits), learn))
+        )
     scores = mixed(shelf, served)
     finish = fit_map(bench, FINISH, scores, slice(None))
-    return Blend(served, *assess(bench, cross_fit(bench, FINISH, by_step), finish, scores, None))
+    crossed = cross_fit(bench, FINISH, by_step)
+    return Blend(served, *assess(bench, crossed, finish, scores, common_ranking(bench, by_step)))
+
+
+def shortlist(trials: Sequence[Trial], merits: Sequence[float]) -> list[Trial]:
+    """The best trials, and the best few of every learner: a weak but different one often helps."""
+    best_first = [trials[i] for i in np.argsort(-np.nan_to_num(merits, nan=-np.inf), kind="stable")]
+    seen: Counter[str] = Counter()
+    chosen = []
+    for place, trial in enumerate(best_first):
+        seen[trial.recipe.learner.name] += 1
+        if place < BEST_OVERALL or seen[trial.recipe.learner.name] <= BEST_OF_EACH_LEARNER:
+            chosen.append(trial)
+    return chosen
+
+
+def common_ranking(bench: Workbench, by_step: Sequence[Floats]) -> Floats | None:
+    """Each row's rank among all rows under its own fold's blend. No label is used.
+
+    The folds' blends differ in scale, which would blur a ranking across folds. A trial's pooled
+    scores have no such blur, and a blend of that trial alone now ranks exactly as it does.
+    """
+    if by_step[0].ndim > 1:
+        return None
+    ranks = []
+    for (_, own), scores in zip(bench.folds.steps, by_step, strict=True):
+        ranks.append(np.searchsorted(np.sort(scores), scores[own]))
+    return np.concatenate(ranks).astype(np.float64)
 
 
 def mixed(shelf: Shelf, ingredients: Sequence[Ingredient]) -> Floats:
@@ -71,9 +101,8 @@ def mixed(shelf: Shelf, ingredients: Sequence[Ingredient]) -> Floats:
 
 
 def choose_ingredients(
-    bench: Workbench, shelf: Shelf, trials: Sequence[Trial], merits: Sequence[float], rows: Ints
+    bench: Workbench, shelf: Shelf, shortlist: Sequence[Trial], rows: Ints
 ) -> list[Ingredient]:
-    shortlist = [trials[i] for i in np.argsort(-np.array(merits), kind="stable")[:SHORTLIST]]
     rows, weight = telling_rows(bench, rows, shelf.scores(shortlist[0].fit_key))
     y = bench.scored.y[rows]
     method = CALIBRATORS["beta" if bench.scored.classes == 2 else "temperature"]

@@ -23,6 +23,8 @@ from mlflow_imbalance.search.workbench import Workbench
 
 # A stage must lower the loss by this share to count as progress.
 LEAST_PROGRESS = 5e-4
+# Late progress is slow, so one more stage is waited for every so many that have helped.
+PATIENCE_GROWTH = 6
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,7 @@ def best_stage(bench: Workbench, fits: Sequence[FoldFit], first: int = 1) -> int
     if stages is None:
         return 1
     best, lowest, stage = first, np.inf, first
-    while stage <= min(best + stages.patience, stages.last_stage):
+    while stage <= min(best + stages.patience + best // PATIENCE_GROWTH, stages.last_stage):
         scores = pooled(fits, stage).astype(np.float64)
         loss = stage_loss(scores, bench.scored.y[: len(scores)], bench.scored.weight[: len(scores)])
         if loss < lowest * (1 - LEAST_PROGRESS):

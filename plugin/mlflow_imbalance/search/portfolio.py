@@ -1,34 +1,97 @@
-"""The trials that a study starts with: diverse, cheap and regularised, best bets first."""
+"""The trials that a study starts with: diverse, cheap and regularised, best bets first.
+
+The order is that in which each added most to a blend for its time, over real tables.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from mlflow_imbalance.components.preparation import MAX_INDICATORS
 from mlflow_imbalance.components.space import NONE, Choice, Recipe, Space
 from mlflow_imbalance.search.workbench import Workbench
 
+# Past this many training rows, forests and kernels cost too much to come first.
+LARGE_ROWS = 10_000
+FEW, SOME, MANY = 5_000, 20_000, 80_000
 
-def recipe(learner: str, under: float | None = None, weight: str = "none", **params: Any) -> Recipe:
-    resampler = NONE if under is None else Choice("under", {"ratio": under})
-    return Recipe(Choice(learner, params), Choice(weight, {}), resampler)
+RANDOM_SPLITS = {
+    "extra_trees": True,
+    "num_leaves": 32,
+    "min_child_samples": 5,
+    "learning_rate": 0.1,
+    "reg_lambda": 3,
+    "colsample_bytree": 0.7,
+}
+SLOW_RANDOM_SPLITS = RANDOM_SPLITS | {
+    "min_child_samples": 2,
+    "learning_rate": 0.05,
+    "reg_lambda": 1,
+    "colsample_bytree": 0.4,
+}
+STUMPS = {"num_leaves": 4, "learning_rate": 0.1, "colsample_bytree": 0.3, "reg_lambda": 5}
+QUICK_TREES = {"num_leaves": 16, "learning_rate": 0.12, "colsample_bytree": 0.4, "reg_lambda": 5}
+SHARP_KERNEL = {"C": 3, "gamma": 2.5}
+
+
+def recipe(learner: str, rows: int = SOME, weight: str = "none", **params: Any) -> Recipe:
+    return Recipe(Choice(learner, params), Choice(weight, {}), NONE, NONE, rows)
+
+
+def for_small_tables() -> Iterator[Recipe]:
+    yield recipe("lightgbm", **RANDOM_SPLITS)
+    yield recipe("extra_trees")
+    yield recipe("svc", weight="ratio", **SHARP_KERNEL)
+    yield recipe("logistic")
+    yield recipe("lightgbm", **STUMPS)
+    yield recipe("mlp")
+    yield recipe("svc")
+    yield recipe("lightgbm")
+    yield recipe("extra_trees", min_samples_leaf=1, max_features=0.5)
+    yield recipe("logistic", C=0.1, scaling="standard")
+    yield recipe("lightgbm", **SLOW_RANDOM_SPLITS)
+    yield recipe("extra_trees", min_samples_leaf=5, max_features=0.7)
+    yield recipe("random_forest", max_features=0.2)
+    yield recipe("mlp", units=128, alpha=0.1, scaling="standard")
+    yield recipe("svc", weight="balanced", C=0.5, gamma=0.5)
+
+
+def for_large_tables() -> Iterator[Recipe]:
+    yield recipe("lightgbm", FEW, **RANDOM_SPLITS | {"learning_rate": 0.15})
+    yield recipe("lightgbm", **QUICK_TREES)
+    yield recipe("logistic")
+    yield recipe("mlp", FEW)
+    yield recipe("extra_trees", FEW, n_estimators=40, max_features=0.2, min_samples_leaf=3)
+    yield recipe("lightgbm", **STUMPS | {"learning_rate": 0.15, "num_leaves": 6})
+    yield recipe("svc", FEW, weight="ratio", **SHARP_KERNEL)
+    yield recipe("lightgbm", **SLOW_RANDOM_SPLITS | {"learning_rate": 0.07})
+    yield recipe("lightgbm", MANY)
+    yield recipe("mlp", units=128, alpha=0.1, scaling="standard")
+    yield recipe("lightgbm", MANY, **RANDOM_SPLITS)
+    yield recipe("random_forest", FEW, n_estimators=40, max_features=0.15, min_samples_leaf=5)
+
+
+def for_sparse_tables() -> Iterator[Recipe]:
+    """Thousands of thin columns, as text gives, suit linear models best."""
+    yield recipe("logistic", MANY, C=30)
+    yield recipe("logistic", MANY, weight="balanced", C=3)
+    yield recipe("lightgbm", **QUICK_TREES, min_child_samples=5)
+    yield recipe("svc", C=5, gamma=0.3)
+    yield recipe("mlp", layers=1, alpha=0.01)
+    yield recipe("extra_trees", FEW, n_estimators=40, min_samples_leaf=1)
 
 
 def starting_recipes(bench: Workbench) -> Iterator[Recipe]:
-    yield recipe(
-        "lightgbm",
-        extra_trees=True,
-        num_leaves=32,
-        min_child_samples=5,
-        learning_rate=0.1,
-        reg_lambda=3,
-        colsample_bytree=0.7,
-    )
-    yield recipe("logistic")
-    yield recipe("extra_trees")
-    yield recipe("lightgbm")
-    yield recipe("mlp")
-    yield recipe("svc")
-    yield recipe("random_forest")
+    if bench.inputs.sparse is not None:
+        recipes = for_sparse_tables()
+    else:
+        recipes = for_large_tables() if len(bench.outcomes) > LARGE_ROWS else for_small_tables()
+    many_levels = any(len(levels) > MAX_INDICATORS for levels in bench.schema.levels.values())
+    for each in recipes:
+        if many_levels and each.learner.name == "lightgbm" and "extra_trees" in each.learner.params:
+            params = {**each.learner.params, "categories": "native"}
+            each = replace(each, learner=Choice("lightgbm", params))
+        yield each
 
 
 def paired_recipes(space: Space, base: Recipe) -> Iterator[Recipe]:
@@ -41,19 +104,25 @@ def paired_recipes(space: Space, base: Recipe) -> Iterator[Recipe]:
 
 def plan(bench: Workbench) -> tuple[list[Recipe], list[Recipe]]:
     """The starting trials, and the paired ones, as this space allows them."""
-    space = bench.space
-    calibration = Choice(next(iter(space.entries["calibration"])), {})
-    learners = space.entries["learner"]
+    space, learners = bench.space, bench.space.entries["learner"]
     wanted = [each for each in starting_recipes(bench) if each.learner.name in learners]
     covered = {each.learner.name for each in wanted}
-    others = [recipe(name) for name in learners if name not in covered]
+    wanted += [recipe(name, FEW) for name in learners if name not in covered]
+    wanted[0] = replace(wanted[0], class_weight=NONE)
+    calibration = Choice(next(iter(space.entries["calibration"])), {})
     starts = [
-        space.nearest(
-            replace(each, calibration=calibration, max_negatives=space.max_negatives.default)
-        )
-        for each in wanted + others
+        space.nearest(replace(each, calibration=calibration, max_negatives=cap_for(space, each)))
+        for each in wanted
     ]
     weighted = bench.outcomes.is_weighted
     distinct = {space.fit_key(each, weighted): each for each in starts}
     pairs = {space.fit_key(each, weighted): each for each in paired_recipes(space, starts[0])}
     return list(distinct.values()), [each for key, each in pairs.items() if key not in distinct]
+
+
+def cap_for(space: Space, wanted: Recipe) -> int | None:
+    """The smallest of the space's caps that keeps the rows wanted, or else its largest."""
+    caps = sorted(space.max_negatives.values, key=lambda cap: cap or float("inf"))
+    return next(
+        (cap for cap in caps if cap is None or cap >= (wanted.max_negatives or 0)), caps[-1]
+    )

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from cachetools import LRUCache
 
-from mlflow_imbalance.components.base import Resampler
+from mlflow_imbalance.components.base import Learner, Resampler
+from mlflow_imbalance.components.mining import hardest_first, mined
 from mlflow_imbalance.components.preparation import fit_encoder
 from mlflow_imbalance.components.resampling import Sample, per_class_share, resample, thin
 from mlflow_imbalance.components.space import Recipe, Space
@@ -83,6 +84,10 @@ class Workbench:
         return {}
 
     @cached_property
+    def _hardness(self) -> dict[int, Ints]:
+        return {}
+
+    @cached_property
     def _cache(self) -> Any:
         return LRUCache(CACHE_BYTES, getsizeof=bytes_in)
 
@@ -113,29 +118,45 @@ class Workbench:
 
     def training_sample(self, fold: int, recipe: Recipe) -> Sample:
         """The fold's training rows, thinned and resampled as the recipe says."""
+        learner: Learner = self.space.component("learner", recipe.learner)
         resampler: Resampler = self.space.component("resampler", recipe.resampler)
-        cap = min(filter(None, [recipe.max_negatives, resampler.max_negatives]), default=None)
-        seed = (self.seed + fold) % 2**32
+        cap, seed = self.space.negatives_cap(recipe), (self.seed + fold) % 2**32
 
         def draw() -> Sample:
-            rows = self.rows(fold)[0]
-            y = self.outcomes.y[rows]
-            if cap is not None:
-                rows = rows[thin(y, max(cap, np.bincount(y).min()), seed)]
-            encoder = self.encoder(fold)
-            inputs = encoder.weigh(self.inputs.take(rows))
-            sample = Sample(inputs, self.outcomes.y[rows], self.outcomes.weight[rows])
-            return resample(resampler, recipe.resampler.params, sample, self.schema, encoder, seed)
+            sample = self._thinned(fold, cap, learner.weighs_rows, seed)
+            params = recipe.resampler.params
+            return resample(resampler, params, sample, self.schema, self.encoder(fold), seed)
 
-        if resampler.steps:
-            params = json.dumps(recipe.resampler.params, default=repr)
-            sample = self._cached((fold, cap, recipe.resampler.name, params), draw)
-        else:
-            sample = draw()
-        most = self.space.component("learner", recipe.learner).max_rows
-        if most is not None and len(sample.y) > most:
-            return sample.take(thin(sample.y, per_class_share(np.bincount(sample.y), most), seed))
-        return sample
+        params = json.dumps(recipe.resampler.params, default=repr)
+        key = (fold, cap, learner.weighs_rows, recipe.resampler.name, params)
+        sample = self._cached(key, draw) if resampler.steps else draw()
+        if learner.max_rows is None or len(sample.y) <= learner.max_rows:
+            return sample
+        per_class = per_class_share(np.bincount(sample.y), learner.max_rows)
+        return sample.take(thin(sample.y, per_class, seed))
+
+    def _thinned(self, fold: int, cap: int | None, may_weigh: bool, seed: int) -> Sample:
+        rows, stands_for = self.rows(fold)[0], np.ones(1)
+        y = self.outcomes.y[rows]
+        counts = np.bincount(y)
+        keep = max(cap or len(y), counts.min())
+        if keep < counts.max() and may_weigh and len(counts) == 2:
+            kept, stands_for = mined(len(rows), self._hardest_first(fold, seed), keep, seed)
+            rows = rows[kept]
+        elif keep < counts.max():
+            rows = rows[thin(y, keep, seed)]
+        inputs = self.encoder(fold).weigh(self.inputs.take(rows))
+        return Sample(inputs, self.outcomes.y[rows], self.outcomes.weight[rows] * stands_for)
+
+    def _hardest_first(self, fold: int, seed: int) -> Ints:
+        rows, encoder = self.rows(fold)[0], self.encoder(fold)
+
+        def matrix_of(positions: Ints) -> Any:
+            return encoder.matrix(encoder.weigh(self.inputs.take(rows[positions])), "native")
+
+        if fold not in self._hardness:
+            self._hardness[fold] = hardest_first(matrix_of, self.outcomes.y[rows], seed)
+        return self._hardness[fold]
 
 
 def bytes_in(value: Any) -> int:
