@@ -16,7 +16,7 @@ from mlflow_imbalance.settings import DecisionOptions, ReadOptions
 
 
 def parse_cost(option: str, text: str | None) -> Cost:
-    """A number, a column, or a product of the two in either order."""
+    """A number, a column, minus a column, or a number times a column in either order."""
     if text is None:
         return Cost()
     left, _, right = (part.strip() for part in text.partition("*"))
@@ -25,6 +25,8 @@ def parse_cost(option: str, text: str | None) -> Cost:
         cost = Cost(factor, right or None)
     elif (factor := as_number(last)) is not None:
         cost = Cost(factor, text.rpartition("*")[0].strip())
+    elif left.startswith("-"):
+        cost = Cost(-1.0, text.strip()[1:].strip())
     else:
         cost = Cost(1.0, text.strip())
     if not math.isfinite(cost.factor):
@@ -60,19 +62,18 @@ def read_costs(options: DecisionOptions, labels: Sequence[Any]) -> Costs | CostM
         )
     if options.cost_matrix is not None:
         cells = read_matrix(options.cost_matrix, labels)
+        matrix = checked_matrix(cells, labels)
         if len(labels) > 2:
-            return checked_matrix(cells, labels)
+            return matrix
         (tn, fp), (fn, tp) = ([Cost(float(cell)) for cell in row] for row in cells)
         costs = Costs(fp, fn, tp, tn)
     return costs and checked_cells(costs)
 
 
 def checked_cells(costs: Costs) -> Costs:
-    if costs.columns:
-        return costs
     for error, right in (("fp", "tn"), ("fn", "tp")):
         wrong, correct = getattr(costs, error), getattr(costs, right)
-        if wrong.factor <= correct.factor:
+        if wrong.column is correct.column is None and wrong.factor <= correct.factor:
             raise InputError(
                 f"--cost-{error} ({wrong}) must be more than --cost-{right} ({correct}): when an "
                 "error costs no more than the right answer, one decision wins for every row. "
@@ -87,6 +88,11 @@ def checked_matrix(cells: np.ndarray, labels: Sequence[Any]) -> CostMatrix:
             raise InputError(
                 f"In --cost-matrix, an error on a true {label!r} is cheaper than the right "
                 "answer. Rows are the true class, and columns the predicted one."
+            )
+        if (cells[:, k] == cells.min(axis=1)).all():
+            raise InputError(
+                f"In --cost-matrix, always answering {label!r} is never worse than the right "
+                "answer, which leaves nothing to decide. Give that error a cost."
             )
     return CostMatrix(cells)
 
@@ -113,7 +119,10 @@ def read_matrix(source: Any, labels: Sequence[Any]) -> np.ndarray:
                 f"in its header (predicted): {', '.join(map(str, labels))}."
             )
         source = frame.loc[wanted, wanted]
-    cells = np.asarray(source, dtype=np.float64)
+    try:
+        cells = np.asarray(source, dtype=np.float64)
+    except (TypeError, ValueError):
+        cells = np.empty(0)
     if cells.shape != (len(labels), len(labels)) or not np.isfinite(cells).all():
         raise InputError(f"--cost-matrix must hold {len(labels)} by {len(labels)} finite numbers.")
     return cells

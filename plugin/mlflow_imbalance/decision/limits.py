@@ -81,11 +81,14 @@ class Capacity:
 
     def top_of_each_period(self, priority: Floats, time: Floats) -> Ints:
         of_row, allowed = self.allowance(time)
-        order = np.lexsort((-priority, of_row))
+        # Ties are broken at random, since a file may be sorted by its labels.
+        mixed = np.random.default_rng(0).permutation(len(priority))
+        order = mixed[np.lexsort((-priority[mixed], of_row[mixed]))]
         rank = np.empty(len(order))
         rank[order] = np.arange(len(order)) - np.searchsorted(of_row[order], of_row[order])
         return (rank < np.round(allowed)[of_row]).astype(np.int64)
 
     def overflow_share(self, decision: Ints, time: Floats) -> float:
+        """The share of periods with more alerts than allowed; a partial one counts in part."""
         of_row, allowed = self.allowance(time)
-        return float(np.mean(np.bincount(of_row, decision) > np.round(allowed)))
+        return float(np.average(np.bincount(of_row, decision) > np.round(allowed), weights=allowed))

@@ -1,5 +1,6 @@
 """What a study optimises."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -59,6 +60,17 @@ def read_objective(
     if options.max_alerts is not None and name in ("cost", "recall"):
         return Objective(f"ranked_{name}")
     return Objective("average_precision" if name == "ap" else str(name))
+
+
+def require_callable(function: Callable[..., float], weighted: bool) -> None:
+    try:
+        inspect.signature(function).bind(0, 0, **({"sample_weight": 0} if weighted else {}))
+    except TypeError:
+        arguments = "y_true, probability" + ", sample_weight" * weighted
+        raise InputError(
+            f"--objective must be a function of ({arguments}) that returns a number, where "
+            "higher is better." + " Weights come from --weight or --prevalence." * weighted
+        ) from None
 
 
 def opposed(name: str, options: DecisionOptions, limits: tuple[Limit, ...]) -> bool:

@@ -10,7 +10,12 @@ from mlflow_imbalance.data.periods import parse_period
 from mlflow_imbalance.data.roles import Roles
 from mlflow_imbalance.decision.costs import read_costs, unit_costs
 from mlflow_imbalance.decision.limits import Capacity, Limit, read_limits
-from mlflow_imbalance.decision.objectives import Objective, left_free, read_objective
+from mlflow_imbalance.decision.objectives import (
+    Objective,
+    left_free,
+    read_objective,
+    require_callable,
+)
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.arrays import Floats
 from mlflow_imbalance.model.rules import CostMatrix, Costs
@@ -92,6 +97,8 @@ def make_policy(options: DecisionOptions, roles: Roles, rows_for_k: int) -> Poli
         refuse_two_class_options(options, roles.labels)
     costs, limits = read_costs(options, roles.labels), read_limits(options)
     objective = read_objective(options, costs is not None, limits)
+    if objective.function is not None:
+        require_callable(objective.function, bool(roles.weight or options.prevalence))
     aim = objective.metric.removeprefix("ranked_")
     if aim not in DECISION_METRICS:
         aim = "cost" if costs is not None else left_free(options, limits) or "f1"

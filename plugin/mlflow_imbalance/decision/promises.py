@@ -7,24 +7,30 @@ does not, so its cuts are tested in a sequence fixed beforehand, stopping at the
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
-from scipy.special import bdtr, betaincinv
 
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.roles import Roles
+from mlflow_imbalance.decision.bounds import Bound, counted_rows
 from mlflow_imbalance.decision.cuts import Cuts
 from mlflow_imbalance.decision.limits import Limit
+from mlflow_imbalance.decision.outlook import Outlook, nearest
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.decision.thresholds import choose_rule
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.model.arrays import Flags, Floats
+from mlflow_imbalance.model.arrays import Floats
 from mlflow_imbalance.model.rules import Cut
 
-USUAL_SHARE, LARGEST_SHARE = 0.2, 0.5
-PRECISION_CUTS = 40
+USUAL_SHARE, ROOMY_SHARE, LARGEST_SHARE = 0.2, 1 / 3, 0.5
+# With room for this many errors, a bound costs about a quarter of what the limit tolerates.
+ROOMY_ERRORS = 40
+# Precision counts only the flagged rows, and how many those will be is not yet known.
+ROOMY_POSITIVES = 500
 COUNTED_ROWS = {
     "recall": "positives",
     "precision": "positives",
@@ -35,19 +41,29 @@ COUNTED_ROWS = {
 
 @dataclass(frozen=True)
 class LimitCheck:
-    """`assured` is the one-sided bound at the model's cut; None when nothing is promised."""
+    """How one limit fares at the model's cut, on the rows that set it.
+
+    Attributes
+    ----------
+    assured : The one-sided bound. None when nothing is promised.
+    validated : The metric on the cross-validated rows.
+    """
 
     limit: Limit
     observed: float
     assured: float | None
     met: bool
+    validated: float
 
     def describe(self, confidence: float) -> str:
-        text = f"{self.limit.metric.replace('_', ' ')} {self.observed:.3g}"
+        text = f"{self.limit.metric.replace('_', ' ')} {self.validated:.3g} in cross-validation"
         if self.assured is None:
             return text
         side = "at least" if self.limit.is_floor else "at most"
-        return f"{text}, {side} {self.assured:.3g} with {100 * confidence:g}% confidence"
+        return (
+            f"{text}, and {self.observed:.3g} on the rows set aside ({side} {self.assured:.3g} "
+            f"with {100 * confidence:g}% confidence)"
+        )
 
 
 @dataclass(frozen=True)
@@ -65,20 +81,33 @@ class Promise:
         """Says what is promised, and what is not."""
         limits = " and ".join(str(check.limit) for check in self.checks)
         if not self.met:
-            reached = "; ".join(check.describe(self.confidence) for check in self.checks)
-            return f"The limit {limits} is NOT met. The nearest that was reached: {reached}."
+            return self._describe_failure(limits)
         if self.confidence == 0:
             return (
                 f"The limit {limits} is met on the rows that set the threshold. Nothing is "
-                "promised for new rows, which will miss it about half the time."
+                "promised: new rows miss such a limit about half the time."
             )
         text = f"With {100 * self.confidence:g}% confidence, {limits} holds for rows like these"
         text += f" (set on {self.rows:,} rows that neither fitted nor chose the model)."
         if roles.time is not None:
-            text += " That covers the last period before the test rows, not drift after it."
+            text += (
+                " That covers the period of those rows, taking them as independent. Nothing is "
+                "promised about bursts, or drift after it."
+            )
         if roles.group is not None:
-            text += " The bound treats rows as independent; it is too sure if a group's are not."
+            text += (
+                " That covers rows pooled over new groups, not each group. The bound allows for "
+                "how alike a group's rows are, so it is approximate."
+            )
         return text
+
+    def _describe_failure(self, limits: str) -> str:
+        reached = "; ".join(check.describe(self.confidence) for check in self.checks)
+        sure = f" with {100 * self.confidence:g}% confidence" * (self.confidence > 0)
+        text = f"The limit {limits} is NOT met{sure}. The nearest that was reached: {reached}."
+        if self.confidence > 0 and not any(c.limit.shortfall(c.validated) for c in self.checks):
+            return f"{text} It may hold, but is not proved: add rows, or lower --confidence."
+        return f"{text} Loosen the limit, or add features."
 
     def as_dict(self, roles: Roles) -> dict[str, Any]:
         return {
@@ -90,9 +119,12 @@ class Promise:
 
 
 def counted(limit: Limit, outcomes: Outcomes) -> int:
-    negatives, positives = outcomes.counts.tolist()
-    have = {"positives": positives, "negatives": negatives, "rows": len(outcomes)}
-    return have[COUNTED_ROWS[limit.metric]]
+    return int(countable(limit, outcomes).sum())
+
+
+def countable(limit: Limit, outcomes: Outcomes) -> np.ndarray:
+    """The rows that can speak for a limit: for precision, if only positives were flagged."""
+    return counted_rows(limit, outcomes.y, outcomes.y == 1)
 
 
 def enough_rows(policy: Policy, outcomes: Outcomes) -> bool:
@@ -106,83 +138,42 @@ def require_enough(policy: Policy, outcomes: Outcomes, where: str, share: float 
         needed = math.ceil(limit.rows_needed(policy.risk_per_limit) / share)
         if counted(limit, outcomes) < needed:
             raise InputError(
-                f"Promising {limit.option} with {policy.confidence:.0%} confidence needs at least "
-                f"{needed:,} {COUNTED_ROWS[limit.metric]} {where}, and there are "
+                f"Promising {limit.option} with {100 * policy.confidence:g}% confidence needs "
+                f"at least {needed:,} {COUNTED_ROWS[limit.metric]} {where}, and there are "
                 f"{counted(limit, outcomes):,}. Add rows, lower --confidence, or use "
                 "--confidence 0 for the plain threshold with no promise."
             )
 
 
 def share_to_set_aside(policy: Policy, outcomes: Outcomes) -> float:
-    """A fifth of the rows, or as many more as the bounds need."""
+    """A fifth of the rows; up to a third for a tighter bound, and half for any bound at all."""
     require_enough(policy, outcomes, "outside the test rows", LARGEST_SHARE)
-    # With only just enough rows, one error fails the bound; aim for room for a few.
-    wanted = max(
-        2 * limit.rows_needed(policy.risk_per_limit) / counted(limit, outcomes)
-        for limit in policy.limits
-    )
-    return min(max(wanted, USUAL_SHARE), LARGEST_SHARE)
-
-
-def errors_allowed(limit: Limit, rows: int, risk: float) -> int:
-    """The most rows that may go wrong while the limit is still proved; -1 if it cannot be."""
-    tails = bdtr(np.arange(math.ceil(rows * limit.tolerated) + 1), rows, limit.tolerated)
-    return min(int(np.count_nonzero(tails <= risk)), rows) - 1
-
-
-def errors_among(limit: Limit, y: np.ndarray, flagged: Flags) -> tuple[int, int]:
-    """How many of the rows that the limit counts went the wrong way, and of how many."""
-    wrong = {
-        "recall": ~flagged[y == 1],
-        "precision": y[flagged] == 0,
-        "fpr": flagged[y == 0],
-        "alert_rate": flagged,
-    }[limit.metric]
-    return int(wrong.sum()), len(wrong)
-
-
-def check_limit(limit: Limit, y: np.ndarray, flagged: Flags, risk: float) -> LimitCheck:
-    """Clopper and Pearson's bound at one cut."""
-    errors, rows = errors_among(limit, y, flagged)
-    rate = errors / rows if rows else 1.0
-    worst = 1.0 if errors == rows else float(betaincinv(errors + 1, rows - errors, 1 - risk))
-    observed, assured = (1 - rate, 1 - worst) if limit.is_floor else (rate, worst)
-    return LimitCheck(limit, observed, assured, met=bool(limit.shortfall(assured) == 0))
-
-
-def safe_interval(policy: Policy, y: np.ndarray, priority: Floats) -> tuple[float, float]:
-    """The thresholds at which all limits but precision are proved."""
-    lowest, highest = -math.inf, math.inf
+    shares = [USUAL_SHARE]
     for limit in policy.limits:
-        if limit.metric == "precision":
-            continue
-        rows = {"recall": y == 1, "fpr": y == 0, "alert_rate": y >= 0}[limit.metric]
-        scores = np.sort(priority[rows])
-        allowed = errors_allowed(limit, len(scores), policy.risk_per_limit)
-        if allowed < 0:
-            return math.inf, -math.inf
-        if limit.is_floor:
-            highest = float(scores[allowed])
-        else:
-            lowest = max(lowest, float(np.nextafter(scores[-1 - allowed], math.inf)))
-    return lowest, highest
+        rows = countable(limit, outcomes)
+        worst_case = Bound(limit, policy.risk_per_limit, correlation=1)
+        have = rows.sum() / worst_case.design_effect(outcomes, rows)
+        roomy = ROOMY_POSITIVES if limit.metric == "precision" else ROOMY_ERRORS / limit.tolerated
+        # With only just enough rows, a single error fails the bound.
+        needed = 2 * limit.rows_needed(policy.risk_per_limit)
+        shares += [min(roomy / have, ROOMY_SHARE), min(needed / have, LARGEST_SHARE)]
+    return float(max(shares))
 
 
-def precision_sequence(limit: Limit, cuts: Cuts, wanted: float, scale: float) -> Floats:
-    """Thresholds from the likeliest to pass towards the wanted one, by validation scores alone.
-
-    `scale` is the number of limit rows for each validation row.
-    """
-    steps = np.unique(np.searchsorted(cuts.recall, np.linspace(0, 1, PRECISION_CUTS + 1)[1:]))
-    # Two alerts at the bound keep a short run of lucky ones from looking certain.
-    precision = (cuts.tp[steps] + 2 * limit.bound) / (cuts.flagged[steps] + 2)
-    margin = (precision - limit.bound) * np.sqrt(cuts.flagged[steps] * scale)
-    thresholds = np.array([cuts.threshold(step) for step in steps])
-    start = thresholds[margin.argmax()]
-    low, high = sorted((start, wanted))
-    between = thresholds[(thresholds >= low) & (thresholds <= high)]
-    sequence = np.unique(np.append(between, [wanted] if math.isfinite(wanted) else []))
-    return sequence[::-1] if wanted < start else sequence
+def proved_threshold(
+    bounds: Sequence[Bound], outlook: Outlook, held: Outcomes, priority: Floats, wanted: float
+) -> float | None:
+    """The one nearest to `wanted` at which every limit is proved, if there is any."""
+    precision = next((bound for bound in bounds if bound.limit.metric == "precision"), None)
+    ranges = [bound.safe_thresholds(held, priority) for bound in bounds if bound is not precision]
+    lowest = max((low for low, _ in ranges), default=-math.inf)
+    highest = min((high for _, high in ranges), default=math.inf)
+    if precision is None:
+        return min(max(wanted, lowest), highest) if lowest <= highest else None
+    sequence = outlook.precision_sequence(wanted)
+    proved = takewhile(lambda cut: precision.proved_at(held, priority >= cut), sequence)
+    safe = np.array([cut for cut in proved if lowest <= cut <= highest])
+    return nearest(safe, wanted) if len(safe) else None
 
 
 def keep_promise(
@@ -193,31 +184,24 @@ def keep_promise(
     held_probability: Floats,
 ) -> Promise:
     """Validation scores say which cut is wanted; the held rows say which cuts are safe."""
-    by = Cut(0, policy.row_costs)
-    priority = by.priority(held_probability, held.amounts)
+    plain = as_cut(choose_rule(policy, validation, validation_probability).rule)
+    known = plain.priority(validation_probability, validation.amounts)
+    priority = plain.priority(held_probability, held.amounts)
+    bounds = [
+        Bound.learnt(limit, policy.risk_per_limit, validation, known >= plain.threshold)
+        for limit in policy.limits
+    ]
+    outlook = Outlook(policy.limits, validation, known, len(held))
     wanted = wanted_threshold(policy, validation, validation_probability)
-    lowest, highest = safe_interval(policy, held.y, priority)
-    safe = [min(max(wanted, lowest), highest)] if lowest <= highest else []
-    for limit in (limit for limit in policy.limits if limit.metric == "precision"):
-        ranked = by.priority(validation_probability, validation.amounts)
-        cuts = Cuts(ranked, validation.y, np.ones(len(ranked)))
-        proved = []
-        for threshold in precision_sequence(limit, cuts, wanted, len(held) / len(validation)):
-            if not check_limit(limit, held.y, priority >= threshold, policy.risk_per_limit).met:
-                break
-            proved.append(float(threshold))
-        safe = [threshold for threshold in proved if lowest <= threshold <= highest]
-
-    if safe:
-        rule = replace(by, threshold=safe[-1])
-    else:
-        rule = as_cut(choose_rule(policy, validation, validation_probability).rule)
-    flagged = priority >= rule.threshold
-    checks = [check_limit(limit, held.y, flagged, policy.risk_per_limit) for limit in policy.limits]
-    if not safe and all(check.met for check in checks):
+    proved = proved_threshold(bounds, outlook, held, priority, wanted)
+    threshold = next(t for t in (proved, outlook.safest(wanted), plain.threshold) if t is not None)
+    checks = []
+    for bound in bounds:
+        observed, assured = bound.at(held, priority >= threshold)
+        validated, _ = bound.at(validation, known >= threshold)
         # A second try at the same rows carries no promise, however well it does.
-        checks = [replace(check, met=False) for check in checks]
-    return Promise(rule, tuple(checks), policy.confidence, len(held))
+        checks.append(LimitCheck(bound.limit, observed, assured, proved is not None, validated))
+    return Promise(replace(plain, threshold=threshold), tuple(checks), policy.confidence, len(held))
 
 
 def wanted_threshold(policy: Policy, validation: Outcomes, probability: Floats) -> float:
@@ -238,7 +222,8 @@ def plain_limits(policy: Policy, validation: Outcomes, probability: Floats) -> P
     checks = []
     for limit in policy.limits:
         observed = float(getattr(cuts, limit.metric)[cuts.index_of(rule.threshold)])
-        checks.append(LimitCheck(limit, observed, None, met=bool(limit.shortfall(observed) == 0)))
+        met = bool(limit.shortfall(observed) == 0)
+        checks.append(LimitCheck(limit, observed, None, met, validated=observed))
     return Promise(rule, tuple(checks), confidence=0.0, rows=len(validation))
 
 

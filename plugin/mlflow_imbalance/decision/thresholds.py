@@ -106,7 +106,7 @@ def ranked_decision(policy: Policy, outcomes: Outcomes, probability: Floats) -> 
     """Whom reviewers would see if they ranked each whole period, and skipped losing alerts."""
     if policy.capacity is None or outcomes.time is None:
         return None
-    if not isinstance(policy.costs, Costs):
+    if policy.aim != "cost" or not isinstance(policy.costs, Costs):
         return policy.capacity.top_of_each_period(probability, outcomes.time)
     gain = policy.costs.gain(probability, outcomes.amounts)
     return policy.capacity.top_of_each_period(gain, outcomes.time) * (gain > 0)

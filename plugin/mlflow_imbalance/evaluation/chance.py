@@ -1,34 +1,76 @@
 """What is reached with no model at all, and whether a model does better."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.evaluation.metrics import Measures, Prediction
-from mlflow_imbalance.model.arrays import Flags, Floats
+from mlflow_imbalance.evaluation.scorecard import scorecard
+from mlflow_imbalance.model.arrays import Flags, Floats, Ints
 
 PERMUTATIONS = 1000
 # With this many positives, a real effect shows in a sample as well as in all rows.
 POSITIVES_TESTED = 1000
 SIGNIFICANCE = 0.05
+# Stretches of time that move separately: one alone has too few places to go for a small p-value.
+STRETCHES = 3
+
+Shuffle = Callable[[], Ints]
+"""Draws the places of the positives, as chance would deal them."""
 
 
 def trivial_prediction(trained_on: Outcomes, judged: Outcomes, policy: Policy) -> Prediction:
-    """The training share as every row's probability, and the cheapest constant decision."""
+    """The training share as every row's probability, and the best decision that ignores the row."""
     weight = policy.weights(trained_on)
     shares = np.bincount(trained_on.y, weight, trained_on.classes) / weight.sum()
     probability = np.tile(shares, (len(judged), 1))
     if judged.classes == 2:
         probability = probability[:, 1]
-    costs = Measures(judged, Prediction(probability, judged.y), policy).constant_costs
-    return Prediction(probability, np.full(len(judged), costs.argmin()))
+    decision = trivial_decision(judged, probability, policy)
+    if policy.objective.function is None:
+        return Prediction(probability, decision)
+    # A user's function may break ties by row order, or fail on a constant.
+    jitter = 1 - 1e-9 * np.random.default_rng(0).random(probability.shape)
+    return Prediction(probability * jitter, decision, ranking=probability)
+
+
+def trivial_decision(judged: Outcomes, probability: Floats, policy: Policy) -> Ints:
+    rows = len(judged)
+    if judged.classes > 2 or policy.aim == "cost":
+        costs = Measures(judged, Prediction(probability, judged.y), policy).constant_costs
+        return np.full(rows, costs.argmin())
+    # Blind flags leave precision at the prevalence, so F1 and recall want all that are allowed.
+    rates = [1.0, *(limit.bound for limit in policy.limits if not limit.is_floor)]
+    floors = [limit.bound for limit in policy.limits if limit.metric == "precision"]
+    rates += [0.0 for floor in floors if floor > probability[0]]
+    if policy.capacity is not None and judged.time is not None:
+        rates.append(policy.capacity.alert_rate(judged.time))
+    # Spread evenly over each class, they give what random flags would on average.
+    decision = np.empty(rows, dtype=np.int64)
+    decision[np.argsort(judged.y, kind="stable")] = np.diff(
+        np.round(np.arange(rows + 1) * min(rates))
+    )
+    return decision
+
+
+def baseline_scorecard(trained_on: Outcomes, judged: Outcomes, policy: Policy) -> dict[str, float]:
+    """Cost and accuracy are those of the constant answer that is best for each of them."""
+    trivial = trivial_prediction(trained_on, judged, policy)
+    card = scorecard(judged, trivial, policy)
+    card["cost"] = float(Measures(judged, trivial, policy).constant_costs.min())
+    card["accuracy"] = float(np.bincount(judged.y, policy.weights(judged)).max())
+    card["accuracy"] /= float(policy.weights(judged).sum())
+    card |= {name: 0.0 for name in ("savings", "savings_share") if name in card}
+    return {name: value for name, value in card.items() if not name.startswith("calibration_")}
 
 
 def permutation_p_value(outcomes: Outcomes, scores: Floats, seed: int, tries: int = 1) -> float:
     """How often shuffled labels give an AP as high, allowing for the best of `tries` models.
 
-    Where rows are grouped or timed, labels are rotated in that order, not shuffled, so that
-    the clusters of positives which make chance look good survive.
+    Where rows are grouped or timed, labels move together, so that the clusters of positives
+    which make chance look good survive.
     """
     if outcomes.classes > 2:
         present = np.flatnonzero(outcomes.counts)
@@ -44,25 +86,65 @@ def one_class_p_value(
     outcomes: Outcomes, positive: Flags, score: Floats, seed: int, tries: int
 ) -> float:
     random = np.random.default_rng(seed)
-    keys = [key for key in (outcomes.group, outcomes.time) if key is not None]
+    keys = [key for key in (outcomes.time, outcomes.group) if key is not None]
     order = np.lexsort(keys) if keys else np.arange(len(score))
     order = order[random.random(len(order)) * positive.sum() < POSITIVES_TESTED]
-    positive, score, rows = positive[order], score[order], len(order)
+    rows, places = len(order), np.flatnonzero(positive[order])
     rank = np.empty(rows)
-    rank[np.lexsort((random.random(rows), -score))] = np.arange(1, rows + 1)
-    places = np.flatnonzero(positive)
+    rank[np.lexsort((random.random(rows), -score[order]))] = np.arange(1, rows + 1)
+    found = np.arange(1, len(places) + 1)
 
-    def summed_precision(of: np.ndarray) -> float:
-        return float(np.sum(np.arange(1, len(of) + 1) / np.sort(rank[of])))
+    def summed_precision(of: Ints) -> float:
+        # Positives that land on one row queue behind each other.
+        return float(np.sum(found / (found + np.maximum.accumulate(np.sort(rank[of]) - found))))
 
-    observed, matched = summed_precision(places), 0
-    permutations = max(PERMUTATIONS, round(2 * tries / SIGNIFICANCE))
+    shuffles = [moving_rows(places, rows, random)] * (not keys)
+    if outcomes.group is not None:
+        shuffles.append(moving_groups(places, outcomes.group[order], random))
+    if outcomes.time is not None:
+        shuffles.append(moving_stretches(places, outcomes.time[order], random))
+    observed, permutations = summed_precision(places), round(2 * tries / SIGNIFICANCE)
+    shares = [
+        matching_share(summed_precision, shuffle, observed, max(PERMUTATIONS, permutations))
+        for shuffle in shuffles
+    ]
+    return min(tries * max(shares), 1.0)
+
+
+def matching_share(
+    statistic: Callable[[Ints], float], shuffle: Shuffle, observed: float, permutations: int
+) -> float:
+    matched = 0
     for drawn in range(1, permutations + 1):
-        if keys:
-            moved = (places + random.integers(rows)) % rows
-        else:
-            moved = random.choice(rows, len(places), replace=False, shuffle=False)
-        matched += summed_precision(moved) >= observed
+        matched += statistic(shuffle()) >= observed
         if matched == 50:  # Besag and Clifford: more draws would not make it significant.
-            return min(tries * matched / drawn, 1.0)
-    return min(tries * (matched + 1) / (permutations + 1), 1.0)
+            return matched / drawn
+    return (matched + 1) / (permutations + 1)
+
+
+def moving_rows(places: Ints, rows: int, random: np.random.Generator) -> Shuffle:
+    return lambda: random.choice(rows, len(places), replace=False, shuffle=False)
+
+
+def moving_groups(places: Ints, group: Ints, random: np.random.Generator) -> Shuffle:
+    """A group's labels move onto one group of about its size. Rows are sorted by group."""
+    _, starts, sizes = np.unique(group, return_index=True, return_counts=True)
+    owners, owner = np.unique(np.searchsorted(starts, places, "right") - 1, return_inverse=True)
+    by_size = np.argsort(sizes)
+    first = np.searchsorted(sizes[by_size], sizes[owners] / 1.5)
+    after = np.searchsorted(sizes[by_size], sizes[owners] * 1.5, "right")
+
+    def shuffle() -> Ints:
+        hosts = by_size[random.integers(first, after)]
+        turns = random.integers(sizes[hosts])
+        return starts[hosts][owner] + (places + turns[owner]) % sizes[hosts][owner]
+
+    return shuffle
+
+
+def moving_stretches(places: Ints, time: Floats, random: np.random.Generator) -> Shuffle:
+    """The labels of each long stretch of time are moved on together, wrapping round."""
+    rows, in_time = len(time), np.argsort(time, kind="stable")
+    moments = np.argsort(in_time)[places]
+    stretch = moments * STRETCHES // rows
+    return lambda: in_time[(moments + random.integers(rows, size=STRETCHES)[stretch]) % rows]

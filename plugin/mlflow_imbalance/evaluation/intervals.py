@@ -1,20 +1,35 @@
 """95% intervals for metrics, and for differences between two models on the same rows."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import ndtr, stdtrit
 
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.policy import Policy
+from mlflow_imbalance.decision.thresholds import ranked_decision
 from mlflow_imbalance.evaluation.metrics import Measures, Prediction
-from mlflow_imbalance.evaluation.resamples import bootstrap
+from mlflow_imbalance.evaluation.resamples import Resamples, bootstrap, stratified_from
+from mlflow_imbalance.evaluation.surprises import with_surprises
 from mlflow_imbalance.model.arrays import Flags, Floats
 
 REPEATS = 1000
 # Each resample calls the user's function, or holds a matrix for every class.
 COSTLY_REPEATS = 300
 Z = 1.959964
+# The rows of surprises that each metric's resamples get, set by simulation for 95% coverage.
+# Metrics that pick their own rows, and the user's function, cannot take fractions of a row.
+RANKING_SURPRISE, DECISION_SURPRISE = 0.25, 0.75
+SURPRISES = {
+    RANKING_SURPRISE: ("average_precision", "roc_auc"),
+    DECISION_SURPRISE: (
+        *("cost", "savings", "log_loss", "brier", "f1", "f_beta", "balanced_accuracy"),
+        *("precision", "recall", "fpr", "alert_rate", "accuracy"),
+    ),
+}
+# A class that lies in fewer units than this would widen every interval to its extremes.
+FEWEST_UNITS = 5
 
 Interval = tuple[float, float]
 
@@ -37,47 +52,94 @@ def wilson(share: float, rows: float) -> Interval:
     return max(float(centre - half), 0.0), min(float(centre + half), 1.0)
 
 
-def percentiles(draws: Floats) -> Interval:
+def percentiles(draws: Floats, tail: float = 0.025) -> Interval:
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # All NaN.
-        low, high = np.nanquantile(draws, [0.025, 0.975])
+        low, high = np.nanquantile(draws, [tail, 1 - tail])
     return float(low), float(high)
 
 
-def denominators(outcomes: Outcomes, prediction: Prediction) -> dict[str, Flags]:
-    """For each metric that is a plain proportion, the rows that it is a share of."""
+def expanded_tail(outcomes: Outcomes, resamples: Resamples) -> float:
+    """Hesterberg's expansion: percentiles are too narrow when few units hold the rare class."""
+    rarest = np.where(outcomes.counts > 0, outcomes.counts, np.inf).argmin()
+    units = max(len(np.unique(resamples.unit_of_row[outcomes.y == rarest])), FEWEST_UNITS)
+    return float(ndtr(np.sqrt(units / (units - 1)) * stdtrit(units - 1, 0.025)))
+
+
+def hull(*several: Interval) -> Interval:
+    lows, highs = zip(*several, strict=True)
+    return float(np.fmin.reduce(lows)), float(np.fmax.reduce(highs))
+
+
+def resamplings(
+    outcomes: Outcomes, policy: Policy, seed: int, table_rows: int | None
+) -> list[Resamples]:
+    """Groups cut across blocks of time, so rows that have both are resampled both ways."""
+    repeats = COSTLY_REPEATS if policy.objective.function or outcomes.classes > 2 else REPEATS
+    drawn = bootstrap(outcomes, repeats, seed)
+    if outcomes.group is not None and outcomes.time is not None:
+        return [drawn, bootstrap(replace(outcomes, time=None), repeats, seed)]
+    return [drawn if table_rows is None else stratified_from(table_rows, outcomes, drawn)]
+
+
+def bootstrap_intervals(measures: Measures, resamples: Resamples, seed: int) -> dict[str, Interval]:
+    outcomes, prediction, policy = measures.outcomes, measures.prediction, measures.policy
+    drawn = dict.fromkeys(measures.names(), Measures(outcomes, prediction, policy, resamples))
+    for worth, names in SURPRISES.items():
+        rows, predicted, extended = with_surprises(outcomes, prediction, resamples, worth, seed)
+        surprised = Measures(rows, predicted, policy, extended)
+        drawn |= {name: surprised for name in names if name in drawn}
+    tail = expanded_tail(outcomes, resamples)
+    return {name: percentiles(each[name], tail) for name, each in drawn.items()}
+
+
+def denominators(outcomes: Outcomes, prediction: Prediction, policy: Policy) -> dict[str, Flags]:
+    """For each metric that is a proportion, the rows that it is a share of."""
     everything = np.ones(len(outcomes), dtype=bool)
     if outcomes.classes > 2:
         return {"accuracy": everything}
-    return {
+    rows = {
         "accuracy": everything,
         "alert_rate": everything,
         "precision": prediction.decision == 1,
         "recall": outcomes.y == 1,
         "fpr": outcomes.y == 0,
     }
-
-
-def repeats_for(outcomes: Outcomes, policy: Policy) -> int:
-    return COSTLY_REPEATS if policy.objective.function or outcomes.classes > 2 else REPEATS
+    if policy.top_share is not None:
+        scores, weight = prediction.scores, policy.weights(outcomes)
+        lowest = np.quantile(scores, 1 - policy.top_share, weights=weight, method="inverted_cdf")
+        rows["precision_at_k"] = scores > lowest
+    if (ranked := ranked_decision(policy, outcomes, prediction.probability)) is not None:
+        rows |= {"ranked_precision": ranked == 1, "ranked_recall": outcomes.y == 1}
+    return rows
 
 
 def intervals(
-    outcomes: Outcomes, prediction: Prediction, policy: Policy, seed: int = 0
+    outcomes: Outcomes,
+    prediction: Prediction,
+    policy: Policy,
+    seed: int = 0,
+    table_rows: int | None = None,
 ) -> dict[str, Interval]:
-    """Wilson's for proportions of independent, unweighted rows; otherwise a bootstrap."""
-    point = Measures(outcomes, prediction, policy).values()
-    resamples = bootstrap(outcomes, repeats_for(outcomes, policy), seed)
-    drawn = Measures(outcomes, prediction, policy, resamples)
-    found = {name: percentiles(drawn[name]) for name in point}
+    """Wilson's for proportions of independent, unweighted rows; otherwise a bootstrap.
+
+    `table_rows` is the size of the table that these rows were split from by class, if they were.
+    """
+    measures = Measures(outcomes, prediction, policy)
+    point = measures.values()
+    drawn = [
+        bootstrap_intervals(measures, resamples, seed)
+        for resamples in resamplings(outcomes, policy, seed, table_rows)
+    ]
+    found = {n: hull((v, v), *(each[n] for each in drawn)) for n, v in point.items()}
     weight = policy.weights(outcomes)
-    for name, rows in denominators(outcomes, prediction).items():
+    for name, rows in denominators(outcomes, prediction, policy).items():
         counted = weight[rows]
-        effective = counted.sum() ** 2 / (counted @ counted) if len(counted) else 0
-        low, high = wilson(point[name], effective)
-        if not outcomes.independent or (len(counted) and np.ptp(counted) > 0):
-            # A bootstrap of "all 12 were caught" never varies, so it is widened to Wilson's.
-            low, high = min(low, found[name][0]), max(high, found[name][1])
-        found[name] = low, high
+        if len(counted) and np.ptp(counted) > 0 and name in SURPRISES[DECISION_SURPRISE]:
+            continue
+        ends = wilson(point[name], counted.sum() ** 2 / (counted @ counted) if len(counted) else 0)
+        # Even if every row counted weighs the same, one that the model might have counted need not.
+        binomial = np.ptp(weight) == 0 or (name in ("recall", "fpr") and not outcomes.is_weighted)
+        found[name] = ends if binomial and outcomes.independent else hull(ends, found[name])
     return found
 
 
@@ -88,11 +150,15 @@ def paired_difference(
     policy: Policy,
     metric: str,
     seed: int = 0,
+    table_rows: int | None = None,
 ) -> Difference:
-    resamples = bootstrap(outcomes, repeats_for(outcomes, policy), seed)
-    point, draws = (
-        Measures(outcomes, first, policy, drawn)[metric]
-        - Measures(outcomes, second, policy, drawn)[metric]
-        for drawn in (None, resamples)
-    )
-    return Difference(float(point[0]), *percentiles(draws), draws[~np.isnan(draws)])
+    def gap(drawn: Resamples | None) -> Floats:
+        one, other = (Measures(outcomes, each, policy, drawn)[metric] for each in (first, second))
+        return one - other
+
+    value, found = float(gap(None)[0]), []
+    for resamples in resamplings(outcomes, policy, seed, table_rows):
+        draws = gap(resamples)
+        ends = percentiles(draws, expanded_tail(outcomes, resamples))
+        found.append(Difference(value, *ends, draws[~np.isnan(draws)]))
+    return max(found, key=lambda each: each.high - each.low)

@@ -85,6 +85,7 @@ class Measures:
         names += ["precision_at_k"] * (policy.top_share is not None)
         if policy.capacity is not None and self.outcomes.time is not None:
             names += ["ranked_precision", "ranked_recall", "ranked_cost"]
+            names += ["ranked_savings"] * (policy.costs is not None)
         return list(dict.fromkeys([*names, policy.objective.metric]))
 
     def __getitem__(self, name: str) -> Floats:
@@ -234,6 +235,10 @@ class Measures:
     def ranked_cost(self) -> Floats:
         return self.cost_of(self._ranked)
 
+    @property
+    def ranked_savings(self) -> Floats:
+        return self.constant_costs.min(axis=0) - self.ranked_cost
+
     @cached_property
     def custom(self) -> Floats:
         """The user's function of (labels, probability), given `sample_weight` only if needed."""
@@ -241,13 +246,13 @@ class Measures:
         assert function is not None
         weighted = self.outcomes.is_weighted or self.policy.prevalence is not None
         values = np.full(len(self.tally.counts), np.nan)
-        for resample, counts in enumerate(self.tally.counts):
+        for resample in range(len(values)):
             if weighted:
                 weight = self.tally.row_weights(resample)
                 rows = np.flatnonzero(weight)
                 extra = {"sample_weight": weight[rows]}
             else:
-                rows, extra = np.repeat(np.arange(len(y)), counts[self.tally.slot].astype(int)), {}
+                rows, extra = self.tally.drawn_rows(resample), {}
             if len(rows) and np.ptp(y[rows]) > 0:
                 values[resample] = function(y[rows], self.prediction.probability[rows], **extra)
         return values

@@ -1,6 +1,6 @@
 """Bootstrap resamples as counts, so that a metric is computed for all of them at once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -16,10 +16,14 @@ TIME_BLOCKS = 25
 
 @dataclass(frozen=True)
 class Resamples:
-    """`counts[b, u]` is how often resample b holds unit u; `unit_of_row` maps rows to units."""
+    """`counts[b, u]` is how often resample b holds unit u; `unit_of_row` maps rows to units.
+
+    `prevalence`, if set, is the share of positives that each resample is weighted to.
+    """
 
     unit_of_row: Ints
     counts: Floats
+    prevalence: Floats | None = None
 
     @classmethod
     def whole(cls, rows: int) -> "Resamples":
@@ -54,18 +58,31 @@ def bootstrap(outcomes: Outcomes, repeats: int, seed: int) -> Resamples:
     return Resamples(units, counts.astype(np.float64))
 
 
+def stratified_from(table_rows: int, outcomes: Outcomes, resamples: Resamples) -> Resamples:
+    """For rows that were split off a larger table by class.
+
+    Their share of positives is the table's, so it varies only as much as the table's does.
+    """
+    if outcomes.classes > 2 or not outcomes.independent or outcomes.is_weighted:
+        return resamples
+    share, drawn = outcomes.shares[1], Tally(outcomes, resamples, None).mean(outcomes.y)
+    spread = np.sqrt(min(len(outcomes) / table_rows, 1))
+    return replace(resamples, prevalence=share + spread * (drawn - share))
+
+
 class Tally:
     """Weighted sums over rows, one for each resample, at the stated prevalence if any."""
 
     def __init__(self, outcomes: Outcomes, resamples: Resamples, prevalence: float | None) -> None:
-        self.weight = outcomes.weight
+        self.resamples, self.weight = resamples, outcomes.weight
         self.slot = resamples.unit_of_row
         self.counts = resamples.counts
-        if prevalence is not None:
+        wanted = resamples.prevalence if prevalence is None else prevalence
+        if wanted is not None:
             positive, everything = self.total(outcomes.y), self.total(1.0)
             scales = [
-                ratio(everything * (1 - prevalence), everything - positive),
-                ratio(everything * prevalence, positive),
+                ratio(everything * (1 - wanted), everything - positive),
+                ratio(everything * wanted, positive),
             ]
             self.slot = self.slot + outcomes.y * self.counts.shape[1]
             self.counts = np.hstack([self.counts * scale[:, None] for scale in scales])
@@ -85,3 +102,8 @@ class Tally:
 
     def row_weights(self, resample: int) -> Floats:
         return self.weight * self.counts[resample, self.slot]
+
+    def drawn_rows(self, resample: int) -> Ints:
+        """Each row's position, as often as it was drawn."""
+        times = self.resamples.counts[resample, self.resamples.unit_of_row]
+        return np.repeat(np.arange(len(times)), times.astype(np.int64))

@@ -22,10 +22,14 @@ def scorecard(outcomes: Outcomes, prediction: Prediction, policy: Policy) -> dic
 
 
 def interval_ends(
-    outcomes: Outcomes, prediction: Prediction, policy: Policy, seed: int = 0
+    outcomes: Outcomes,
+    prediction: Prediction,
+    policy: Policy,
+    seed: int = 0,
+    table_rows: int | None = None,
 ) -> dict[str, float]:
     ends: dict[str, float] = {}
-    for name, (low, high) in intervals(outcomes, prediction, policy, seed).items():
+    for name, (low, high) in intervals(outcomes, prediction, policy, seed, table_rows).items():
         ends |= {f"{name}_low": low, f"{name}_high": high}
     return defined(ends)
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mlflow_imbalance.model.rules import probability_threshold
+from mlflow_imbalance.report.wording import number, with_interval
 from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.selection import Selection
 from mlflow_imbalance.search.trials import Trial
@@ -31,12 +32,35 @@ class StudyResult:
             found.append(f"{len(failed)} trials failed. The first, {first.name}: {first.reason}")
         if verdict.promise is not None and not verdict.promise.met:
             found.append(verdict.promise.describe(self.problem.roles))
+        found += self._contradictions()
+        savings = verdict.metrics.get(f"{'test' if verdict.test else 'cv'}/savings", 0.0)
+        if savings < 0:
+            found.append(
+                f"These decisions cost {number(-savings)} a row more than giving every row the "
+                "same answer."
+            )
         if not verdict.beats_chance:
             found.append(
                 "The model is no better than chance: shuffled labels score as well "
                 f"(permutation test, p = {verdict.metrics['chance_p_value']:.2f}). "
                 "Do not act on it."
             )
+        return found
+
+    def _contradictions(self) -> list[str]:
+        """Limits that the held-out rows miss by more than their own uncertainty."""
+        promise, metrics = self.verdict.promise, self.verdict.metrics
+        if promise is None or not promise.met or self.verdict.test is None:
+            return []
+        found = []
+        for limit in self.problem.policy.limits:
+            key = f"test/{limit.metric}"
+            if limit.shortfall(metrics[key + ("_high" if limit.is_floor else "_low")]):
+                found.append(
+                    f"The held-out rows clearly miss the limit {limit}, with "
+                    f"{with_interval(metrics, key)}. Do not rely on it: they may differ from the "
+                    "rows that set the threshold."
+                )
         return found
 
     def describe(self) -> dict[str, Any]:

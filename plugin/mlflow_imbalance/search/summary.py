@@ -1,103 +1,102 @@
 """A finished study in a few lines of text."""
 
-from collections.abc import Mapping
-
+from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.model.rules import Cut
+from mlflow_imbalance.report.wording import number, title, with_interval
 from mlflow_imbalance.search.result import StudyResult
 
-TITLES = {
-    "average_precision": "average precision",
-    "roc_auc": "ROC AUC",
-    "f1": "F1",
-    "f_beta": "F-beta",
-    "brier": "Brier score",
-    "fpr": "false-positive rate",
-    "cost": "cost per row",
-    "savings": "savings per row",
-    "precision_at_k": "precision at K",
-    "custom": "your objective",
-    "ranked_recall": "recall, ranking each period",
-    "ranked_precision": "precision, ranking each period",
-    "ranked_cost": "cost per row, ranking each period",
-}
 IGNORED_SHOWN = 8
-
-
-def title(metric: str) -> str:
-    return TITLES.get(metric, metric.replace("_", " "))
-
-
-def number(value: float) -> str:
-    if abs(value) >= 100:
-        return f"{value:,.0f}"
-    return f"{value:.3f}" if abs(value) >= 0.01 or value == 0 else f"{value:.2g}"
-
-
-def with_interval(metrics: Mapping[str, float], key: str) -> str:
-    if f"{key}_low" not in metrics:
-        return number(metrics[key])
-    value, low, high = (number(metrics[key + end]) for end in ("", "_low", "_high"))
-    return f"{value} ({low} to {high})"
+# A precision or a recall alone is trivial to reach, so the baseline's says nothing.
+WITH_BASELINE = (
+    *("average_precision", "roc_auc", "cost", "log_loss", "brier", "balanced_accuracy"),
+    *("f1", "f_beta", "precision_at_k", "ranked_cost", "ranked_recall", "custom"),
+)
 
 
 def rule_line(result: StudyResult) -> str:
     rule, policy = result.verdict.predictor.rule, result.problem.policy
     if not isinstance(rule, Cut):
-        return f"Picks the class that is best for {title(policy.aim)}."
-    positive = result.problem.roles.labels[1]
+        if policy.aim == "cost":
+            return "Picks the class with the least expected cost."
+        aim = policy.aim if policy.aim in ("balanced_accuracy", "f_beta") else "f1"
+        return f"Picks the class that is best for {title(aim)}, averaged over the classes."
+    flags = f"Flags {result.problem.roles.labels[1]!r}"
     if rule.row_costs is not None:
-        saving = (
-            "anything" if abs(rule.threshold) < 1e-300 else f"at least {number(rule.threshold)}"
+        return f"{flags} when, by the row's own costs, that is expected to {gain(rule.threshold)}."
+    promise, purpose = result.verdict.promise, f"for {title(policy.aim)}"
+    if promise is not None and not promise.met:
+        purpose = "to come nearest to the limit, which is NOT met"
+    elif policy.limits or policy.capacity:
+        purpose += " within the limit" if policy.limits else " within the average capacity"
+    return f"{flags} from a probability of {rule.threshold:.3g}, chosen {purpose}."
+
+
+def gain(threshold: float) -> str:
+    if abs(threshold) < 1e-300:
+        return "save anything"
+    if threshold < 0:
+        return f"save anything or lose at most {number(-threshold)}"
+    return f"save at least {number(threshold)}"
+
+
+def shown_metrics(policy: Policy) -> list[str]:
+    names = [policy.objective.metric, "average_precision", "precision", "recall"]
+    names += ["cost", "savings"] if policy.costs else ["f1"]
+    names += [limit.metric for limit in policy.limits]
+    names += ["precision_at_k", "ranked_precision", "ranked_recall", "ranked_savings"]
+    return list(dict.fromkeys(names))
+
+
+def metric_lines(result: StudyResult, prefix: str) -> list[str]:
+    metrics, policy = result.verdict.metrics, result.problem.policy
+    names = [name for name in shown_metrics(policy) if f"{prefix}/{name}" in metrics]
+    width, lines = max(len(title(name)) for name in names), []
+    for name in names:
+        line = f"  {title(name):<{width}}  {with_interval(metrics, f'{prefix}/{name}')}"
+        telling = name in WITH_BASELINE or name == policy.objective.metric
+        if telling and f"baseline/{name}" in metrics:
+            line += f", against {number(metrics[f'baseline/{name}'])} with no model"
+        lines.append(line)
+    return lines
+
+
+def assumption_lines(result: StudyResult, prefix: str) -> list[str]:
+    policy, lines = result.problem.policy, []
+    if len(result.problem.roles.labels) > 2:
+        lines.append("Average precision, precision, recall and F1 are means over the classes.")
+    if policy.prevalence is not None:
+        lines.append(
+            "Probabilities, decisions and figures are all moved to a prevalence of "
+            f"{100 * policy.prevalence:g}%."
         )
-        return (
-            f"Flags a row as {positive!r} when that is expected to save {saving}, by its own costs."
+    if policy.capacity is not None:
+        overflow = result.verdict.metrics[f"{prefix}/overflow_share"]
+        lines.append(
+            f"Ranking takes the top {policy.capacity.alerts:,} of each whole period, as predict "
+            "--top does. Other figures assume the fixed threshold, which overflows that in "
+            f"{overflow:.0%} of periods."
         )
-    purpose = title(policy.aim) + " within the limits" * bool(policy.limits or policy.capacity)
-    return f"Flags {positive!r} from a probability of {rule.threshold:.3g}, chosen for {purpose}."
+    return lines
 
 
 def score_lines(result: StudyResult) -> list[str]:
-    metrics, policy = result.verdict.metrics, result.problem.policy
-    objective, shown = policy.objective.metric, result.verdict.headline
-    prefix = "test" if result.verdict.test else "cv"
-    corrected = with_interval(metrics, f"cv/{objective}_corrected")
-    if result.verdict.test:
-        lines = [f"On {len(shown.outcomes):,} held-out rows, with 95% intervals:"]
-    else:
-        lines = [
-            f"Nothing was held out. Expect {title(objective)} of {corrected}, after allowing for "
-            "picking the best trial.",
-            f"On {len(shown.outcomes):,} cross-validated rows, before that allowance:",
+    metrics, objective = result.verdict.metrics, result.problem.policy.objective.metric
+    rows, corrected = len(result.verdict.headline.outcomes), f"cv/{objective}_corrected"
+    if result.verdict.test is None:
+        return [
+            f"With no test rows, the estimate for {title(objective)} is "
+            f"{with_interval(metrics, corrected)}, after allowing for picking the best trial.",
+            f"On {rows:,} cross-validated rows, with 95% intervals, before that allowance:",
+            *metric_lines(result, "cv"),
+            *assumption_lines(result, "cv"),
         ]
-    names = [objective, "average_precision", "precision", "recall"]
-    names += ["cost", "savings"] if policy.costs else ["f1"]
-    names += [limit.metric for limit in policy.limits]
-    names += ["ranked_precision", "ranked_recall"] * bool(policy.capacity)
-    names = [name for name in dict.fromkeys(names) if f"{prefix}/{name}" in metrics]
-    width = max(len(title(name)) for name in names)
-    for name in names:
-        line = f"  {title(name):<{width}}  {with_interval(metrics, f'{prefix}/{name}')}"
-        if name in (
-            "average_precision",
-            "roc_auc",
-            "cost",
-            "log_loss",
-            "brier",
-            "balanced_accuracy",
-        ):
-            line += f", against {number(metrics[f'baseline/{name}'])} with no model"
-        lines.append(line)
-    if policy.capacity:
-        lines.append(
-            "Other figures assume the fixed threshold, which overflows the capacity in "
-            f"{metrics[f'{prefix}/overflow_share']:.0%} of periods."
-        )
-    if result.verdict.test:
-        lines.append(
-            f"Cross-validated {title(objective)}: {number(metrics[f'cv/{objective}'])}, or "
-            f"{number(metrics[f'cv/{objective}_corrected'])} after allowing for picking the best."
-        )
-    return lines
+    return [
+        f"On {rows:,} held-out rows, with 95% intervals:",
+        *metric_lines(result, "test"),
+        *assumption_lines(result, "test"),
+        f"Cross-validated {title(objective)}: {number(metrics[f'cv/{objective}'])}, or "
+        f"{number(metrics[corrected])} after allowing for picking the best.",
+    ]
 
 
 def data_lines(result: StudyResult) -> list[str]:

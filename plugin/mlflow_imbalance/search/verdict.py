@@ -1,11 +1,17 @@
 """Freezes the chosen model, sets its promised cut, and scores it once on the held-out rows."""
 
+import math
 from dataclasses import dataclass, replace
 
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.parts import Part
 from mlflow_imbalance.decision.promises import Promise, keep_promise, plain_limits
-from mlflow_imbalance.evaluation.chance import SIGNIFICANCE, permutation_p_value, trivial_prediction
+from mlflow_imbalance.evaluation.chance import (
+    SIGNIFICANCE,
+    baseline_scorecard,
+    permutation_p_value,
+    trivial_prediction,
+)
 from mlflow_imbalance.evaluation.intervals import paired_difference
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.evaluation.scorecard import defined, interval_ends, prefixed, scorecard
@@ -100,31 +106,40 @@ def score_part(predictor: Predictor, part: Part) -> Scored:
     return Scored(part.outcomes, Prediction(probability, decision))
 
 
+def split_from(problem: Problem, scored: Scored) -> int | None:
+    """The size of the table that these rows were split from; None for a test file's rows."""
+    test = problem.test
+    own_file = test is not None and test.source is not problem.train.source
+    return None if own_file and test and scored.outcomes is test.outcomes else problem.counts.sum()
+
+
 def figures(scored: Scored, problem: Problem) -> dict[str, float]:
     arguments = scored.outcomes, scored.prediction, problem.policy
-    return scorecard(*arguments) | interval_ends(*arguments, problem.settings.seed)
+    ends = interval_ends(*arguments, problem.settings.seed, split_from(problem, scored))
+    return scorecard(*arguments) | ends
 
 
 def corrected(cv: dict[str, float], problem: Problem, optimism: float) -> dict[str, float]:
     """The objective and its interval, less what picking the best of many added."""
-    objective = problem.policy.objective
+    metric, sign = problem.policy.objective.metric, problem.policy.objective.sign
+    floor = -math.inf if sign < 0 or metric == "custom" else 0.0
     return {
-        f"{objective.metric}_corrected{end}": cv[objective.metric + end] - objective.sign * optimism
+        f"{metric}_corrected{end}": max(cv[metric + end] - sign * optimism, floor)
         for end in ("", "_low", "_high")
-        if objective.metric + end in cv
+        if metric + end in cv
     }
 
 
 def against_baseline(problem: Problem, scored: Scored) -> dict[str, float]:
     """The trivial rule on the headline rows, and the model's paired gain over it."""
     policy, metric = problem.policy, problem.policy.objective.metric
-    trivial = trivial_prediction(problem.train.outcomes, scored.outcomes, policy)
-    metrics = prefixed("baseline", scorecard(scored.outcomes, trivial, policy))
+    trained_on, judged = problem.train.outcomes, scored.outcomes
+    metrics = prefixed("baseline", baseline_scorecard(trained_on, judged, policy))
     if problem.test is None:
         return metrics
-    gap = paired_difference(
-        scored.outcomes, scored.prediction, trivial, policy, metric, problem.settings.seed
-    )
+    trivial = trivial_prediction(trained_on, judged, policy)
+    drawing = problem.settings.seed, split_from(problem, scored)
+    gap = paired_difference(judged, scored.prediction, trivial, policy, metric, *drawing)
     ends = {"": gap.value, "_low": gap.low, "_high": gap.high}
     return metrics | defined({f"test/{metric}_minus_baseline{end}": v for end, v in ends.items()})
 

@@ -1,0 +1,214 @@
+"""Costs, promises and intervals against known truth, through whole studies. Seeded.
+
+Usage: python benchmarks/decisions.py [--scale 0.1] [SECTION ...]
+"""
+
+import argparse
+import time
+
+import numpy as np
+from known_truth import World
+from threadpoolctl import threadpool_limits
+
+import common  # noqa: F401 (keeps MLflow offline)
+from mlflow_imbalance import ImbalancedSearchCV
+from mlflow_imbalance.data.outcomes import Outcomes
+from mlflow_imbalance.decision.limits import Limit, read_limits
+from mlflow_imbalance.decision.policy import Policy
+from mlflow_imbalance.decision.thresholds import choose_rule
+from mlflow_imbalance.evaluation.chance import SIGNIFICANCE, permutation_p_value
+from mlflow_imbalance.model.rules import Cost, Costs
+from mlflow_imbalance.settings import DecisionOptions
+
+LOGISTIC = {"learners": {"logistic": {"scaling": "standard"}}, "calibrations": ["sigmoid"]}
+TREES = {
+    "learners": {
+        "tree": {
+            "use": "sklearn.tree:DecisionTreeClassifier",
+            "max_features": 1,
+            "min_samples_leaf": list(range(5, 45)),
+        }
+    },
+    "calibrations": ["sigmoid"],
+}
+
+
+def study(X, y, seed, groups=None, **options):
+    options = {"search_space": LOGISTIC, "trials": 1, "n_jobs": 1, "track": False, **options}
+    return ImbalancedSearchCV(random_state=seed, pos_label=1, **options).fit(X, y, groups=groups)
+
+
+def served(search, world):
+    """What the model that ships says about the whole population."""
+    answer = search.predictor_.predict(world.population)
+    return answer["probability"].to_numpy(), answer["prediction"].to_numpy() == 1
+
+
+def miss_costs(world, ratio, per_row):
+    """The option's value, and the cost of missing each row of the population."""
+    if per_row:
+        return f"{ratio}*amount", ratio * world.population["amount"].to_numpy()
+    return ratio, ratio
+
+
+def costs(repeats):
+    print("Expected cost over the Bayes rule's, at 20,000 rows and 2% positives")
+    world = World(0.02, 1.5)
+    for ratio, per_row in ((5, False), (20, False), (100, False), (20, True)):
+        option, miss = miss_costs(world, ratio, per_row)
+        excess = []
+        for seed in range(repeats(20)):
+            search = study(*world.draw(20_000, seed)[:2], seed, cost_fp=1, cost_fn=option)
+            excess.append(world.cost(served(search, world)[1], miss) / world.bayes_cost(miss) - 1)
+        print(f"  a miss costs {option}: mean {np.mean(excess):+.1%}, worst {max(excess):+.1%}")
+
+
+def limit_line(world, rows, repeats, group_size=1, confidence=0.95, **options):
+    limits = read_limits(DecisionOptions.parse(options))
+
+    def kept(rates):
+        return not any(limit.shortfall(rates[limit.metric]) for limit in limits)
+
+    results = []
+    for seed in range(repeats):
+        X, y, group = world.draw(rows, seed, group_size=group_size)
+        groups = group if group_size > 1 else None
+        search = study(X, y, seed, groups, confidence=confidence, **options)
+        rates = world.rates(served(search, world)[1])
+        results.append((kept(rates), search.limits_["met"], rates["recall"]))
+    held, promised, recall = np.mean(results, axis=0)
+    print(
+        f"  {options}, {rows * world.prevalence:.0f} positives, groups of {group_size}, confidence "
+        f"{confidence}: held {held:.1%}, reported met {promised:.1%}, mean recall {recall:.3f} "
+        f"({recall / world.best_recall(kept):.0%} of the best possible)"
+    )
+
+
+def limits(repeats):
+    print(f"Limits on new data, over {repeats(200)} repeats")
+    world = World(0.05, 2.0)
+    limit_line(world, 8000, repeats(200), min_recall=0.85)
+    limit_line(world, 8000, repeats(200), max_fpr=0.01)
+    limit_line(world, 8000, repeats(200), max_alert_rate=0.03)
+    limit_line(world, 20_000, repeats(200), min_precision=0.5)
+
+
+def harder_limits(repeats):
+    print(f"Limits in harder cases, over {repeats(200)} repeats")
+    world = World(0.05, 2.0)
+    limit_line(world, 8000, repeats(200), min_recall=0.85, confidence=0)
+    limit_line(world, 8000, repeats(200), min_precision=0.5)
+    limit_line(world, 8000, repeats(200), min_precision=0.3, max_fpr=0.03)
+    limit_line(world, 8000, repeats(200), min_recall=0.7, cost_fp=1, cost_fn="10*amount")
+    limit_line(World(0.2, 2.0), 8000, repeats(200), group_size=8, min_recall=0.8)
+
+
+def coverage_line(world, repeats, ratio, per_row=False, sampled_at=None, group_size=1):
+    option, miss = miss_costs(world, ratio, per_row)
+    share, covered = sampled_at or world.prevalence, []
+    for seed in range(repeats):
+        X, y, group = world.draw(round(250 * group_size / share), seed, sampled_at, group_size)
+        options = {"cost_fp": 1, "cost_fn": option, "prevalence": sampled_at and world.prevalence}
+        search = study(X, y, seed, group if group_size > 1 else None, **options)
+        probability, flagged = served(search, world)
+        truth = world.ranking(probability) | {"cost": world.cost(flagged, miss)}
+        truth |= world.rates(flagged)
+        ends = search.metrics_
+        covered.append(
+            [ends[f"test/{n}_low"] <= v <= ends[f"test/{n}_high"] for n, v in truth.items()]
+        )
+    shares = ", ".join(f"{n} {s:.1%}" for n, s in zip(truth, np.mean(covered, 0), strict=True))
+    print(f"  {world}, a miss costs {option}, sampled at {share}, groups of {group_size}: {shares}")
+
+
+def coverage(repeats):
+    print(f"95% intervals that cover the truth, at 50 test positives, over {repeats(300)} repeats")
+    coverage_line(World(0.05, 1.5), repeats(300), 20)
+    coverage_line(World(0.05, 2.5), repeats(300), 20, per_row=True)
+
+
+def harder_coverage(repeats):
+    print(f"Coverage in harder cases, over {repeats(200)} repeats")
+    coverage_line(World(0.05, 3.5), repeats(200), 100)
+    coverage_line(World(0.005, 2.0), repeats(200), 50, sampled_at=0.1)
+    coverage_line(World(0.2, 1.5), repeats(200), 5, group_size=4)
+
+
+def selection(repeats):
+    print(f"The best of 20 trees on noise, with no test rows, over {repeats(40)} repeats")
+    results = []
+    for seed in range(repeats(40)):
+        X, y, _ = World(0.05, 0.0).draw(1000, seed)
+        options = {"search_space": TREES, "trials": 20, "sampler": "random", "no_prune": True}
+        metrics = study(X, y, seed, test_size=0, **options).metrics_
+        scores = [metrics[f"cv/average_precision{end}"] for end in ("", "_corrected")]
+        results.append([y.mean(), *scores, metrics["chance_p_value"] <= SIGNIFICANCE])
+    prevalence, raw, corrected, fooled = np.mean(results, axis=0)
+    print(f"  AP {raw:.3f}, corrected {corrected:.3f}, prevalence {prevalence:.3f}")
+    print(f"  said to beat chance: {fooled:.1%}")
+
+
+def clustered_noise(kind, random, rows=1500):
+    """Labels and scores that are unrelated, but each run together within groups or in time."""
+    group, moments = np.sort(random.integers(150, size=rows)), np.arange(rows, dtype=float)
+    latent = random.normal(size=(2, rows + 29))
+    if kind == "groups":
+        latent = latent[:, group] + 0.3 * random.normal(size=(2, rows))
+    elif kind == "time":
+        latent = np.array([np.convolve(each, np.ones(30), "valid") for each in latent])
+    y = (latent[0, :rows] > np.quantile(latent[0], 0.9)).astype(np.int64)
+    keys = {"groups": {"group": group}, "time": {"time": moments}, "rows": {}}[kind]
+    return Outcomes(y, 2, np.ones(rows), **keys), latent[1, :rows]
+
+
+def chance(repeats):
+    print(f"Noise that the permutation test passes at 5%, over {repeats(500)} repeats")
+    random = np.random.default_rng(0)
+    for kind in ("rows", "groups", "time"):
+        found = [
+            permutation_p_value(*clustered_noise(kind, random), seed) <= SIGNIFICANCE
+            for seed in range(repeats(500))
+        ]
+        print(f"  {kind}: {np.mean(found):.1%}")
+
+
+def cpu_seconds(function, *arguments):
+    def once():
+        started = time.process_time()
+        function(*arguments)
+        return time.process_time() - started
+
+    return min(once() for _ in range(7))
+
+
+def speed(repeats):
+    print("Choosing a threshold on a million scores, in calls of np.argsort on them")
+    X, y, _ = World(0.02, 1.5).draw(1_000_000, 0)
+    outcomes = Outcomes(y, 2, np.ones(len(y)), amounts={"amount": X["amount"].to_numpy()})
+    probability = 1 / (1 + np.exp(5 - 1.5 * X["x0"].to_numpy()))
+    two = Limit("precision", 0.3), Limit("fpr", 0.01)
+    policies = {
+        "F1": Policy(),
+        "empirical cost": Policy(aim="cost", costs=Costs(Cost(1), Cost(20)), empirical_costs=True),
+        "a recall floor": Policy(aim="precision", limits=(Limit("recall", 0.8),)),
+        "per-row costs and two limits": Policy(
+            aim="cost", costs=Costs(Cost(1), Cost(20, "amount")), limits=two
+        ),
+    }
+    sort = cpu_seconds(np.argsort, probability)
+    for name, policy in policies.items():
+        print(f"  {name}: {cpu_seconds(choose_rule, policy, outcomes, probability) / sort:.1f}")
+
+
+USUAL = [costs, limits, coverage, speed]
+SECTIONS = {f.__name__: f for f in [*USUAL, harder_limits, harder_coverage, selection, chance]}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the repeats")
+    arguments = parser.parse_args()
+    with threadpool_limits(1):
+        for section in [SECTIONS[name] for name in arguments.sections] or USUAL:
+            section(lambda usual: max(round(usual * arguments.scale), 1))
+    print(f"{time.process_time():.0f} CPU seconds")
