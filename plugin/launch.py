@@ -6,13 +6,23 @@ Python puts this file's folder first on the path, ahead of any such copy.
 
 import os
 import sys
-from importlib.util import module_from_spec, spec_from_file_location
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
-
-import psutil
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 SHELLS = ("bash", "sh", "cmd.exe")
+
+
+def require_libraries() -> None:
+    """MLflow starts whichever `python` is first on PATH, not the one that it runs in itself."""
+    missing = [name for name in ("mlflow", "imblearn", "optuna", "psutil") if not find_spec(name)]
+    if missing:
+        print(
+            f"Error: {sys.executable} lacks {', '.join(missing)}. Activate an environment that has "
+            "plugin/requirements.txt installed, or let MLflow build one with --env-manager uv.",
+            file=sys.stderr,
+        )
+        sys.exit(2)
 
 
 def use_checkout_presets() -> None:
@@ -24,11 +34,14 @@ def use_checkout_presets() -> None:
 
 def return_to_callers_folder() -> None:
     """MLflow moves into the project, where relative paths and sqlite:///mlflow.db mean others."""
+    import psutil
+
     caller = next(process for process in psutil.Process().parents() if process.name() not in SHELLS)
     os.chdir(caller.cwd())
 
 
 if __name__ == "__main__":
+    require_libraries()
     use_checkout_presets()
     return_to_callers_folder()
 

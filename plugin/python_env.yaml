@@ -2,4 +2,5 @@ python: "3.11"
 build_dependencies:
   - pip
 dependencies:
-  - -r requirements.txt
+  # MLflow looks for this from the project's root, not from this folder.
+  - -r plugin/requirements.txt

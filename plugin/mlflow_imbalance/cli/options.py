@@ -11,6 +11,7 @@ from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.settings import Options, flag_name
 
 PROMOTION_REFUSED = 3
+FILE_OPTIONS = ("data", "test_data", "search_space", "cost_matrix")
 Decorator = Callable[[Any], Any]
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
@@ -45,6 +46,7 @@ def given(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read_config(path: str | None) -> dict[str, Any]:
+    """Files that the config names are looked for beside it first."""
     if path is None:
         return {}
     from mlflow_imbalance.yaml_files import read_yaml
@@ -52,7 +54,13 @@ def read_config(path: str | None) -> dict[str, Any]:
     document = read_yaml(Path(path)) or {}
     if not isinstance(document, dict):
         raise InputError(f"{path} must map option names to values, as in `target: fraud`.")
-    return given({str(key).replace("-", "_"): value for key, value in document.items()})
+    values = given({str(key).replace("-", "_"): value for key, value in document.items()})
+    for name in FILE_OPTIONS:
+        if isinstance(values.get(name), str):
+            beside = Path(path).parent / values[name]
+            # Otherwise it is a preset or a URI, or is reported as it was written.
+            values[name] = str(beside) if beside.is_file() else values[name]
+    return values
 
 
 def emit(as_json: bool, facts: Mapping[str, Any], lines: Iterable[str]) -> None:

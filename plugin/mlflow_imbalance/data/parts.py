@@ -49,7 +49,14 @@ def make_part(
     return Part(source, rows, inputs, outcomes, row_hashes(chosen))
 
 
-def require_trainable(train: Outcomes, everything: Outcomes, roles: Roles) -> None:
+def rows_to_test(test_share: float) -> int:
+    """The fewest rows of a class from which a stratified draw holds out enough."""
+    return int((FEWEST_TEST_POSITIVES - 0.5) / test_share) + 1 if test_share else 0
+
+
+def require_trainable(
+    train: Outcomes, everything: Outcomes, roles: Roles, test_share: float
+) -> None:
     fewest, rarest = FEWEST_TRAINING_ROWS[train.classes == 2], int(train.counts.argmin())
     if train.counts[rarest] >= fewest:
         return
@@ -58,6 +65,7 @@ def require_trainable(train: Outcomes, everything: Outcomes, roles: Roles) -> No
     if have >= needed:
         way_out = "They fall in too few groups or periods; lower --test-size or add rows."
     else:
+        needed = max(needed, rows_to_test(test_share)) if train.classes == 2 else needed
         way_out = f"With these options the table needs at least {needed} of them."
     raise InputError(
         f"The class {roles.labels[rarest]!r} has {have} rows, {train.counts[rarest]} of them left "
@@ -65,13 +73,16 @@ def require_trainable(train: Outcomes, everything: Outcomes, roles: Roles) -> No
     )
 
 
-def require_testable(test: Outcomes, roles: Roles) -> None:
+def require_testable(test: Outcomes, roles: Roles, test_share: float) -> None:
+    """`test_share` is 0 for test rows that came in a file of their own."""
     # One of several classes may be missing from the test rows; one of two may not.
     second = int(np.argsort(test.counts)[-2])
     if test.counts[second] < FEWEST_TEST_POSITIVES:
+        drawn = test_share > 0 and test.independent
+        more = f"Add rows until the table has {rows_to_test(test_share)}, hold" if drawn else "Hold"
         raise InputError(
             f"The held-out rows have {test.counts[second]} of the class {roles.labels[second]!r}, "
-            f"and at least {FEWEST_TEST_POSITIVES} are needed to say anything. Hold out more "
+            f"and at least {FEWEST_TEST_POSITIVES} are needed to say anything. {more} out more "
             "rows, or use --test-size 0 to rely on cross-validation."
         )
 

@@ -112,9 +112,11 @@ class Splitter:
         earlier, later = time < start - self.gap, (time >= start) & (time < end)
         if group is not None:
             # A group on both sides keeps one. Always choosing the same side would empty it
-            # for a panel, where every group is in every period.
+            # for a panel, where every group is in every period. Each split draws anew, or no
+            # group scored in one fold could calibrate a later one.
             straddles = np.isin(group, np.intersect1d(group[earlier], group[later]))
-            draws = np.random.default_rng([self.seed, len(time)]).random(group.max() + 1)
+            random = np.random.default_rng([self.seed, len(time), int(earlier.sum())])
+            draws = random.random(group.max() + 1)
             kept_later = draws[group] < STRADDLERS_KEPT_LATER
             earlier &= ~(straddles & kept_later)
             later &= ~straddles | kept_later

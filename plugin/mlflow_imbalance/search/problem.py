@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from mlflow_imbalance.components.space import Space, fitted_to_table
 from mlflow_imbalance.components.space_file import parse_space, space_document
 from mlflow_imbalance.data.features import Source, choose_features, digest, fit_schema
@@ -16,29 +14,21 @@ from mlflow_imbalance.data.parts import (
     Part,
     make_part,
     repeated_positives,
-    require_testable,
-    require_trainable,
 )
 from mlflow_imbalance.data.periods import parse_period
 from mlflow_imbalance.data.roles import Roles, find_roles
 from mlflow_imbalance.data.splits import Folds, Split, Splitter, given_folds
 from mlflow_imbalance.decision.costs import parse_cells
-from mlflow_imbalance.decision.policy import Policy, make_policy
-from mlflow_imbalance.decision.promises import (
-    LARGEST_SHARE,
-    enough_rows,
-    require_enough,
-    share_to_set_aside,
-)
+from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.arrays import Ints
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.schema import Schema, parse_columns
+from mlflow_imbalance.search.division import divide_rows
 from mlflow_imbalance.settings import Settings
 
 FEW_TEST_POSITIVES = 20
 NOTABLE_REPEATS = 0.05
-CLEAR_MAJORITY = 0.6
 SplitsFor = Callable[[Ints, Outcomes], Iterable[Split]]
 """Makes the user's own folds, given the training rows' places in the table."""
 
@@ -91,101 +81,46 @@ def pose_problem(
     space = parse_space(space_document(settings.search_space))
     cells = parse_cells(settings)
     roles = find_roles(source.frame, settings, settings, cells.columns if cells else [])
-    labelled, outcomes = roles.read(source.frame)
     gap = 0.0 if settings.gap is None else parse_period("--gap", settings.gap, roles.time).length
     splitter = Splitter(settings.seed, gap)
-    warnings = unused_rows(source, labelled, roles) + doubtful_positive(settings, outcomes, roles)
-
-    kept, held = np.arange(len(outcomes)), None
-    if test_source is not None:
-        held = separate_test_file(source, test_source, roles, warnings)
-        kept = earlier_rows(outcomes, held[1], gap)
-    elif settings.test_size > 0:
-        kept, test = splitter.hold_out(outcomes, settings.test_size)
-        held = labelled[test], outcomes.take(test)
-    require_trainable(outcomes.take(kept), outcomes, roles)
-    if held is not None:
-        require_testable(held[1], roles)
-    policy = make_policy(settings, roles, len(outcomes if held is None else held[1]))
-    train, limit = set_limit_rows_aside(policy, splitter, outcomes, kept)
-    require_trainable(outcomes.take(train), outcomes, roles)
+    rows = divide_rows(settings, roles, splitter, source, test_source)
+    warnings = list(rows.warnings)
 
     keeps_raw = any(entry.component.view == "raw" for entry in space.entries["learner"].values())
     columns, ignored = choose_features(source, settings, roles, keeps_raw)
     values = parse_columns(columns, source.frame)
-    schema = fit_schema(source, columns, values, labelled[train], keeps_raw)
-    train_part = make_part(source, schema, values, labelled[train], outcomes.take(train))
-    limit_part = test_part = None
-    if limit is not None:
-        limit_part = make_part(source, schema, values, labelled[limit], outcomes.take(limit))
-    if held is not None:
-        test_values = values if test_source is None else read_alike(test_source, columns, settings)
-        test_part = make_part(test_source or source, schema, test_values, *held)
-        warnings += held_out_warnings(train_part, test_part, roles)
-    trained = [values[column.name][train_part.rows] for column in columns]
-    warnings += giveaway_warnings(columns, trained, train_part.outcomes.y)
+    schema = fit_schema(source, columns, values, rows.train[0], keeps_raw)
+    train = make_part(source, schema, values, *rows.train)
+    limit = rows.limit and make_part(source, schema, values, *rows.limit)
+    test_values = values if test_source is None else read_alike(test_source, columns, settings)
+    test = rows.test and make_part(test_source or source, schema, test_values, *rows.test)
+    warnings += held_out_warnings(train, test, roles) if test else []
+    trained = [values[column.name][train.rows] for column in columns]
+    warnings += giveaway_warnings(columns, trained, train.outcomes.y)
 
-    folds = make_folds(settings, splitter, train_part, splits_for, warnings)
-    drawn_aside = limit is not None or (held is not None and test_source is None)
-    if folds.forward and roles.time is None and drawn_aside:
+    folds = make_folds(settings, splitter, train, splits_for, warnings)
+    if folds.forward and roles.time is None and (limit or (test and test.source is source)):
         raise InputError(
             "cv runs forward in row order, but the held-out rows would be drawn at random from "
             "all periods. Name the column that orders the rows with time=."
         )
-    counts = [train_part.outcomes.take(rows).counts for rows, _ in folds.splits]
+    counts = [train.outcomes.take(fitted).counts for fitted, _ in folds.splits]
     space, left_out = fitted_to_table(space, counts)
     warnings += [f"Left out of the search: {'; '.join(left_out)}."] * bool(left_out)
     return Problem(
         settings=settings,
         roles=roles,
-        policy=policy,
+        policy=rows.policy,
         space=space,
         schema=schema,
-        train=train_part,
-        limit=limit_part,
-        test=test_part,
+        train=train,
+        limit=limit,
+        test=test,
         folds=folds,
-        counts=outcomes.counts,
+        counts=rows.counts,
         ignored=ignored,
         warnings=warnings,
     )
-
-
-def unused_rows(source: Source, labelled: Ints, roles: Roles) -> list[str]:
-    unused = len(source.frame) - len(labelled)
-    reason = "no label" if roles.weight is None else "no label or a weight of 0"
-    return [f"{unused:,} rows of {source.name} have {reason} and are left out."] * (unused > 0)
-
-
-def doubtful_positive(settings: Settings, outcomes: Outcomes, roles: Roles) -> list[str]:
-    """In a sampled table, the class with fewer rows may stand for the common one."""
-    if settings.positive is not None or outcomes.classes > 2 or not outcomes.is_weighted:
-        return []
-    return [
-        f"{roles.labels[1]!r} is taken as the class to find because it has fewer rows, but it has "
-        f"{outcomes.shares[1]:.0%} of the weight. If that is wrong, pass --positive."
-    ] * bool(outcomes.shares[1] > CLEAR_MAJORITY)
-
-
-def separate_test_file(
-    source: Source, test: Source, roles: Roles, warnings: list[str]
-) -> tuple[Ints, Outcomes]:
-    """The test file's usable rows, without the groups that training also has."""
-    rows, held = roles.read(test.frame)
-    warnings += unused_rows(test, rows, roles)
-    if roles.group is None:
-        return rows, held
-    trained = set(roles.group.read(source.frame[roles.group.name])) - {None}
-    groups = roles.group.read(test.frame[roles.group.name])[rows]
-    new = np.array([group not in trained for group in groups], dtype=bool)
-    if len(new) and not new.any():
-        raise InputError(
-            "Every row of --test-data is from a group that training also has, so none tests a new "
-            "one. Split the files by group, or let --test-size do it."
-        )
-    if not new.all():
-        warnings.append(f"{(~new).sum():,} test rows share a group with training and are left out.")
-    return rows[new], held.take(new)
 
 
 def read_alike(test: Source, columns: list[Column], settings: Settings) -> dict[str, Any]:
@@ -195,33 +130,6 @@ def read_alike(test: Source, columns: list[Column], settings: Settings) -> dict[
                 f"--test-data lacks the column {name!r}. Add it there, or leave it out with --drop."
             )
     return parse_columns(columns, test.frame)
-
-
-def earlier_rows(outcomes: Outcomes, test: Outcomes, gap: float) -> Ints:
-    if outcomes.time is None or test.time is None or len(test) == 0:
-        return np.arange(len(outcomes))
-    if outcomes.time.max() > test.time.min():
-        raise InputError(
-            "With --time, every row of --test-data must be later than the training rows, and "
-            "some are earlier. Split the files by date, or let --test-size do it."
-        )
-    return np.flatnonzero(outcomes.time < test.time.min() - gap)
-
-
-def set_limit_rows_aside(
-    policy: Policy, splitter: Splitter, outcomes: Outcomes, kept: Ints
-) -> tuple[Ints, Ints | None]:
-    if not policy.promises:
-        return kept, None
-    available = outcomes.take(kept)
-    share = share_to_set_aside(policy, available)
-    train, limit = splitter.hold_out(available, share)
-    # The latest rows, or whole groups, may hold less than their share of a class.
-    while not enough_rows(policy, available.take(limit)) and share < LARGEST_SHARE:
-        share = min(share + 0.05, LARGEST_SHARE)
-        train, limit = splitter.hold_out(available, share)
-    require_enough(policy, available.take(limit), where="among the rows that set the limit")
-    return kept[train], kept[limit]
 
 
 def make_folds(
