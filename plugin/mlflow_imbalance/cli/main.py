@@ -1,8 +1,12 @@
 """The `mlflow-imbalance` command. Heavy libraries are imported only once a command runs."""
 
+import atexit
+import errno
+import gc
 import logging
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 
 import click
@@ -12,8 +16,11 @@ from mlflow_imbalance.cli import lifecycle, ui
 from mlflow_imbalance.cli.predict import predict
 from mlflow_imbalance.cli.tune import tune
 from mlflow_imbalance.errors import InputError, StudyError
+from mlflow_imbalance.interrupts import Stopped, stopping_on_signals
+from mlflow_imbalance.redaction import redact
 
 BAD_INPUT, OTHER_FAILURE = 2, 1
+ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -27,10 +34,60 @@ for command in (tune, predict, *lifecycle.COMMANDS, *ui.COMMANDS):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    prepare_process()
+    try:
+        with stopping_on_signals():
+            commands.main(arguments, prog_name="mlflow-imbalance")
+    except Stopped as stop:
+        tell(stop, str(stop))
+        end_launched_run()
+        sys.exit(stop.exit_status)
+    except Exception as error:
+        failure = as_message(error)
+        if failure is None:
+            raise
+        tell(error, f"Error: {failure}")
+        sys.exit(BAD_INPUT if isinstance(failure, InputError) else OTHER_FAILURE)
+
+
+def prepare_process() -> None:
     os.environ.setdefault("MLFLOW_LOGGING_LEVEL", logging.getLevelName(logging.WARNING))
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-    try:
-        commands.main(arguments, prog_name="mlflow-imbalance")
-    except (InputError, StudyError) as error:
-        click.echo(f"Error: {error}", err=True)
-        sys.exit(BAD_INPUT if isinstance(error, InputError) else OTHER_FAILURE)
+    sys.excepthook = print_redacted
+    # Searching the libraries' objects for garbage slows both their import and the exit.
+    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+
+
+def as_message(error: Exception) -> Exception | None:
+    """None for a fault of this program, whose traceback is wanted."""
+    if isinstance(error, InputError | StudyError):
+        return error
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return StudyError(f"A disk is full ({error}). Free some space.")
+    if type(error).__module__ == "mlflow.exceptions":
+        from mlflow_imbalance.tracking.outages import store_error
+
+        return store_error(error)
+    return None
+
+
+def tell(error: BaseException, headline: str) -> None:
+    click.echo(redact("\n".join([headline, *getattr(error, "__notes__", [])])), err=True)
+
+
+def print_redacted(kind: type[BaseException], error: BaseException, trace: object) -> None:
+    click.echo(redact("".join(traceback.format_exception(error))), err=True, nl=False)
+
+
+def end_launched_run() -> None:
+    """`mlflow run` ends its run itself, unless SIGTERM has ended `mlflow run` first."""
+    if launched := os.environ.get("MLFLOW_RUN_ID"):
+        from mlflow_imbalance.tracking.outages import STORE_ERRORS, failing_fast, store_error
+        from mlflow_imbalance.tracking.store import Store
+
+        try:
+            with failing_fast(last_words=True):
+                Store().end_if_running(launched, "KILLED")
+        except STORE_ERRORS as error:
+            tell(error, str(store_error(error)))

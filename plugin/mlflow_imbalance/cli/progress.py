@@ -2,43 +2,64 @@
 
 import sys
 import time
+from collections.abc import Sequence
+from typing import Any
 
 from tqdm import tqdm
 
+from mlflow_imbalance.report.wording import number, title
 from mlflow_imbalance.search.problem import Problem
-from mlflow_imbalance.search.summary import number, title
 from mlflow_imbalance.search.trials import Trial, ranked
+from mlflow_imbalance.workflows.watcher import Watcher
 
 SECONDS_BETWEEN_LOG_LINES = 5
+LAYOUT = "{percentage:3.0f}% |{bar:20}| {elapsed} {desc}"
 
 
-class Progress:
+class Progress(Watcher):
     """Fills with the trials or with the time, whichever is nearer its end."""
 
     def __init__(self, problem: Problem, started_at: float) -> None:
         self.problem, self.started_at = problem, started_at
         self.best: list[Trial] = []
         self.count = 0
+        self.bar: Any = None
+
+    def began(self, run_id: str, earlier: Sequence[Trial]) -> None:
+        self.count, self.best = len(earlier), ranked(list(earlier))[:1]
+        self.note(f"Study {run_id}" + f" goes on after {self.count} trials" * bool(earlier))
         self.bar = tqdm(
             total=1,
-            desc="Starting trials",
-            bar_format="{percentage:3.0f}% |{bar:20}| {elapsed} {desc}",
+            initial=self._share_done(),
+            desc=self._text() if earlier else "Starting trials",
+            bar_format=LAYOUT,
             mininterval=0.1 if sys.stderr.isatty() else SECONDS_BETWEEN_LOG_LINES,
             miniters=0,
         )
 
-    def __call__(self, trial: Trial) -> None:
-        settings = self.problem.settings
+    def finished(self, trial: Trial) -> None:
         self.count += 1
         self.best = ranked([*self.best, trial])[:1]
-        text = f"{self.count} trials"
+        if self.bar is not None:
+            self.bar.set_description_str(self._text(), refresh=False)
+            self.bar.update(self._share_done() - self.bar.n)
+
+    def note(self, text: str) -> None:
+        tqdm.write(text, sys.stderr)
+
+    def _text(self) -> str:
+        text = f"{self.count} trial" + "s" * (self.count != 1)
         if self.best:
             score = number(self.best[0].judged.metrics["objective"])
             text += f", best {title(self.problem.policy.objective.metric)} {score}"
+        return text
+
+    def _share_done(self) -> float:
+        settings = self.problem.settings
         by_trials = self.count / (settings.trial_limit or float("inf"))
         by_time = (time.time() - self.started_at) / (settings.time_limit or float("inf"))
-        self.bar.set_description_str(text, refresh=False)
-        self.bar.update(min(max(by_trials, by_time), 1) - self.bar.n)
+        return min(max(by_trials, by_time), 1)
 
     def close(self) -> None:
-        self.bar.close()
+        if self.bar is not None:
+            self.bar.close()

@@ -3,7 +3,7 @@
 import os
 import time
 from contextlib import closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -23,6 +23,9 @@ from mlflow_imbalance.settings import (
     TableOptions,
 )
 
+if TYPE_CHECKING:
+    from mlflow_imbalance.workflows.tune import Tuned
+
 
 @click.command()
 @click.argument("data", required=False)
@@ -32,25 +35,43 @@ from mlflow_imbalance.settings import (
 def tune(config: str | None, as_json: bool, **values: Any) -> None:
     """Run a study on DATA, a table's path or artifact URI, and log every trial."""
     started_at = time.time()
-    settings = Settings.parse(read_config(config) | given(values))
-    if settings.data is None:
-        raise InputError("Name the table, as in: mlflow-imbalance tune claims.csv --target fraud")
+    settings = study_settings(read_config(config) | given(values))
 
-    from mlflow_imbalance.workers import LocalWorkers
+    from mlflow_imbalance.workers import start_workers
 
     # Workers import their libraries while this process imports its own and reads the table.
-    with closing(LocalWorkers(settings.jobs)) as workers:
+    with closing(start_workers(settings.jobs, settings.scheduler)) as workers:
         from mlflow_imbalance.cli.progress import Progress
         from mlflow_imbalance.search.problem import pose_problem
-        from mlflow_imbalance.search.summary import summary_lines
-        from mlflow_imbalance.tracking.store import Store
-        from mlflow_imbalance.workflows import tune as workflow
         from mlflow_imbalance.workflows.tables import study_sources
+        from mlflow_imbalance.workflows.tune import run_study
 
         problem = pose_problem(settings, *study_sources(settings))
-        run = workflow.start_study_run(Store(), problem, os.environ.get("MLFLOW_RUN_ID"))
+        launched = os.environ.get("MLFLOW_RUN_ID")
         with closing(Progress(problem, started_at)) as progress:
-            tuned = workflow.tune(problem, workers, run, started_at, progress)
+            tuned = run_study(problem, workers, started_at, launched=launched, watcher=progress)
+    show(tuned, as_json)
+
+
+def study_settings(options: dict[str, Any]) -> Settings:
+    settings = Settings.parse(options)
+    if settings.resume is not None:
+        from mlflow_imbalance.workflows.tune import resumed_settings
+
+        settings = resumed_settings(options)
+        if settings.data is None:
+            raise InputError(
+                f"The study {settings.resume} was stopped before it had stored its settings. "
+                "Give DATA and its options again, with --resume."
+            )
+    if settings.data is None:
+        raise InputError("Name the table, as in: mlflow-imbalance tune claims.csv --target fraud")
+    return settings
+
+
+def show(tuned: "Tuned", as_json: bool) -> None:
+    from mlflow_imbalance.search.summary import summary_lines
+
     published = tuned.published
     assert published is not None
     ids = {name: getattr(published, name) for name in ("run_id", "experiment_id", "model_uri")}

@@ -1,25 +1,29 @@
 """The tracking store, reached through a client with explicit ids and never an active run."""
 
+import itertools
 import os
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import mlflow
-from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Metric, Param, RunStatus, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.tracking.context.registry import resolve_tags
 
 from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.redaction import redact
+from mlflow_imbalance.tracking.sqlite_file import ready_database
 
 DEFAULT_EXPERIMENT = "mlflow-imbalance"
 SQLITE = "sqlite:///"
-LONGEST_PARAM = 6000
+LONGEST_PARAM, LONGEST_REASON = 6000, 4000
+REASON_TAG = "imbalance.reason"
 
 
 def milliseconds(seconds: float | None = None) -> int:
@@ -30,17 +34,27 @@ class Store:
     def __init__(self) -> None:
         self.uri: str = mlflow.get_tracking_uri()
         database = self.sqlite_file
-        if database is not None:
-            database.parent.mkdir(parents=True, exist_ok=True)
-        # Two processes that create the same database at once corrupt its migrations.
-        with nullcontext() if database is None else FileLock(f"{database}.lock"):
+        with nullcontext() if database is None else ready_database(database):
             self.client = MlflowClient(self.uri)
         self._origin_tags: dict[str, str] | None = None
 
     @property
     def sqlite_file(self) -> Path | None:
         name = self.uri.removeprefix(SQLITE).partition("?")[0]
-        return Path(name).resolve() if self.uri.startswith(SQLITE) and name != ":memory:" else None
+        return (
+            Path(name).resolve()
+            if self.uri.startswith(SQLITE) and name not in ("", ":memory:")
+            else None
+        )
+
+    @property
+    def shown_uri(self) -> str:
+        """Safe to print, and the same store from any folder."""
+        return redact(self.uri) if self.sqlite_file is None else f"{SQLITE}{self.sqlite_file}"
+
+    @property
+    def has_secret(self) -> bool:
+        return redact(self.uri) != self.uri
 
     def experiment_id(self, name: str | None) -> str:
         """The named experiment, else the one that MLflow is set to, else this package's own."""
@@ -70,8 +84,10 @@ class Store:
     ) -> "Run":
         if self._origin_tags is None:
             self._origin_tags = resolve_tags()
-        tags = {**self._origin_tags, **tags}
-        created = self.client.create_run(experiment_id, milliseconds(started_at), tags, name)
+        tags = {key: redact(value) for key, value in {**self._origin_tags, **tags}.items()}
+        created = self.client.create_run(
+            experiment_id, milliseconds(started_at), tags, redact(name)
+        )
         return Run(self, created.info.run_id, experiment_id)
 
     def start_run(
@@ -92,6 +108,11 @@ class Store:
             return self.create_run(self.experiment_id(experiment), name, tags)
         nested = {**tags, "mlflow.parentRunId": active.info.run_id}
         return self.create_run(active.info.experiment_id, name, nested)
+
+    def end_if_running(self, run_id: str, status: str) -> None:
+        info = self.client.get_run(run_id).info
+        if info.status == "RUNNING":
+            Run(self, run_id, info.experiment_id).end(status)
 
     def _adopt(
         self, run_id: str, experiment: str | None, name: str, tags: Mapping[str, str]
@@ -118,10 +139,26 @@ def is_generated(run_name: str) -> bool:
 class Run:
     def __init__(self, store: Store, run_id: str, experiment_id: str) -> None:
         self.store, self.id, self.experiment_id = store, run_id, experiment_id
+        self.not_before = 0
 
     def child(self, name: str, tags: Mapping[str, str], started_at: float | None = None) -> "Run":
         tags = {**tags, "mlflow.parentRunId": self.id}
         return self.store.create_run(self.experiment_id, name, tags, started_at)
+
+    def children(self, condition: str | None = None) -> Iterator[Any]:
+        """MLflow's records of the runs under this one, oldest first."""
+        query = " AND ".join(filter(None, [f"tags.mlflow.parentRunId = '{self.id}'", condition]))
+        search = partial(
+            self.store.client.search_runs,
+            [self.experiment_id],
+            query,
+            order_by=["attributes.start_time ASC"],
+        )
+        # Read whole, since a caller that deletes runs would shift the pages.
+        pages = [search()]
+        while pages[-1].token:
+            pages.append(search(page_token=pages[-1].token))
+        return itertools.chain.from_iterable(pages)
 
     def log(
         self,
@@ -130,7 +167,7 @@ class Run:
         tags: Mapping[str, str] | None = None,
         series: Mapping[str, Mapping[int, float]] | None = None,
     ) -> None:
-        now = milliseconds()
+        now = max(milliseconds(), self.not_before)
         steps = {**{name: {0: value} for name, value in (metrics or {}).items()}, **(series or {})}
         self.store.client.log_batch(
             self.id,
@@ -139,8 +176,11 @@ class Run:
                 for k, each in steps.items()
                 for step, value in each.items()
             ],
-            [Param(key, str(value)[:LONGEST_PARAM]) for key, value in (params or {}).items()],
-            [RunTag(key, value) for key, value in (tags or {}).items()],
+            [
+                Param(key, redact(str(value))[:LONGEST_PARAM])
+                for key, value in (params or {}).items()
+            ],
+            [RunTag(key, redact(value)) for key, value in (tags or {}).items()],
             synchronous=True,
         )
 
@@ -149,12 +189,26 @@ class Run:
             write_files(Path(folder), files)
             self.store.client.log_artifacts(self.id, folder)
 
+    def read_file(self, name: str) -> bytes:
+        with tempfile.TemporaryDirectory() as folder:
+            return Path(self.store.client.download_artifacts(self.id, name, folder)).read_bytes()
+
     def end(self, status: str = "FINISHED", ended_at: float | None = None) -> None:
+        self._set_status(status, milliseconds(ended_at))
+
+    def fail(self, status: str, error: BaseException) -> None:
+        self.end(status)
+        self.log(tags={REASON_TAG: redact(str(error) or type(error).__name__)[:LONGEST_REASON]})
+
+    def reopen(self) -> None:
+        self._set_status("RUNNING", None)
+        if REASON_TAG in self.store.client.get_run(self.id).data.tags:
+            self.store.client.delete_tag(self.id, REASON_TAG)
+
+    def _set_status(self, status: str, end_time: int | None) -> None:
         # The client's own `set_terminated` prints links to standard output.
         store = self.store.client._tracking_client.store
-        store.update_run_info(
-            self.id, mlflow.entities.RunStatus.from_string(status), milliseconds(ended_at), None
-        )
+        store.update_run_info(self.id, RunStatus.from_string(status), end_time, None)
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -170,4 +224,4 @@ def local_file(location: str) -> Path:
     try:
         return Path(mlflow.artifacts.download_artifacts(location))
     except (MlflowException, OSError) as error:
-        raise InputError(f"{location} cannot be downloaded: {error}") from error
+        raise InputError(redact(f"{location} cannot be downloaded: {error}")) from error

@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import psutil
 from mlflow.entities import Dataset, DatasetInput, InputTag
 
 from mlflow_imbalance.evaluation.scorecard import prefixed
 from mlflow_imbalance.model.predictor import Predictor
+from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.report.exhibits import Exhibits, exhibit
 from mlflow_imbalance.search.assessment import Assessment
 from mlflow_imbalance.search.blend import Blend
@@ -21,10 +23,26 @@ from mlflow_imbalance.search.verdict import Verdict, rule_metrics
 from mlflow_imbalance.search.workbench import Workbench
 from mlflow_imbalance.tracking.cards import ModelCards
 from mlflow_imbalance.tracking.models import MODEL_URI_TAG, log_model
-from mlflow_imbalance.tracking.store import Run
+from mlflow_imbalance.tracking.resumption import COORDINATOR_TAG, coordinator_name
+from mlflow_imbalance.tracking.store import LONGEST_REASON, REASON_TAG, Run
+from mlflow_imbalance.tracking.study_record import (
+    NUMBER_TAG,
+    RECORD_TAG,
+    ROLE_TAG,
+    RUNNING_OPTIONS,
+    SCORES_FILE,
+    STATE_TAG,
+    STUDY_FILE,
+    STUDY_FORMAT_VERSION,
+    VERSION_TAG,
+    sitting_options,
+    study_record,
+    trial_record,
+)
+from mlflow_imbalance.tracking.tidying import tidy_children
+from mlflow_imbalance.tracking.views import IMAGE_GRID_TAGS, image_grid_files
 
-ROLE_TAG, STATE_TAG = "imbalance.role", "imbalance.state"
-STUDY_FORMAT_VERSION = 1
+SCORED_TAG = "imbalance.scored_after_trials"
 
 
 def as_json(value: Any) -> bytes:
@@ -37,30 +55,59 @@ class StudyLog:
         self.cards = ModelCards(problem, run.id)
         self.run_ids: dict[int, str] = {}
 
-    def begin(self) -> None:
-        problem, digest = self.problem, self.problem.digest
-        settings, data = problem.settings.recorded(), problem.describe()
+    def begin(self, is_new: bool) -> None:
+        """The version tag is written last, so a study that has it can be resumed."""
+        options = sitting_options(self.problem)
+        tags = {f"study.{name}": value for name, value in options.items() if value}
+        if is_new:
+            self._describe_study()
+        else:
+            before = self.run.store.client.get_run(self.run.id).data.tags
+            for name in options:
+                if f"study.{name}" in before.keys() - tags.keys():
+                    self.run.store.client.delete_tag(self.run.id, f"study.{name}")
+        tags[COORDINATOR_TAG] = coordinator_name(psutil.Process())
+        self.run.log(tags={**tags, VERSION_TAG: str(STUDY_FORMAT_VERSION)})
+
+    def _describe_study(self) -> None:
+        problem, record = self.problem, study_record(self.problem)
         # `mlflow run` has logged its parameters under their plain names, with shell quotes.
-        params = {f"study.{k}": v for k, v in settings.items() if v not in (None, [], {})}
-        params |= {f"data.{key}": data[key] for key in ("rows", "positives", "positive")}
-        tags = {"imbalance.format_version": str(STUDY_FORMAT_VERSION)}
-        self.run.log({**params, "data.digest": digest}, tags=tags)
-        self.run.log_files({"settings.json": as_json(settings), "data.json": as_json(data)})
-        source = json.dumps({"uri": problem.train.source.name})
-        dataset = Dataset(problem.train.source.name[-200:], digest, "local", source)
+        params = {
+            f"study.{name}": value
+            for name, value in problem.settings.recorded().items()
+            if value not in (None, [], {}) and name not in (*RUNNING_OPTIONS, "resume")
+        }
+        params |= {f"data.{key}": record["data"][key] for key in ("rows", "positives", "positive")}
+        self.run.log({**params, "data.digest": record["digest"]})
+        self.run.log_files({STUDY_FILE: as_json(record)})
+        name = redact(problem.train.source.name)
+        dataset = Dataset(name[-200:], record["digest"], "local", json.dumps({"uri": name}))
         context = [InputTag("mlflow.data.context", "training")]
         self.run.store.client.log_inputs(self.run.id, [DatasetInput(dataset, context)])
 
+    def tidy(self, everything: bool = False) -> dict[int, Any]:
+        """Settles the children that were left running. Returns the whole trials that it saw."""
+        children = self.run.children(None if everything else "attributes.status = 'RUNNING'")
+        trials = tidy_children(self.run, children)
+        self.run_ids |= {number: child.info.run_id for number, child in trials.items()}
+        return trials
+
+    def count_scoring(self, trials: int) -> int:
+        """Of the held-out rows. Scoring the same trials' model again shows nothing new."""
+        before = self.run.store.client.get_run(self.run.id).data.tags.get(SCORED_TAG, "")
+        sizes = dict.fromkeys([*before.split(), str(trials)])
+        self.run.log(tags={SCORED_TAG: " ".join(sizes)})
+        return len(sizes)
+
     def log_trial(self, trial: Trial, exhibits: Exhibits | None) -> None:
-        tags = {ROLE_TAG: "trial", "imbalance.trial": str(trial.number)}
+        record = trial_record(self.bench, trial)
+        tags = {ROLE_TAG: "trial", NUMBER_TAG: str(trial.number), RECORD_TAG: record}
+        if trial.reason:
+            tags[REASON_TAG] = redact(trial.reason)[:LONGEST_REASON]
         child = self.run.child(trial.name, tags, trial.started_at)
-        self.run_ids[trial.number] = child.id
         params = trial.recipe.flat()
         if trial.assessment is None or exhibits is None:
-            tags = {STATE_TAG: trial.state} | (
-                {"imbalance.reason": trial.reason[:4000]} if trial.reason else {}
-            )
-            child.log(params, prefixed("partial", trial.partial), tags)
+            child.log(params, prefixed("partial", trial.partial), {STATE_TAG: trial.state})
         else:
             predictor = trial_predictor(
                 self.problem, self.bench, self.shelf, trial, trial.assessment
@@ -68,10 +115,11 @@ class StudyLog:
             scores = io.BytesIO()
             np.save(scores, self.shelf.scores(trial.fit_key))
             metrics, files = self._fit_facts(trial)
-            files["validation_scores.npy"] = scores.getvalue()
+            files[SCORES_FILE] = scores.getvalue()
             self._log_candidate(
                 child, trial.name, params, predictor, trial.assessment, exhibits, metrics, files
             )
+        self.run_ids[trial.number] = child.id
         child.end(
             "FAILED" if trial.state == "failed" else "FINISHED", trial.started_at + trial.seconds
         )
@@ -105,10 +153,11 @@ class StudyLog:
         files: Mapping[str, bytes],
     ) -> None:
         """The state tag is written last, so a run that has it is whole."""
-        child.log_files({**exhibits.files, **files})
+        child.log_files({**exhibits.files, **image_grid_files(exhibits.files), **files})
         uri = log_model(child, name, predictor, *self.cards.for_trial(name))
         metrics = {**prefixed("cv", assessment.metrics), **rule_metrics(predictor), **metrics}
-        child.log(params, metrics, {MODEL_URI_TAG: uri, STATE_TAG: "complete"}, exhibits.series)
+        tags = {**IMAGE_GRID_TAGS, MODEL_URI_TAG: uri, STATE_TAG: "complete"}
+        child.log(params, metrics, tags, exhibits.series)
 
     def log_blend(self, blend: Blend) -> None:
         name = f"blend of {len(blend.ingredients)} trials"

@@ -1,27 +1,37 @@
 """Runs a study from the problem to the logged, chosen model. Every way in comes through here."""
 
-import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path, PurePath
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import PurePath
+from typing import Any
 
-from mlflow_imbalance.evaluation.chance import trivial_prediction
-from mlflow_imbalance.evaluation.scorecard import scorecard
-from mlflow_imbalance.report.exhibits import Exhibits
+from mlflow_imbalance.errors import InputError, StudyError
+from mlflow_imbalance.evaluation.chance import baseline_scorecard
+from mlflow_imbalance.interrupts import uninterrupted
+from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.search.budget import Budget
 from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.result import StudyResult
 from mlflow_imbalance.search.selection import select
 from mlflow_imbalance.search.shelf import Shelf
-from mlflow_imbalance.search.study import Study
+from mlflow_imbalance.search.study import EveryTrialFailed, Study
 from mlflow_imbalance.search.trials import Trial
 from mlflow_imbalance.search.verdict import reach_verdict
 from mlflow_imbalance.search.workbench import Workbench
+from mlflow_imbalance.settings import Settings
+from mlflow_imbalance.tracking.outages import PATIENCE_AT_FIRST, Patience
+from mlflow_imbalance.tracking.resumption import StoredStudy
 from mlflow_imbalance.tracking.store import Run, Store
-from mlflow_imbalance.tracking.study_log import ROLE_TAG, StudyLog
+from mlflow_imbalance.tracking.study_log import StudyLog
+from mlflow_imbalance.tracking.study_record import ROLE_TAG
+from mlflow_imbalance.tracking.tidying import replacing_ending
 from mlflow_imbalance.workers import Workers
 from mlflow_imbalance.workflows.publish import Published, publish
 from mlflow_imbalance.workflows.registration import Registration, check_registration, register_study
+from mlflow_imbalance.workflows.sitting import Sitting
+from mlflow_imbalance.workflows.watcher import Watcher
 
 
 @dataclass(frozen=True)
@@ -33,67 +43,134 @@ class Tuned:
     registration: Registration | None = None
 
 
-def start_study_run(store: Store, problem: Problem, launched: str | None = None) -> Run:
-    if problem.settings.register_as is not None:
-        check_registration(store, problem)
-    name = f"{PurePath(problem.train.source.name).name} · {problem.roles.target}"
-    return store.start_run(problem.settings.experiment, name, {ROLE_TAG: "study"}, launched)
+def resumed_settings(given: Mapping[str, Any]) -> Settings:
+    """A stored study's options, under those that are given now."""
+    patience = Patience(Watcher().note, PATIENCE_AT_FIRST)
+    return patience.insist(lambda: StoredStudy.find(Store(), str(given["resume"]))).settings(given)
 
 
-def tune(
+def run_study(
     problem: Problem,
     workers: Workers,
-    run: Run | None,
     started_at: float,
-    watch: Callable[[Trial], None] = lambda trial: None,
+    track: bool = True,
+    launched: str | None = None,
+    watcher: Watcher | None = None,
 ) -> Tuned:
-    """Ends `run`, whatever happens."""
-    status = "FAILED"
+    """Closes the workers and ends the study's run, whatever happens.
+
+    `launched` is the run that `mlflow run` has made for this command.
+    """
+    settings, watcher = problem.settings, watcher or Watcher()
+    with closing(workers), closing(Shelf()) as shelf:
+        if not track and settings.resume is not None:
+            raise InputError("resume= reads the study from MLflow, so it needs track=True.")
+        budget = Budget(problem, started_at)
+        study = Study(Workbench.of(problem), settings, workers, shelf, budget, draw=track)
+        if track:
+            return run_tracked(problem, study, launched, watcher)
+        trials = study.run(lambda trial, exhibits: watcher.finished(trial))
+        return Tuned(conclude(problem, study, trials), None)
+
+
+def run_tracked(problem: Problem, study: Study, launched: str | None, watcher: Watcher) -> Tuned:
+    if problem.settings.resume is None:
+        # The first trials are fitted during the seconds that it takes to open the store.
+        study.fill_queue()
+    patience = Patience(watcher.note, PATIENCE_AT_FIRST)
+    store, stored = patience.insist(partial(open_store, problem))
+    sitting = None
     try:
-        with tempfile.TemporaryDirectory(prefix="mlflow-imbalance-") as folder:
-            tuned = search_and_log(problem, workers, run, Shelf(Path(folder)), started_at, watch)
-        status = "FINISHED"
-        return tuned
-    except KeyboardInterrupt:
-        status = "KILLED"
+        with uninterrupted():
+            run = patience.insist(partial(open_run, store, problem, stored, launched))
+            sitting = Sitting(StudyLog(run, problem, study.bench, study.shelf), watcher)
+            sitting.patience.insist(
+                partial(sitting.log.begin, is_new=not (stored and stored.record))
+            )
+        earlier = study.take_over(sitting.earlier_trials()) if stored else []
+        watcher.began(run.id, earlier)
+        return finish(study, sitting)
+    except BaseException as error:
+        if sitting is not None:
+            abandon(study, sitting, error)
         raise
-    finally:
-        workers.close()
-        if run is not None:
-            run.end(status)
 
 
-def search_and_log(
-    problem: Problem,
-    workers: Workers,
-    run: Run | None,
-    shelf: Shelf,
-    started_at: float,
-    watch: Callable[[Trial], None],
-) -> Tuned:
-    settings, bench = problem.settings, Workbench.of(problem)
-    log = run and StudyLog(run, problem, bench, shelf)
-    if log:
-        log.begin()
+def open_store(problem: Problem) -> tuple[Store, StoredStudy | None]:
+    """Refuses, before anything is written, what the store makes impossible."""
+    store, settings = Store(), problem.settings
+    if settings.register_as is not None:
+        check_registration(store, problem)
+    if settings.resume is None:
+        return store, None
+    stored = StoredStudy.find(store, settings.resume)
+    stored.check(problem)
+    return store, stored
 
-    def on_trial(trial: Trial, exhibits: Exhibits | None) -> None:
-        if log:
-            log.log_trial(trial, exhibits)
-        watch(trial)
 
-    budget = Budget(problem, started_at)
-    trials = Study(bench, settings, workers, shelf, budget, on_trial, draw=bool(log)).run()
-    workers.close()
-    selection = select(bench, trials, shelf, may_blend=not settings.no_blend)
-    verdict = reach_verdict(problem, bench, trials, selection, shelf)
-    result = StudyResult(problem, trials, selection, verdict)
-    if not log:
-        return Tuned(result, None)
-    trivial = trivial_prediction(bench.outcomes, bench.judged, bench.policy)
-    log.log_baseline(scorecard(bench.judged, trivial, bench.policy))
-    if selection.blend is not None:
-        log.log_blend(selection.blend)
-    published = publish(log, result, log.log_verdict(verdict))
-    if settings.register_as is None:
-        return Tuned(result, published)
-    return Tuned(result, published, register_study(log.run.store, result, published.model_uri))
+def open_run(
+    store: Store, problem: Problem, stored: StoredStudy | None, launched: str | None
+) -> Run:
+    if stored is None:
+        name = f"{PurePath(redact(problem.train.source.name)).name} · {problem.roles.target}"
+        return store.start_run(problem.settings.experiment, name, {ROLE_TAG: "study"}, launched)
+    if launched not in (None, stored.run.id):
+        store.client.set_tag(launched, "imbalance.resumed", stored.run.id)
+    stored.run.reopen()
+    return stored.run
+
+
+def finish(study: Study, sitting: Sitting) -> Tuned:
+    log, insist = sitting.log, sitting.patience.insist
+    trials = study.run(sitting.keep, sitting.send)
+    sitting.send_all()
+    scorings = insist(partial(log.count_scoring, len(trials)))
+    result = conclude(with_scorings(log.problem, scorings), study, trials)
+    published = insist(partial(log_ending, log, result))
+    registration = None
+    if log.problem.settings.register_as is not None:
+        registration = register_study(log.run.store, result, published.model_uri)
+    insist(log.run.end)
+    return Tuned(result, published, registration)
+
+
+def with_scorings(problem: Problem, scorings: int) -> Problem:
+    if scorings == 1 or (problem.test is None and problem.limit is None):
+        return problem
+    warning = (
+        f"The study was extended, so its held-out rows have now been scored {scorings} times. "
+        "If the earlier figures led you to go on, these are a little optimistic."
+    )
+    return replace(problem, warnings=[*problem.warnings, warning])
+
+
+def conclude(problem: Problem, study: Study, trials: list[Trial]) -> StudyResult:
+    selection = select(study.bench, trials, study.shelf, may_blend=not problem.settings.no_blend)
+    verdict = reach_verdict(problem, study.bench, trials, selection, study.shelf)
+    return StudyResult(problem, trials, selection, verdict)
+
+
+def log_ending(log: StudyLog, result: StudyResult) -> Published:
+    bench = log.bench
+    with replacing_ending(log.run):
+        log.log_baseline(baseline_scorecard(bench.outcomes, bench.judged, bench.policy))
+        if result.selection.blend is not None:
+            log.log_blend(result.selection.blend)
+        return publish(log, result, log.log_verdict(result.verdict))
+
+
+def abandon(study: Study, sitting: Sitting, error: BaseException) -> None:
+    # With the shelf's disk full, results in flight are lost; `error` already tells why.
+    with suppress(StudyError):
+        study.stop(sitting.keep)
+    sitting.abandon("FAILED" if isinstance(error, Exception) else "KILLED", error)
+    if not isinstance(error, EveryTrialFailed | InputError):
+        error.add_note(sitting.how_to_resume())
+
+
+def start_study_run(store: Store, problem: Problem) -> bool:
+    return True
+
+
+def tune(problem: Problem, workers: Workers, run: bool | None, started_at: float) -> Tuned:
+    return run_study(problem, workers, started_at, track=bool(run))

@@ -1,0 +1,54 @@
+"""Creates a SQLite store so that no kill, second study or reader finds it half made."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+# MLflow's migrations never leave a database untouched for this long.
+SECONDS_OF_CALM = 5.0
+
+
+@contextmanager
+def ready_database(path: Path) -> Iterator[None]:
+    """Holds a lock while MLflow opens it, since two processes that migrate at once corrupt it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{path}.lock"):
+        if is_empty(path):
+            create_database(path)
+        while time.time() - SECONDS_OF_CALM < path.stat().st_mtime <= time.time():
+            if not is_being_migrated(path):
+                break
+            time.sleep(0.2)
+        yield
+
+
+def is_empty(path: Path) -> bool:
+    with closing(sqlite3.connect(path, timeout=60)) as database:
+        return database.execute("SELECT 1 FROM sqlite_master").fetchone() is None
+
+
+def create_database(path: Path) -> None:
+    """MLflow's own migrations, run in memory and then written in one transaction."""
+    from mlflow.store.db.utils import _initialize_tables
+    from sqlalchemy import create_engine
+
+    with closing(sqlite3.connect(":memory:")) as made:
+        _initialize_tables(create_engine("sqlite://", creator=lambda: made))
+        if is_empty(path):
+            with closing(sqlite3.connect(path, timeout=60)) as database:
+                made.backup(database)
+
+
+def is_being_migrated(path: Path) -> bool:
+    """As it is by `mlflow ui`, when that was started first and knows nothing of our lock."""
+    from mlflow.store.db.utils import _get_latest_schema_revision
+
+    with closing(sqlite3.connect(path, timeout=60)) as database:
+        if not database.execute("PRAGMA table_info(alembic_version)").fetchone():
+            return True
+        version = database.execute("SELECT version_num FROM alembic_version").fetchone()
+    return version != (_get_latest_schema_revision(),)

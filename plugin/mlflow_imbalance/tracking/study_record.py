@@ -1,0 +1,184 @@
+"""The stored form of a study and of its trials: all that resuming needs, as plain JSON."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mlflow_imbalance.components.ranges import OneOf, Range
+from mlflow_imbalance.components.space import proposal_values
+from mlflow_imbalance.components.space_file import space_document
+from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.redaction import redact
+from mlflow_imbalance.search.fitting import FitFacts
+from mlflow_imbalance.search.problem import Problem
+from mlflow_imbalance.search.trials import Trial
+from mlflow_imbalance.search.workbench import Workbench
+from mlflow_imbalance.settings import Settings, describe, flag_name
+from mlflow_imbalance.tracking.store import REASON_TAG
+
+STUDY_FORMAT_VERSION = 1
+STUDY_FILE, SCORES_FILE = "study.json", "validation_scores.npy"
+ROLE_TAG, STATE_TAG = "imbalance.role", "imbalance.state"
+VERSION_TAG, NUMBER_TAG = "imbalance.format_version", "imbalance.trial"
+RECORD_TAG = "imbalance.record"
+LIMITS = ("trials", "time_budget")
+# These may differ from one sitting to the next. MLflow's params cannot, so they are tags.
+RUNNING_OPTIONS = (*LIMITS, "trial_timeout", "jobs", "scheduler", "register")
+# These are compared by what they hold, so a file may have moved.
+FILE_OPTIONS = ("data", "test_data", "cost_matrix")
+NOT_COMPARED = (*RUNNING_OPTIONS, *FILE_OPTIONS, "search_space", "resume", "experiment")
+
+
+def plain(value: Any) -> Any:
+    """A form in JSON that is the same in every process."""
+    if isinstance(value, bool | int | float | str | None):
+        return value
+    if isinstance(value, Mapping):
+        return {"none" if key is None else str(key): plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(each) for each in value]
+    if not isinstance(value, type):
+        if is_dataclass(value):
+            return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+        if hasattr(value, "get_params"):
+            return {"class": describe(type(value)), **plain(value.get_params(deep=False))}
+    described = describe(value)
+    return re.sub(r" at 0x\w+", "", described) if isinstance(described, str) else plain(described)
+
+
+def fingerprint(value: Any) -> str:
+    return hashlib.sha256(json.dumps(plain(value)).encode()).hexdigest()[:32]
+
+
+def study_record(problem: Problem) -> dict[str, Any]:
+    settings, document = problem.settings, space_document(problem.settings.search_space)
+    options = settings.recorded()
+    if isinstance(settings.search_space, str) and Path(settings.search_space).is_file():
+        options["search_space"] = plain(document)
+    folds = hashlib.sha256()
+    for split in problem.folds.splits:
+        for rows in split:
+            folds.update(np.asarray(rows, np.int64).tobytes())
+    ranges = [
+        {name: entry.ranges for name, entry in each.items()}
+        for each in problem.space.entries.values()
+    ]
+    return {
+        "settings": options,
+        "data": problem.describe(),
+        "digest": problem.digest,
+        "fingerprints": {
+            "--search-space": fingerprint([document, ranges]),
+            "--cost-matrix": fingerprint(problem.policy.costs),
+            "the folds (cv)": folds.hexdigest()[:32],
+        },
+    }
+
+
+def sitting_options(problem: Problem) -> dict[str, str]:
+    """The options that a later sitting starts from and may change. Empty means not given."""
+    settings, recorded = problem.settings, problem.settings.recorded()
+    options = {name: recorded[name] for name in RUNNING_OPTIONS}
+    options["data"] = settings.data and problem.train.source.name
+    options["test_data"] = settings.test_data and problem.test and problem.test.source.name
+    matrix = settings.cost_matrix
+    options["cost_matrix"] = (
+        Path(matrix).expanduser().resolve() if isinstance(matrix, str) else None
+    )
+    return {name: "" if value is None else redact(str(value)) for name, value in options.items()}
+
+
+def require_same_settings(stored: Mapping[str, Any], settings: Settings) -> None:
+    before = Settings().recorded() | stored["settings"]
+    changed = [
+        f"{flag_name(name)} was {spelt(before[name])} and is now {spelt(value)}"
+        for name, value in settings.recorded().items()
+        if name not in NOT_COMPARED and str(value) != str(before[name]) and value != before[name]
+    ]
+    if changed:
+        raise InputError(
+            f"The study cannot go on with other settings: {'; '.join(changed)}. Its trials would "
+            "not be comparable. Keep the settings, or start a new study."
+        )
+
+
+def spelt(value: Any) -> str:
+    return "not given" if value in (None, [], {}) else repr(value)
+
+
+def require_same_study(stored: Mapping[str, Any], problem: Problem) -> None:
+    require_same_settings(stored, problem.settings)
+    now = json.loads(json.dumps(study_record(problem)))
+    differences = data_differences(stored["data"], now["data"])
+    if differences or now["digest"] != stored["digest"]:
+        names = dict.fromkeys(part.source.name for part in (problem.train, problem.test) if part)
+        found = "; ".join(differences) or "some values, or the order of the rows, differ"
+        raise InputError(
+            f"The data in {' or '.join(names)} has changed since the study began: {found}. "
+            "Give the original table, or start a new study."
+        )
+    for name, value in now["fingerprints"].items():
+        if stored["fingerprints"][name] != value:
+            raise InputError(
+                f"The study cannot go on, as {name} has changed since it began. Give the "
+                "original, or start a new study."
+            )
+
+
+def data_differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    counts = [
+        f"it had {before[key]:,} {key.replace('_', ' ')} and now has {now[key]:,}"
+        for key in ("rows", "positives", "test_rows")
+        if before[key] != now[key]
+    ]
+    was, are = before["features"], now["features"]
+    columns = [repr(name) for name in was | are if was.get(name) != are.get(name)]
+    return counts[:1] + [f"the columns {', '.join(columns[:10])} differ"] * bool(columns)
+
+
+def trial_record(bench: Workbench, trial: Trial) -> str:
+    """A choice among values is stored by its place, since the value may be any object."""
+    values, places = proposal_values(trial.recipe), {}
+
+    def note(name: str, among: Range) -> Any:
+        value = values[name]
+        places[name] = place_of(value, among) if isinstance(among, OneOf) else value
+        return value
+
+    bench.space.sample(note)
+    facts = trial.facts and asdict(trial.facts)
+    return json.dumps(
+        {"recipe": places, "seconds": trial.seconds, "facts": facts, "partial": trial.partial}
+    )
+
+
+def place_of(value: Any, among: OneOf) -> int:
+    # 1 equals 1.0 and True, though a learner tells them apart.
+    same = [place for place, each in enumerate(among.values) if each is value]
+    return same[0] if same else among.values.index(value)
+
+
+def read_trial(bench: Workbench, tags: Mapping[str, Any], started_at: float) -> Trial:
+    """Without its assessment, which is made again from its scores."""
+    record = json.loads(tags[RECORD_TAG])
+    stored = record["recipe"]
+    recipe = bench.space.sample(
+        lambda name, among: among.values[stored[name]] if isinstance(among, OneOf) else stored[name]
+    )
+    return Trial(
+        int(tags[NUMBER_TAG]),
+        recipe,
+        bench.space.fit_key(recipe, bench.outcomes.is_weighted),
+        tags[STATE_TAG],
+        started_at,
+        record["seconds"],
+        facts=record["facts"] and FitFacts(**record["facts"]),
+        partial=record["partial"],
+        reason=tags.get(REASON_TAG, ""),
+    )

@@ -1,0 +1,46 @@
+"""Workers on this machine."""
+
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+import cloudpickle
+
+from mlflow_imbalance.workers.base import Workers, pack_context, settle
+from mlflow_imbalance.workers.process import WorkerProcess
+
+
+class LocalWorkers(Workers):
+    """Each process has a thread here that feeds it, so none waits for the coordinator."""
+
+    def __init__(self, count: int | None) -> None:
+        from joblib import cpu_count
+
+        self.count = count or cpu_count()
+        self._tasks: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._processes = [WorkerProcess() for _ in range(self.count)]
+
+    def share(self, context: Any) -> None:
+        packed = pack_context(context)
+        for process in self._processes:
+            threading.Thread(target=self._feed, args=(process, packed), daemon=True).start()
+
+    def submit(self, timeout: float, task: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        self._tasks.put((future, cloudpickle.dumps((task, arguments)), timeout))
+        return future
+
+    def _feed(self, process: WorkerProcess, context: bytes) -> None:
+        while (item := self._tasks.get()) is not None:
+            future, request, timeout = item
+            try:
+                settle(future, process.run(context, request, timeout))
+            except (OSError, MemoryError) as error:
+                future.set_exception(error)
+
+    def close(self) -> None:
+        for process in self._processes:
+            process.close()
+            self._tasks.put(None)

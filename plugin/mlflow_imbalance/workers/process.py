@@ -1,0 +1,108 @@
+"""One worker process, which is replaced when it dies or hangs.
+
+It is reached by two pipes and nothing else, so even `kill -9` leaves no file or semaphore behind.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+import psutil
+
+from mlflow_imbalance.workers.base import failure
+
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+BROKEN_PIPE = (OSError, EOFError, ValueError, pickle.UnpicklingError)
+
+
+class WorkerProcess:
+    """Runs one task at a time. Only `close` may be called from another thread."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._closed = False
+        self._start()
+
+    def _start(self) -> None:
+        self._has_context = False
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "mlflow_imbalance.workers.serve", str(os.getpid())],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, **ONE_THREAD, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            # Ctrl-C reaches the terminal's whole group; only the coordinator should hear it.
+            process_group=0,
+        )
+
+    def run(self, context: bytes, request: bytes, timeout: float) -> bytes:
+        with self._lock:
+            if self._closed:
+                return failure("the study was stopped")
+            if self._process.poll() is not None:
+                self._stop()
+                self._start()
+        overdue = threading.Event()
+        timer = threading.Timer(min(timeout, threading.TIMEOUT_MAX), self._give_up, [overdue])
+        timer.daemon = True
+        try:
+            # Starting the process and loading the data are not the trial's time.
+            if not self._has_context:
+                if refusal := self._exchange(context):
+                    return refusal
+                self._has_context = True
+            timer.start()
+            return self._exchange(request)
+        except BROKEN_PIPE:
+            self._stop()
+            if overdue.is_set():
+                return failure(
+                    f"it ran for more than {timeout:g} seconds; raise --trial-timeout to allow it"
+                )
+            return failure(cause_of_death(self._process.returncode))
+        finally:
+            timer.cancel()
+
+    def _exchange(self, message: bytes) -> bytes:
+        assert self._process.stdin is not None
+        assert self._process.stdout is not None
+        pickle.dump(message, self._process.stdin)
+        self._process.stdin.flush()
+        return pickle.load(self._process.stdout)
+
+    def _give_up(self, overdue: threading.Event) -> None:
+        overdue.set()
+        self._kill()
+
+    def _kill(self) -> None:
+        """With whatever a learner has started, which would keep the pipes open."""
+        process, family = self._process, []
+        if process.poll() is None:
+            with suppress(psutil.Error):
+                family = psutil.Process(process.pid).children(recursive=True)
+        for member in (process, *family):
+            with suppress(psutil.Error):
+                member.kill()
+        process.wait()
+
+    def _stop(self) -> None:
+        self._kill()
+        for pipe in filter(None, (self._process.stdin, self._process.stdout)):
+            with suppress(OSError):
+                pipe.close()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._stop()
+
+
+def cause_of_death(status: int) -> str:
+    if status >= 0:
+        return f"its worker process exited with status {status}"
+    if -status == signal.SIGKILL:
+        return "its worker process was killed, as happens when memory runs out; try fewer --jobs"
+    return f"its worker process died: {signal.strsignal(-status)}"
