@@ -1,7 +1,10 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DO_NOT_TRACK="true", MLFLOW_MODEL_CATALOG_URI="")
@@ -57,3 +60,12 @@ def cli(store, capfd, monkeypatch):
         return Answer(status, *capfd.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def card_fraud(real_data, request):
+    """The ULB card-fraud CSV, fetched once into pytest's cache folder."""
+    folder = request.config.cache.mkdir("card_fraud")
+    with FileLock(folder / "lock"):
+        subprocess.run([sys.executable, real_data / "get_creditcard.py", folder], check=True)
+    return folder / "creditcard.csv"

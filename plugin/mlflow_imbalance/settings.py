@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.redaction import redact
 
 DEFAULT_TRIALS = 50
 DEFAULT_SECONDS = 300.0
@@ -212,9 +213,15 @@ class Settings(DecisionOptions, TableOptions, ReadOptions):
     no_prune: bool = option(False, "", "Finish every trial, however hopeless.")
     no_blend: bool = option(False, "", "Serve one trial, never a blend of the best.")
     seed: int = option(0, "N", "Fixes splits, proposals and fits.", ge=0, lt=2**32)
-    jobs: int | None = option(None, "N", "Worker processes. Default: all cores.", ge=1)
-    scheduler: str | None = option(None, "ADDRESS", "Fit on this Dask cluster.")
-    resume: str | None = option(None, "RUN_ID", "Go on with this study.")
+    jobs: int | None = option(
+        None, "N", "Worker processes. Default: all cores, or the cluster's threads.", ge=1
+    )
+    scheduler: str | None = option(
+        None, "ADDRESS", "Fit on this Dask cluster; `local` for this machine."
+    )
+    resume: str | None = option(
+        None, "RUN_ID", "Go on with this study, or extend it. Its stored options apply."
+    )
     experiment: str | None = option(None, "NAME", "The MLflow experiment.")
     register_as: str | None = Field(
         None,
@@ -225,7 +232,8 @@ class Settings(DecisionOptions, TableOptions, ReadOptions):
 
     def recorded(self) -> dict[str, Any]:
         """The options as plain values that are safe to log."""
-        return json.loads(json.dumps(self.model_dump(by_alias=True), default=describe))
+        plain = json.loads(json.dumps(self.model_dump(by_alias=True), default=describe))
+        return {k: redact(value) if isinstance(value, str) else value for k, value in plain.items()}
 
     @property
     def trial_limit(self) -> int | None:

@@ -2,28 +2,33 @@
 
 from typing import Any
 
+import numpy as np
+
 from mlflow_imbalance.components.base import Census, Learner, Stages
 from mlflow_imbalance.components.ranges import Number, OneOf, Params
+from mlflow_imbalance.components.resampling import thin
 from mlflow_imbalance.model.arrays import Floats, Ints
 from mlflow_imbalance.model.calibration import log_odds
 from mlflow_imbalance.model.encoding import View
 from mlflow_imbalance.model.scorers import BoosterScorer, Scorer
 
 # Rounds times learning rate between two looks at the validation rows.
-STAGE_LENGTH = 0.5
+STAGE_LENGTH = 0.7
 # Bounds a fold model's size, whatever its other settings.
 MAX_LEAVES = 30_000
+ROWS_FOR_BINS = 15_000
+RARE_SHARE_OF_BINS = 0.3
 
 
 class LightGbmStages(Stages):
-    patience = 5
+    patience = 3
 
     def __init__(self, params: Params, census: Census) -> None:
         classes = len(census.counts)
         trees_per_round = 1 if classes == 2 else classes
         rounds = min(params["max_rounds"], MAX_LEAVES // (params["num_leaves"] * trees_per_round))
         self.rounds = max(rounds, 1)
-        self.stage_rounds = min(max(round(STAGE_LENGTH / params["learning_rate"]), 5), self.rounds)
+        self.stage_rounds = min(max(round(STAGE_LENGTH / params["learning_rate"]), 8), self.rounds)
         self.last_stage = -(-self.rounds // self.stage_rounds)
         self.categorical = list(census.categorical)
         self.options = {
@@ -43,11 +48,12 @@ class LightGbmStages(Stages):
     def start(self, matrix: Any, y: Ints, weight: Floats | None, validation: Any) -> None:
         import lightgbm
 
-        data = lightgbm.Dataset(
-            matrix, y, weight=weight, categorical_feature=self.categorical, params=self.options
-        )
+        shared: dict[str, Any] = {"categorical_feature": self.categorical, "params": self.options}
+        rows = rows_for_bins(y, self.options["seed"])
+        bins = lightgbm.Dataset(matrix[rows], y[rows], **shared)
+        data = lightgbm.Dataset(matrix, y, reference=bins, weight=weight, **shared)
         self.booster = lightgbm.Booster(self.options, data)
-        self.booster.add_valid(data.create_valid(validation), "validation")
+        self.booster.add_valid(lightgbm.Dataset(validation, reference=data, **shared), "validation")
         self.trained = 0
         self.kept_rounds: list[int] = []
 
@@ -71,6 +77,17 @@ class LightGbmStages(Stages):
 
         text = self.booster.model_to_string(num_iteration=self.kept_rounds[stage - 1])
         return BoosterScorer(lightgbm.Booster(model_str=text))
+
+
+def rows_for_bins(y: Ints, seed: int) -> Ints:
+    """Rare rows are repeated, so that the bins are fine where they lie.
+
+    One of 255 equal bins holds 0.4% of the rows, which can be more than all the positives.
+    """
+    rows = thin(y, ROWS_FOR_BINS, seed)
+    counts = np.bincount(y[rows])
+    repeats = np.maximum(RARE_SHARE_OF_BINS * counts.max() / counts / (len(counts) - 1), 1)
+    return np.repeat(rows, repeats.astype(np.int64)[y[rows]])
 
 
 def lightgbm_view(params: Params) -> View:
@@ -114,7 +131,7 @@ BOOSTERS = {
             "extra_trees": OneOf((False, True)),
             "categories": OneOf(("one_hot", "native")),
             "max_bin": Number(255, 255, 255, least=2),
-            "max_rounds": Number(1000, 1000, 1000, least=1),
+            "max_rounds": Number(1000, 100, 1000, log=True, least=1),
         },
         view=lightgbm_view,
         weighs_rows=True,

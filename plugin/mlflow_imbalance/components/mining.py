@@ -21,7 +21,6 @@ PILOT = {
     "num_leaves": 16,
     "min_child_samples": 5,
     "reg_lambda": 3,
-    "max_bin": 63,
     "num_threads": 1,
     "force_col_wise": True,
     "verbosity": -1,

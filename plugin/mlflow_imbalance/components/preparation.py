@@ -28,6 +28,7 @@ def fit_encoder(schema: Schema, inputs: Inputs, rows: Ints) -> Encoder:
         None
         if inputs.sparse is None
         else sparse_statistics(inputs.sparse[rows], is_text=schema.layout != "sparse"),
+        trained_on_array=schema.layout == "array",
     )
 
 

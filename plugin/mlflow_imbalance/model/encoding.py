@@ -105,6 +105,7 @@ class Encoder:
     numbers: NumberStatistics
     categories: CategoryStatistics
     sparse: SparseStatistics | None
+    trained_on_array: bool
 
     def weigh(self, inputs: Inputs) -> Inputs:
         if self.sparse is None:
@@ -113,7 +114,7 @@ class Encoder:
 
     def matrix(self, weighed: Inputs, view: View) -> Any:
         if view == "raw":
-            return weighed.raw
+            return weighed.raw.to_numpy() if self.trained_on_array else weighed.raw
         if view == "native":
             blocks: list[Any] = [self.numbers.bounded(weighed.numbers), weighed.codes]
         else:

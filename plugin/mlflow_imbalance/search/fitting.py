@@ -25,6 +25,7 @@ from mlflow_imbalance.search.workbench import Workbench
 LEAST_PROGRESS = 5e-4
 # Late progress is slow, so one more stage is waited for every so many that have helped.
 PATIENCE_GROWTH = 6
+TIMED_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class FitFacts:
     counts_after: list[float]
     stages: int | None
     seconds: float
+    scoring_seconds_per_row: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -141,11 +143,20 @@ def fit_recipe(bench: Workbench, recipe: Recipe, rival: NDArray[np.float32] | No
     fits += [FoldFit(bench, recipe, fold) for fold in range(len(fits), count)]
     stage = best_stage(bench, fits, first)
     served = [FoldFit(bench, recipe, count)] if bench.folds.forward else fits
-    models = pack([fit.model(stage) for fit in served])
+    models = [fit.model(stage) for fit in served]
+    packed, per_row = pack(models), scoring_time(bench, models[0]) * len(models)
     facts = FitFacts(
         np.mean([fit.counts_before for fit in fits], axis=0).tolist(),
         np.mean([fit.counts_after for fit in fits], axis=0).tolist(),
         stage if fits[0].stages else None,
         time.perf_counter() - started,
+        per_row,
     )
-    return Fit(pooled(fits, stage), models, facts)
+    return Fit(pooled(fits, stage), packed, facts)
+
+
+def scoring_time(bench: Workbench, model: FoldModel) -> float:
+    """For each row, so that a time budget can leave room to score the held-out ones."""
+    rows, started = bench.inputs.take(slice(TIMED_ROWS)), time.thread_time()
+    model.score(rows, {})
+    return (time.thread_time() - started) / len(rows)

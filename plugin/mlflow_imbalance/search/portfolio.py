@@ -13,6 +13,8 @@ from mlflow_imbalance.search.workbench import Workbench
 
 # Past this many training rows, forests and kernels cost too much to come first.
 LARGE_ROWS = 10_000
+# Every round scores every validation row, so this bounds the time of the first fits.
+FIRST_ROW_ROUNDS = 8_000_000
 FEW, SOME, MANY = 5_000, 20_000, 80_000
 
 RANDOM_SPLITS = {
@@ -56,19 +58,22 @@ def for_small_tables() -> Iterator[Recipe]:
     yield recipe("svc", weight="balanced", C=0.5, gamma=0.5)
 
 
-def for_large_tables() -> Iterator[Recipe]:
-    yield recipe("lightgbm", FEW, **RANDOM_SPLITS | {"learning_rate": 0.15})
-    yield recipe("lightgbm", **QUICK_TREES)
-    yield recipe("logistic")
+def for_large_tables(rows: int) -> Iterator[Recipe]:
+    """Short, coarse fits first, so that a good model exists early."""
+    short = {"max_rounds": FIRST_ROW_ROUNDS // rows, "learning_rate": 0.15}
+    longer = {"max_rounds": 4 * FIRST_ROW_ROUNDS // rows}
+    yield recipe("lightgbm", FEW, **RANDOM_SPLITS | short)
+    yield recipe("lightgbm", FEW, **QUICK_TREES | short)
+    yield recipe("logistic", FEW)
     yield recipe("mlp", FEW)
     yield recipe("extra_trees", FEW, n_estimators=40, max_features=0.2, min_samples_leaf=3)
-    yield recipe("lightgbm", **STUMPS | {"learning_rate": 0.15, "num_leaves": 6})
+    yield recipe("lightgbm", **STUMPS | longer | {"learning_rate": 0.15, "num_leaves": 6})
+    yield recipe("lightgbm", **SLOW_RANDOM_SPLITS | longer | {"learning_rate": 0.07})
+    yield recipe("lightgbm", **longer, num_leaves=32, learning_rate=0.07, reg_lambda=3)
     yield recipe("svc", FEW, weight="ratio", **SHARP_KERNEL)
-    yield recipe("lightgbm", **SLOW_RANDOM_SPLITS | {"learning_rate": 0.07})
-    yield recipe("lightgbm", MANY)
     yield recipe("mlp", units=128, alpha=0.1, scaling="standard")
-    yield recipe("lightgbm", MANY, **RANDOM_SPLITS)
     yield recipe("random_forest", FEW, n_estimators=40, max_features=0.15, min_samples_leaf=5)
+    yield recipe("lightgbm", MANY, **RANDOM_SPLITS)
 
 
 def for_sparse_tables() -> Iterator[Recipe]:
@@ -85,7 +90,8 @@ def starting_recipes(bench: Workbench) -> Iterator[Recipe]:
     if bench.inputs.sparse is not None:
         recipes = for_sparse_tables()
     else:
-        recipes = for_large_tables() if len(bench.outcomes) > LARGE_ROWS else for_small_tables()
+        rows = len(bench.outcomes)
+        recipes = for_large_tables(rows) if rows > LARGE_ROWS else for_small_tables()
     many_levels = any(len(levels) > MAX_INDICATORS for levels in bench.schema.levels.values())
     for each in recipes:
         if many_levels and each.learner.name == "lightgbm" and "extra_trees" in each.learner.params:

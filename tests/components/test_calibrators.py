@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit, softmax
+from sklearn.isotonic import IsotonicRegression
+from sklearn.linear_model import LogisticRegression
+
+from mlflow_imbalance.components.calibrators import CALIBRATORS, calibrate
+
+
+def overconfident(rows=20_000, seed=0):
+    random = np.random.default_rng(seed)
+    truth = random.normal(-3.5, 1.5, rows)
+    return 2 * truth + 3, (random.random(rows) < expit(truth)).astype(int), expit(truth)
+
+
+@pytest.mark.parametrize("name", ["sigmoid", "beta", "isotonic", "temperature"])
+def test_it_recovers_known_probabilities(name):
+    score, y, truth = overconfident()
+    probability = calibrate(CALIBRATORS[name], score, y, np.ones(len(y)))(score)
+    assert np.abs(probability - truth).mean() < 0.008
+    assert probability.mean() == pytest.approx(y.mean(), rel=0.01)
+
+
+def test_sigmoid_and_isotonic_agree_with_scikit_learn_under_weights():
+    score, y, _ = overconfident()
+    weight = np.random.default_rng(1).uniform(0.2, 3, len(y))
+    logistic = LogisticRegression(C=1e9).fit(score[:, None], y, weight)
+    expected = {
+        "sigmoid": logistic.predict_proba(score[:, None])[:, 1],
+        "isotonic": IsotonicRegression().fit(score, y, weight).predict(score),
+    }
+    for name, theirs in expected.items():
+        assert np.abs(calibrate(CALIBRATORS[name], score, y, weight)(score) - theirs).mean() < 0.001
+
+
+@given(
+    st.sampled_from(list(CALIBRATORS)), st.integers(0, 999), st.sampled_from([-30, -1, 0, 1, 30])
+)
+def test_the_ranking_survives_whatever_the_labels_say(name, seed, separation):
+    y = np.arange(60) % 6 == 0
+    score = np.random.default_rng(seed).normal(size=60) + separation * y
+    fitted = calibrate(CALIBRATORS[name], score, y.astype(int), np.ones(60))
+    probability = fitted(np.linspace(-45, 45, 181))
+    assert (np.diff(probability) > 0).all()
+    assert probability[0] > 0
+    assert probability[-1] < 1
+
+
+@pytest.mark.parametrize("name", ["sigmoid", "beta", "isotonic"])
+def test_constant_scores_give_the_share_of_positives(name):
+    y = (np.arange(200) < 20).astype(int)
+    fitted = calibrate(CALIBRATORS[name], np.full(200, 0.3), y, np.ones(200))
+    assert fitted(np.array([0.3])) == pytest.approx(0.1, abs=0.002)
+
+
+def test_temperature_with_biases_undoes_class_weights():
+    random = np.random.default_rng(0)
+    logits = random.normal(size=(8000, 3)) + np.log([0.85, 0.1, 0.05])
+    y = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
+    skewed = 2 * (logits - np.log([0.85, 0.1, 0.05]))
+    probability = calibrate(CALIBRATORS["temperature"], skewed, y, np.ones(len(y)))(skewed)
+    assert np.abs(probability - softmax(logits, axis=1)).mean() < 0.01
