@@ -1,13 +1,12 @@
 """`mlflow-imbalance predict`."""
 
-import os
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any
 
 import click
 
@@ -15,21 +14,41 @@ from mlflow_imbalance.cli.options import given, options_from
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.settings import ReadOptions, split_names
 
+NOT_CSV = (".parquet", ".xlsx", ".xls", ".json", ".jsonl", ".gz", ".zip", ".tsv")
+
 
 @contextmanager
-def whole_or_nothing(output: Path | None) -> Iterator[TextIO]:
+def whole_or_nothing(output: Path | None) -> Iterator[IO[bytes]]:
     """Nothing reaches the file, or standard output, until every row has been scored."""
-    if output is not None and not output.parent.is_dir():
-        raise InputError(f"--output is in {output.parent}, which is not a folder. Create it first.")
-    with tempfile.TemporaryDirectory(dir=output and output.parent) as folder:
-        draft = Path(folder) / "scores.csv"
-        with draft.open("w", encoding="utf-8", newline="") as file:
+    if output is None or (output.exists() and not output.is_file()):
+        with tempfile.TemporaryFile() as draft:
+            yield draft
+            draft.seek(0)
+            with click.open_file(output or "-", "wb") as stream:
+                shutil.copyfileobj(draft, stream)
+                stream.flush()
+        return
+    target = output.resolve()
+    try:
+        scratch = tempfile.TemporaryDirectory(prefix=".scoring-", dir=target.parent)
+    except OSError as error:
+        raise InputError(
+            f"--output cannot be written in {target.parent}: {error.strerror}."
+        ) from None
+    with scratch as folder:
+        finished = Path(folder) / target.name
+        with finished.open("wb") as file:
             yield file
-        if output is not None:
-            draft.replace(output)
-            return
-        with draft.open("rb") as finished:
-            shutil.copyfileobj(finished, sys.stdout.buffer)
+        if target.exists():
+            shutil.copymode(target, finished)
+        finished.replace(target)
+
+
+def check_output(output: Path, data: Path) -> None:
+    if output.exists() and data.exists() and output.samefile(data):
+        raise InputError("--output is the file being scored, which would be lost. Name another.")
+    if output.suffix.lower() in NOT_CSV:
+        raise InputError(f"--output is written as CSV, so {output.name} would mislead. Use .csv.")
 
 
 @click.command()
@@ -37,11 +56,11 @@ def whole_or_nothing(output: Path | None) -> Iterator[TextIO]:
 @click.argument("data")
 @click.option(
     "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
     help="A CSV file to write. Default: standard output.",
 )
 @click.option("--keep", metavar="COLS", help="Columns to copy to the output, such as an id.")
-@click.option("--threshold", type=click.FloatRange(0, 1), help="Replaces the model's own rule.")
+@click.option("--threshold", type=float, metavar="T", help="Replaces the model's own rule.")
 @click.option(
     "--top",
     type=click.IntRange(1),
@@ -60,32 +79,33 @@ def predict(
 ) -> None:
     """Score DATA with MODEL: a model URI, or the id of a study's or a trial's run."""
     reading = ReadOptions.parse(given(values))
+    output = None if output == Path("-") else output
 
     from tqdm import tqdm
 
-    from mlflow_imbalance.tracking.models import open_predictor, resolve_model
-    from mlflow_imbalance.tracking.store import Store, local_file
-    from mlflow_imbalance.workflows.predict import scored_chunks, top_rows, write_csv
+    from mlflow_imbalance.production.safe_csv import write_csv
+    from mlflow_imbalance.tracking.opening import open_model
+    from mlflow_imbalance.tracking.store import local_file
+    from mlflow_imbalance.workflows.predict import ranking_column, scored_chunks, top_rows
 
     path = local_file(data)
-    if output is not None and output.exists() and path.exists() and os.path.samefile(output, path):  # noqa: PTH121
-        raise InputError("--output is the file being scored, which would be lost. Name another.")
-    if output is not None and output.suffix.lower() in (
-        ".parquet",
-        ".xlsx",
-        ".json",
-        ".jsonl",
-        ".gz",
-    ):
-        raise InputError(f"--output is written as CSV, so {output.name} would mislead. Use .csv.")
-    predictor, _ = open_predictor(model if Path(model).exists() else resolve_model(Store(), model))
+    if output is not None:
+        check_output(output, path)
+    own = open_model(model).own("Use `mlflow models predict`.")
     kept = list(dict.fromkeys(split_names(keep)))
 
     def with_progress() -> Iterator[Any]:
-        with tqdm(desc="Scored", unit=" rows", unit_scale=True, delay=1) as bar:
-            for chunk in scored_chunks(predictor, path, reading, kept, threshold, top is not None):
+        seconds = 0.1 if sys.stderr.isatty() else 5
+        with tqdm(
+            desc="Scored", unit=" rows", unit_scale=True, delay=1, mininterval=seconds
+        ) as bar:
+            for chunk in scored_chunks(own, path, reading, kept, threshold, top is not None):
                 bar.update(len(chunk))
                 yield chunk
+        click.echo(f"Scored {bar.n:,} rows.", err=True)
 
     with whole_or_nothing(output) as file:
-        write_csv(with_progress() if top is None else iter([top_rows(with_progress(), top)]), file)
+        if top is None:
+            write_csv(with_progress(), file)
+        else:
+            write_csv([top_rows(with_progress(), top, ranking_column(own.predictor))], file)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from mlflow_imbalance.cli.main import commands
+from mlflow_imbalance.cli.main import BAD_INPUT, commands
 
 ENTRY_POINTS = {
     "main": "tune",
@@ -34,8 +34,6 @@ def parameters(command: str) -> dict[str, click.Parameter]:
 def project_file() -> str:
     text = HEADER
     for entry_point, command in ENTRY_POINTS.items():
-        if command not in commands.commands:
-            continue
         names = parameters(command)
         text += f"  {entry_point}:\n    parameters:\n"
         text += "".join(f'      {name}: {{type: string, default: ""}}\n' for name in names)
@@ -57,8 +55,11 @@ def command_line(command: str, pairs: Sequence[str]) -> list[str]:
             continue
         elif isinstance(known[name], click.Argument):
             arguments.append(value)
-        elif not getattr(known[name], "is_flag", False) or value.lower() not in SWITCH_VALUES:
+        elif not getattr(known[name], "is_flag", False):
             options.append(f"{flag}={value}")
+        elif value.lower() not in SWITCH_VALUES:
+            click.echo(f"Error: -P {name} is {value!r}, but it takes true or false.", err=True)
+            raise SystemExit(BAD_INPUT)
         elif SWITCH_VALUES[value.lower()]:
             options.append(flag)
         else:

@@ -34,8 +34,9 @@ def read_predictor(folder: Path) -> Predictor:
 
 
 class ServedModel:
-    def __init__(self, predictor: Predictor) -> None:
-        self.predictor = predictor
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.predictor = read_predictor(folder)
 
     def predict(self, table: Any, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
         threshold = (params or {}).get("threshold", OWN_RULE)
@@ -46,4 +47,4 @@ class ServedModel:
 
 
 def _load_pyfunc(path: str) -> ServedModel:
-    return ServedModel(read_predictor(Path(path)))
+    return ServedModel(Path(path))

@@ -1,4 +1,4 @@
-"""Saves predictors as MLflow models that need nothing from this package, and opens them again."""
+"""Saves predictors as MLflow models that need nothing from this package."""
 
 import hashlib
 import json
@@ -14,24 +14,20 @@ from typing import Any
 
 import mlflow
 from mlflow.entities import LoggedModelOutput
-from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
 import mlflow_imbalance.model
-from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.loader import (
     CARD_FILE,
     FORMAT_VERSION,
     OWN_RULE,
     PREDICTOR_FILE,
-    read_card,
-    read_predictor,
 )
 from mlflow_imbalance.model.packing import dumps
 from mlflow_imbalance.model.predictor import Predictor
-from mlflow_imbalance.tracking.store import Run, Store, write_files
+from mlflow_imbalance.tracking.store import Run, write_files
 
 MODEL_URI_TAG = "imbalance.model_uri"
 DATA_FOLDER = "data/predictor"
@@ -129,7 +125,7 @@ def model_files(
     pickled, modules = dumps(predictor)
     named = predictor.schema.layout == "frame"
     inputs = tuple(predictor.input_names) if named else ()
-    card = {"format_version": FORMAT_VERSION, "release": mlflow_imbalance.__version__, **card}
+    card = {**card, "format_version": FORMAT_VERSION, "release": mlflow_imbalance.__version__}
     data = {PREDICTOR_FILE: pickled, CARD_FILE: json.dumps(card, indent=1).encode(), **extras}
     return {
         **wrapping(inputs, json.dumps(predictor.labels), requirements(predictor, modules)),
@@ -159,34 +155,8 @@ def log_model(
     return f"models:/{model_id}"
 
 
-def resolve_model(store: Store, model: str) -> str:
-    """A model URI, from one or from the id of a study's or a trial's run."""
-    if not re.fullmatch(r"[0-9a-f]{32}", model):
-        return model
-    try:
-        tags = store.client.get_run(model).data.tags
-    except MlflowException as error:
-        raise InputError(
-            f"There is no run {model} in this store. Check MLFLOW_TRACKING_URI."
-        ) from error
-    if MODEL_URI_TAG not in tags:
-        raise InputError(f"The run {model} has no model. Give a finished study or trial.")
-    return tags[MODEL_URI_TAG]
+def open_predictor(uri: str) -> tuple[Predictor, Mapping[str, Any]]:
+    from mlflow_imbalance.tracking.opening import StoredModel
 
-
-def download_model(uri: str) -> Path:
-    try:
-        folder = Path(mlflow.artifacts.download_artifacts(uri))
-    except (MlflowException, OSError) as error:
-        raise InputError(f"The model {uri} cannot be opened: {error}") from error
-    if not (folder / "MLmodel").is_file():
-        raise InputError(f"{uri} is not an MLflow model. Give a model URI or a run's id.")
-    return folder
-
-
-def open_predictor(uri: str) -> tuple[Predictor, dict[str, Any]]:
-    """One of this package's models, and its card."""
-    data = download_model(uri) / DATA_FOLDER
-    if not (data / CARD_FILE).is_file():
-        raise InputError(f"{uri} was not made by mlflow-imbalance. Use `mlflow models predict`.")
-    return read_predictor(data), read_card(data)
+    model = StoredModel(uri).own("")
+    return model.predictor, model.card.facts

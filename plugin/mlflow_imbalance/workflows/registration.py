@@ -3,9 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
+from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.production.exam import Exam, rows_of
 from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.result import StudyResult
+from mlflow_imbalance.tracking.commands import Venue
+from mlflow_imbalance.tracking.opening import StoredModel
+from mlflow_imbalance.tracking.registry import Registry, check_names
 from mlflow_imbalance.tracking.store import Store
+from mlflow_imbalance.workflows.promote import DEFAULT_ALIAS, Request, conclude, hear
 
 
 @dataclass(frozen=True)
@@ -17,7 +23,25 @@ class Registration:
 
 def check_registration(store: Store, problem: Problem) -> None:
     """Refuses, before any trial, what would make the gate impossible."""
+    name = problem.settings.register_as or ""
+    check_names(name, DEFAULT_ALIAS)
+    if problem.test is None:
+        raise InputError(
+            "--register judges the model on held-out rows, and --test-size 0 leaves none. Hold "
+            "some out, or run `promote --data` with new rows afterwards."
+        )
+    Registry(store, name).aliases()  # A store without a registry fails now, not after the study.
 
 
 def register_study(store: Store, result: StudyResult, model_uri: str) -> Registration:
-    raise NotImplementedError
+    problem, test = result.problem, result.problem.test
+    assert test is not None
+    request, model = Request(problem.settings.register_as or ""), StoredModel(model_uri)
+    registry = Registry(store, request.name)
+    champion = registry.aliases().get(request.alias)
+    exam = Exam(rows_of(test.source, test.rows), test.outcomes, problem.roles, problem.policy)
+    ruling = hear(registry, model, champion, exam, request)
+    study = store.client.get_run(model.description.run_id).info
+    venue = Venue(store, experiment_id=study.experiment_id)
+    attempt = conclude(venue, model, request, champion, ruling, exam)
+    return Registration(attempt.promoted, attempt.facts(), attempt.lines())

@@ -1,0 +1,1 @@
+"""What happens to a finished model: its record, its examination, the gate and retuning."""

@@ -1,0 +1,92 @@
+"""One model's full report on labelled rows, for the command and for MLflow's evaluator."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from mlflow_imbalance.data.roles import require_columns
+from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.evaluation.chance import SIGNIFICANCE, baseline_scorecard, permutation_p_value
+from mlflow_imbalance.evaluation.scorecard import prefixed
+from mlflow_imbalance.evaluation.subgroups import break_down, subgroup_metrics
+from mlflow_imbalance.model.rules import Cut
+from mlflow_imbalance.production.classifiers import Answers
+from mlflow_imbalance.production.exam import Exam, Sitting, sit
+from mlflow_imbalance.production.gate import breaches
+from mlflow_imbalance.production.tables import metric_table
+from mlflow_imbalance.report.exhibits import Series, exhibit
+from mlflow_imbalance.report.page import evaluation_page
+
+MODEL = "the model"
+PREFIX = "eval"
+FEWEST_TO_EVALUATE = 2
+
+
+@dataclass(frozen=True)
+class Appraisal:
+    sitting: Sitting
+    metrics: dict[str, float]
+    files: Mapping[str, bytes]
+    series: Mapping[str, Series]
+    warnings: list[str]
+    lines: list[str]
+
+    def describe(self) -> dict[str, Any]:
+        return {"metrics": self.metrics, "data": self.sitting.describe(), "warnings": self.warnings}
+
+
+def appraise(
+    name: str,
+    exam: Exam,
+    answers: Answers,
+    subgroups: Sequence[str] = (),
+    threshold: float | None = None,
+    all_rows: bool = False,
+) -> Appraisal:
+    require_columns(exam.source.frame, "--subgroups", subgroups)
+    answers = answers if threshold is None else cut_at(answers, threshold)
+    sitting = sit(exam, {MODEL: answers}, all_rows)
+    way_out = "Give new labelled rows" + ", or score these anyway with --all-rows" * bool(
+        sitting.left_out
+    )
+    sitting.require_rows(FEWEST_TO_EVALUATE, f"{way_out}.")
+    exam, prediction = sitting.exam, sitting.answers[MODEL].prediction
+    outcomes, policy, labels = exam.outcomes, exam.policy, exam.roles.labels
+    groups = {column: exam.source.frame[column] for column in subgroups}
+    figures = sitting.metrics(MODEL)
+    figures |= subgroup_metrics(break_down(groups, outcomes, prediction, policy))
+    baseline = baseline_scorecard(outcomes, outcomes, policy)
+    chance = permutation_p_value(outcomes, prediction.scores, seed=0)
+    against = prefixed("baseline", baseline) | {"chance_p_value": chance}
+
+    warnings = sitting.notes + [f"The model {each}." for each in breaches(policy.limits, figures)]
+    if all_rows and sitting.learnt[MODEL]:
+        trained = sitting.learnt[MODEL]
+        warnings.append(f"The model was trained on {trained:,} of these rows: the figures flatter.")
+    if chance > SIGNIFICANCE:
+        warnings.append(f"The model is no better than chance (permutation test, p = {chance:.2f}).")
+    shown = exhibit(outcomes, prediction, policy, answers.rule, labels)
+    shown_as = prefixed("test", figures) | against
+    page = evaluation_page(
+        name, outcomes, prediction, policy, labels, shown_as, answers.rule, groups
+    )
+    lines = [
+        f"On {sitting.rows_line}, with 95% intervals:",
+        *metric_table(policy, {"model": figures, "no model": baseline}),
+    ]
+    files = {**shown.files, "report.html": page}
+    return Appraisal(
+        sitting, prefixed(PREFIX, figures) | against, files, shown.series, warnings, lines
+    )
+
+
+def cut_at(answers: Answers, threshold: float) -> Answers:
+    prediction = answers.prediction
+    if not 0 <= threshold <= 1:
+        raise InputError(f"The threshold is {threshold}, but must be from 0 to 1.")
+    if answers.gives != "probabilities" or prediction.probability.ndim > 1:
+        raise InputError("A threshold needs a model that gives probabilities for two classes.")
+    rule = Cut(threshold)
+    decided = replace(prediction, decision=rule.decide(prediction.probability, {}))
+    notes = [note for note in answers.notes if "no decisions" not in note]
+    return replace(answers, prediction=decided, rule=rule, notes=notes)

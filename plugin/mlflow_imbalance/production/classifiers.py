@@ -1,0 +1,134 @@
+"""Any classifier's answers, put in terms of the labels that it is judged by."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from mlflow_imbalance.data.features import Source
+from mlflow_imbalance.data.roles import Roles
+from mlflow_imbalance.data.target import encode_labels
+from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.evaluation.metrics import Prediction
+from mlflow_imbalance.model.arrays import Flags, Floats, Ints
+from mlflow_imbalance.model.predictor import Predictor
+from mlflow_imbalance.model.rules import Rule
+from mlflow_imbalance.model.schema import numbered_names
+from mlflow_imbalance.production.card import Card
+
+Gives = Literal["probabilities", "scores", "labels"]
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Attributes
+    ----------
+    gives : The most that the model tells. With less than probabilities, those are stand-ins.
+    learnt : The rows that it learnt from; None when that is not known.
+    rule : Its decision rule, where that is known and speaks of the same positive class.
+    """
+
+    prediction: Prediction
+    gives: Gives = "probabilities"
+    learnt: Flags | None = None
+    rule: Rule | None = None
+    notes: Sequence[str] = field(default_factory=tuple)
+
+
+class Classifier(ABC):
+    card: Card | None = None
+
+    @abstractmethod
+    def features(self, source: Source, roles: Roles) -> Any:
+        """What its `predict` is given."""
+
+    @abstractmethod
+    def predict(self, features: Any) -> Any:
+        """What it answers when served."""
+
+    @abstractmethod
+    def answer(self, source: Source, roles: Roles, y: Ints) -> Answers:
+        """Every row of `source` has a label, whose index among `roles.labels` is in `y`."""
+
+
+class OwnModel(Classifier):
+    card: Card
+
+    def __init__(self, predictor: Predictor, card: Card) -> None:
+        self.predictor, self.card = predictor, card
+
+    def features(self, source: Source, roles: Roles) -> Any:
+        schema = self.predictor.schema
+        if schema.layout == "sparse" and source.sparse is None:
+            raise InputError("This model takes a sparse matrix, so it cannot score a table.")
+        if schema.layout == "sparse":
+            return source.sparse
+        if schema.layout == "frame" or set(schema.names()) <= set(source.frame.columns):
+            return source.frame[[n for n in self.predictor.input_names if n in source.frame]]
+        unnamed = without_roles(source.frame, roles)
+        if unnamed.shape[1] != len(schema.columns):
+            raise InputError(
+                f"The model was fitted on {len(schema.columns)} unnamed columns, and the data "
+                f"has {unnamed.shape[1]} beside the label. Give the same columns, in order."
+            )
+        return unnamed.set_axis(numbered_names(unnamed.shape[1]), axis=1)
+
+    def predict(self, features: Any) -> pd.DataFrame:
+        return self.predictor.predict(features)
+
+    def answer(self, source: Source, roles: Roles, y: Ints) -> Answers:
+        predictor, own = self.predictor, self.card.roles
+        features = self.features(source, roles)
+        inputs = predictor.schema.read(features)
+        probability = predictor.probability(inputs)
+        prediction = Prediction(probability, predictor.decide(probability, features))
+        classes = class_codes(own.labels, roles, own.one_against_rest)
+        same_order = np.array_equal(classes, np.arange(len(roles.labels)))
+        if not same_order:
+            prediction = in_classes(prediction, classes, len(roles.labels))
+            y = encode_labels(
+                roles.target, source.frame[roles.target], own.labels, own.one_against_rest
+            )
+        marks = self.card.marks(source.frame, inputs, y, roles)
+        learnt = np.any([footprint.covers(marks) for footprint in self.card.footprints], axis=0)
+        return Answers(prediction, learnt=learnt, rule=predictor.rule if same_order else None)
+
+
+def without_roles(table: pd.DataFrame, roles: Roles) -> pd.DataFrame:
+    named = [role.name for role in (roles.weight, roles.group, roles.time) if role]
+    return table.drop(columns=[roles.target, *named], errors="ignore")
+
+
+def class_codes(labels: Sequence[Any], roles: Roles, one_against_rest: bool = False) -> Ints:
+    """For each of a model's labels, its index among `roles.labels`."""
+    against_rest = roles.one_against_rest or (one_against_rest and len(roles.labels) == 2)
+    try:
+        spelt = pd.Series(list(labels), dtype=object)
+        codes = encode_labels(roles.target, spelt, roles.labels, against_rest)
+    except InputError:
+        codes = np.empty(0, dtype=np.int64)
+    if set(codes.tolist()) != set(range(len(roles.labels))):
+        raise InputError(
+            f"The model's classes are {listed(labels)}, but it is judged by "
+            f"{listed(roles.labels)}. Check --target and --positive."
+        )
+    return codes
+
+
+def listed(labels: Sequence[Any]) -> str:
+    return ", ".join(repr(str(label)) for label in labels[:10]) + " ..." * (len(labels) > 10)
+
+
+def in_classes(prediction: Prediction, codes: Ints, classes: int) -> Prediction:
+    """Reorders a model's classes, and adds up those that are judged as one."""
+    probability, decision = prediction.probability, codes[prediction.decision]
+    if probability.ndim == 1:
+        if codes[1] == 1:
+            return prediction
+        # 1 - p would round small probabilities into ties.
+        return Prediction(1 - probability, decision, -prediction.scores)
+    merged: Floats = probability @ np.eye(classes)[codes]
+    return Prediction(merged[:, 1].clip(0, 1) if classes == 2 else merged, decision)

@@ -1,0 +1,67 @@
+"""Whether one model beats another on the same rows, by a paired bootstrap."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from mlflow_imbalance.decision.objectives import Objective
+from mlflow_imbalance.evaluation.chance import SIGNIFICANCE
+from mlflow_imbalance.evaluation.intervals import paired_difference
+from mlflow_imbalance.evaluation.metrics import Prediction
+from mlflow_imbalance.production.exam import Exam
+from mlflow_imbalance.report.wording import signed, title
+
+Verdict = Literal["better", "not proven", "worse"]
+# Below this the bootstrap is far surer than it should be.
+FEWEST_TO_COMPARE = 10
+# Two copies of one model differ by rounding at most.
+NO_DIFFERENCE = 1e-9
+
+
+@dataclass(frozen=True)
+class Contest:
+    """First minus second. `low` and `high` are each a one-sided bound."""
+
+    metric: str
+    difference: float
+    low: float
+    high: float
+    total_weight: float
+
+    @property
+    def gains(self) -> tuple[float, float]:
+        """The least and the most by which the first is better."""
+        least, most = sorted(Objective(self.metric).sign * end for end in (self.low, self.high))
+        return least, most
+
+    @property
+    def verdict(self) -> Verdict:
+        least, most = self.gains
+        if least > NO_DIFFERENCE:
+            return "better"
+        return "worse" if most < -NO_DIFFERENCE else "not proven"
+
+    def describe(self) -> dict[str, Any]:
+        ends = {"difference": self.difference, "low": self.low, "high": self.high}
+        if self.metric.endswith("cost"):
+            ends |= {f"total_{name}": value * self.total_weight for name, value in ends.items()}
+        return {"verdict": self.verdict, "metric": self.metric, **ends}
+
+    def __str__(self) -> str:
+        text = f"{title(self.metric)} {self._span(1)}"
+        if self.metric.endswith("cost"):
+            text += f", or {self._span(self.total_weight)} over all these rows"
+        return text
+
+    def _span(self, scale: float) -> str:
+        value, low, high = (signed(scale * v) for v in (self.difference, self.low, self.high))
+        return f"{value} ({low} to {high})"
+
+
+def contest(
+    exam: Exam, first: Prediction, second: Prediction, metric: str, risk: float = SIGNIFICANCE
+) -> Contest:
+    gap = paired_difference(exam.outcomes, first, second, exam.policy, metric)
+    low, high = np.quantile(gap.draws, [risk, 1 - risk]).tolist()
+    return Contest(metric, gap.value, low, high, float(exam.outcomes.weight.sum()))

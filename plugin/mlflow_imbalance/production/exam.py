@@ -1,0 +1,192 @@
+"""Scores models on the same rows, none of which any of them learnt from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mlflow_imbalance.data.features import Source
+from mlflow_imbalance.data.outcomes import Outcomes
+from mlflow_imbalance.data.roles import Roles, find_roles, require_columns
+from mlflow_imbalance.decision.costs import parse_cells
+from mlflow_imbalance.decision.policy import Policy, make_policy
+from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.evaluation.scorecard import interval_ends, scorecard
+from mlflow_imbalance.model.arrays import Ints
+from mlflow_imbalance.production.card import SINGLE_ROLES, Card
+from mlflow_imbalance.production.classifiers import Answers, Classifier
+from mlflow_imbalance.production.options import ExamOptions, decision_options
+from mlflow_imbalance.settings import DecisionOptions, TableOptions
+
+RANKING_METRICS = ("average_precision", "roc_auc", "precision_at_k", "ranked_", "custom")
+DECISION_METRICS = (
+    *("precision", "recall", "f1", "f_beta", "balanced_accuracy", "accuracy", "cost", "fpr"),
+    *("alert_rate", "savings", "savings_share", "overflow_share"),
+)
+
+
+@dataclass(frozen=True)
+class Exam:
+    """Labelled rows, and what they judge by. `source` holds only those rows."""
+
+    source: Source
+    outcomes: Outcomes
+    roles: Roles
+    policy: Policy
+
+    @classmethod
+    def of(cls, source: Source, roles: Roles, policy: Policy) -> "Exam":
+        rows, outcomes = roles.read(source.frame)
+        return cls(rows_of(source, rows), outcomes, roles, policy)
+
+    def take(self, rows: Ints) -> "Exam":
+        return replace(self, source=rows_of(self.source, rows), outcomes=self.outcomes.take(rows))
+
+    @property
+    def scarce_class(self) -> tuple[Any, int]:
+        """Its label and its rows. One of several classes may be missing; one of two may not."""
+        counts = self.outcomes.counts
+        second = int(np.argsort(-counts, kind="stable")[1])
+        return self.roles.labels[second], int(counts[second])
+
+
+@dataclass(frozen=True)
+class Sitting:
+    """`exam` holds the rows that are left; `learnt` counts the others for each model."""
+
+    exam: Exam
+    answers: Mapping[str, Answers]
+    learnt: Mapping[str, int | None]
+    left_out: int
+
+    @property
+    def notes(self) -> list[str]:
+        notes = []
+        for name, answers in self.answers.items():
+            if self.learnt[name] is None:
+                notes.append(
+                    f"The training rows of {name} are unknown. If some are among these rows, "
+                    "its figures flatter it."
+                )
+            notes += [f"About {name}: {note}" for note in answers.notes]
+        return notes
+
+    @property
+    def rows_line(self) -> str:
+        label, count = self.exam.scarce_class
+        text = f"{len(self.exam.outcomes):,} rows, {count:,} of them {label!r}"
+        if not self.left_out:
+            return text
+        whose = ", ".join(f"{name} {rows:,}" for name, rows in self.learnt.items() if rows)
+        whose = f" ({whose})" * (len(self.learnt) > 1)
+        return f"{text}, after leaving out {self.left_out:,} that were trained on{whose}"
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "rows": len(self.exam.outcomes),
+            "positives": self.exam.scarce_class[1],
+            "excluded": self.left_out,
+            "trained_on": dict(self.learnt),
+        }
+
+    def can_judge(self, name: str, metric: str) -> bool:
+        gives = self.answers[name].gives
+        metric = metric.removesuffix("_low").removesuffix("_high")
+        if gives == "probabilities" or metric in DECISION_METRICS:
+            return True
+        return gives == "scores" and metric.startswith(RANKING_METRICS)
+
+    def common_metric(self) -> str:
+        """The objective, or the nearest metric that is fair to every model."""
+        policy = self.exam.policy
+        wanted = (policy.objective.metric, "average_precision", policy.aim, "f1")
+        return next(m for m in wanted if all(self.can_judge(name, m) for name in self.answers))
+
+    def metrics(self, name: str) -> dict[str, float]:
+        arguments = self.exam.outcomes, self.answers[name].prediction, self.exam.policy
+        figures = scorecard(*arguments) | interval_ends(*arguments)
+        return {key: value for key, value in figures.items() if self.can_judge(name, key)}
+
+    def require_rows(self, fewest: int, way_out: str) -> None:
+        if self.exam.scarce_class[1] < fewest:
+            raise InputError(
+                f"Too few rows are left: {self.rows_line}. At least {fewest} of each class are "
+                f"needed. {way_out}"
+            )
+
+
+def rows_of(source: Source, rows: Ints) -> Source:
+    if len(rows) == len(source.frame):
+        return source
+    sparse = None if source.sparse is None else source.sparse.tocsr()[rows]
+    return replace(source, frame=source.frame.iloc[rows].reset_index(drop=True), sparse=sparse)
+
+
+def ask(exam: Exam, model: Classifier) -> Answers:
+    return model.answer(exam.source, exam.roles, exam.outcomes.y)
+
+
+def sit(exam: Exam, answers: Mapping[str, Answers], all_rows: bool = False) -> Sitting:
+    learnt = {name: each.learnt for name, each in answers.items()}
+    left_out = np.zeros(len(exam.outcomes), dtype=bool)
+    for rows in learnt.values():
+        left_out |= rows is not None and not all_rows and rows
+    kept = np.flatnonzero(~left_out)
+    return Sitting(
+        exam.take(kept),
+        {name: replace(a, prediction=a.prediction.take(kept)) for name, a in answers.items()},
+        {name: None if rows is None else int(rows.sum()) for name, rows in learnt.items()},
+        int(left_out.sum()),
+    )
+
+
+def set_exam(source: Source, card: Card | None, options: ExamOptions) -> Exam:
+    """The card says what the columns are and what to judge by, except where `options` do."""
+    decision = decision_options(card, options)
+    roles = exam_roles(source, card, options, decision)
+    if card is not None and roles.labels != card.roles.labels:
+        # The card's costs and limits speak of another positive class.
+        decision = decision_options(None, options)
+        roles = exam_roles(source, card, options, decision)
+    own_k = card is not None and options.k is None
+    exam = Exam.of(source, roles, Policy())
+    rows_for_k = card.facts["rows_for_k"] if card and own_k else len(exam.outcomes)
+    return replace(exam, policy=judging_policy(decision, roles, rows_for_k))
+
+
+def judging_policy(decision: DecisionOptions, roles: Roles, rows_for_k: int) -> Policy:
+    """Judging promises nothing, so what rules out a promise does not matter."""
+    return make_policy(decision.model_copy(update={"confidence": 0.0}), roles, rows_for_k)
+
+
+def exam_roles(
+    source: Source, card: Card | None, options: ExamOptions, decision: DecisionOptions
+) -> Roles:
+    cells = parse_cells(decision)
+    cost_names = cells.columns if cells else []
+    given = options.given(TableOptions)
+    if card is None:
+        return find_roles(source.frame, TableOptions.parse(given), options, cost_names)
+    own = card.roles
+    target = options.target or own.target
+    if options.target is None and target not in source.frame:
+        raise InputError(f"The data has no column {target!r}. Name its labels with --target.")
+    require_columns(source.frame, "--target", [target])
+    known = {column.name: column for column in own.costs}
+    new_costs = [name for name in cost_names if name not in known]
+    found = own
+    if new_costs or given.keys() & {"positive", *SINGLE_ROLES}:
+        positive = own.labels[1] if len(own.labels) == 2 else None
+        table = TableOptions.parse({"positive": positive, **given, "target": target})
+        found = find_roles(source.frame, table, options, new_costs)
+    columns = {role: getattr(found, role) or getattr(own, role) for role in SINGLE_ROLES}
+    for role, column in columns.items():
+        if column is not None and column.name not in source.frame:
+            raise InputError(
+                f"The model's study had the --{role} column {column.name!r}, and the data has "
+                f"none of that name. Add it, or name it with --{role}."
+            )
+    known |= {column.name: column for column in found.costs}
+    labelled = own if options.positive is None else found
+    return replace(labelled, target=target, costs=tuple(known[n] for n in cost_names), **columns)

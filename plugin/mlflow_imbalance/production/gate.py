@@ -1,0 +1,162 @@
+"""Decides whether a challenger may replace the champion. It knows nothing of the registry."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from mlflow_imbalance.decision.limits import Limit
+from mlflow_imbalance.decision.objectives import Objective
+from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.evaluation.chance import SIGNIFICANCE, permutation_p_value, trivial_prediction
+from mlflow_imbalance.production.contest import FEWEST_TO_COMPARE, Contest, Verdict, contest
+from mlflow_imbalance.production.exam import Sitting
+from mlflow_imbalance.report.wording import number, title
+
+CHALLENGER, CHAMPION = "the challenger", "the champion"
+# The permutation test is exact however few the rows are.
+FEWEST_AGAINST_CHANCE = 3
+FLOOR = re.compile(r"\s*(\w+)\s*([<>]?)=\s*([-+]?\d*\.?\d+(?:e[-+]?\d+)?)\s*")
+ALIASES = {"ap": "average_precision"}
+Metrics = Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Floor:
+    """The worst value that a metric may have: a ceiling, where lower is better."""
+
+    metric: str
+    bound: float
+
+    @property
+    def sign(self) -> int:
+        lower_is_better = self.metric.removesuffix("_low").removesuffix("_high")
+        return -1 if "error" in self.metric else Objective(lower_is_better).sign
+
+    def fault(self, metrics: Metrics) -> str | None:
+        if self.metric not in metrics:
+            known = ", ".join(name for name in metrics if not name.endswith(("_low", "_high")))
+            raise InputError(f"--floor names {self.metric!r}. Choose among {known}.")
+        value = metrics[self.metric]
+        if self.sign * (value - self.bound) >= 0:
+            return None
+        side = "below the floor" if self.sign > 0 else "above the ceiling"
+        return f"Its {title(self.metric)}, {number(value)}, is {side} of {self.bound:g}."
+
+
+def parse_floors(texts: Iterable[str]) -> tuple[Floor, ...]:
+    floors = []
+    for text in texts:
+        if (found := FLOOR.fullmatch(text)) is None:
+            raise InputError(f"--floor is {text!r}. Write it as METRIC=VALUE, as in recall=0.8.")
+        floor = Floor(ALIASES.get(found[1], found[1]), float(found[3]))
+        if found[2] == ("<" if floor.sign > 0 else ">"):
+            raise InputError(f"--floor is {text!r}, which would bar the better values. Use '='.")
+        floors.append(floor)
+    return tuple(floors)
+
+
+@dataclass(frozen=True)
+class Bar:
+    """`margin` is by how much a challenger may be worse, in the objective's units."""
+
+    margin: float = 0.0
+    floors: Sequence[Floor] = ()
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.margin < math.inf:
+            raise InputError(f"--margin is {self.margin}, but it should be 0 or more.")
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """Without a champion, `contest` is against having no model."""
+
+    passed: bool
+    verdict: Verdict
+    reason: str
+    sitting: Sitting | None = None
+    contest: Contest | None = None
+    metrics: Mapping[str, Metrics] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+    @classmethod
+    def unjudged(cls, reason: str, sitting: Sitting | None = None) -> "Ruling":
+        return cls(False, "not proven", reason, sitting)
+
+
+def rule_on(sitting: Sitting, bar: Bar) -> Ruling:
+    contested = CHAMPION in sitting.answers
+    try:
+        sitting.require_rows(
+            FEWEST_TO_COMPARE if contested else FEWEST_AGAINST_CHANCE,
+            "Supply --data with more labelled rows that no model here was trained on.",
+        )
+    except InputError as error:
+        return Ruling.unjudged(str(error), sitting)
+    metrics = {name: sitting.metrics(name) for name in sitting.answers}
+    limits = sitting.exam.policy.limits
+    ruling = against_champion(sitting, bar, metrics) if contested else against_nothing(sitting)
+    faults = [f"It {breach}." for breach in breaches(limits, metrics[CHALLENGER])]
+    faults += filter(None, (floor.fault(metrics[CHALLENGER]) for floor in bar.floors))
+    if faults:
+        reasons = faults if ruling.passed else [ruling.reason, *faults]
+        ruling = replace(ruling, passed=False, reason=" ".join(reasons))
+    return replace(ruling, sitting=sitting, metrics=metrics, notes=[*sitting.notes, *ruling.notes])
+
+
+def breaches(limits: Iterable[Limit], metrics: Metrics) -> list[str]:
+    """Only a limit that the metric's whole 95% interval misses is broken."""
+    return [
+        f"breaks the limit {limit}, with {number(metrics[limit.metric])}"
+        for limit in limits
+        if limit.shortfall(metrics[limit.metric + ("_high" if limit.is_floor else "_low")]) > 0
+    ]
+
+
+def against_champion(sitting: Sitting, bar: Bar, metrics: Mapping[str, Metrics]) -> Ruling:
+    exam, metric = sitting.exam, sitting.common_metric()
+    first, second = (sitting.answers[name].prediction for name in (CHALLENGER, CHAMPION))
+    result = contest(exam, first, second, metric)
+    notes = []
+    if metric != exam.policy.objective.metric:
+        wanted = title(exam.policy.objective.metric)
+        notes.append(f"Compared by {title(metric)}, since a model's output has no {wanted}.")
+    ruling = Ruling(True, result.verdict, "", contest=result, notes=notes)
+    if result.verdict == "better":
+        return replace(ruling, reason=f"It is better than the champion: {result}.")
+    broken = breaches(exam.policy.limits, metrics[CHAMPION])
+    # Any model keeps some limits by flagging nothing, so it must also be of some use.
+    if broken and not breaches(exam.policy.limits, metrics[CHALLENGER]):
+        if (useful := against_nothing(sitting)).passed:
+            reason = f"The champion {broken[0]}, and the challenger does not."
+            return replace(ruling, verdict="better", reason=reason)
+        notes.append(f"The champion {broken[0]}, but the challenger is no way out. {useful.reason}")
+    if bar.margin > 0 and result.gains[0] > -bar.margin:
+        reason = f"It is no worse than the champion by the margin of {bar.margin:g}: {result}."
+        return replace(ruling, reason=reason)
+    if result.verdict == "worse":
+        return replace(ruling, passed=False, reason=f"It is worse than the champion: {result}.")
+    claim = f"within the margin of {bar.margin:g} of" if bar.margin else "better than"
+    reason = f"It is not proven {claim} the champion: {result}."
+    return replace(ruling, passed=False, reason=reason)
+
+
+def against_nothing(sitting: Sitting) -> Ruling:
+    exam, prediction = sitting.exam, sitting.answers[CHALLENGER].prediction
+    trivial = trivial_prediction(exam.outcomes, exam.outcomes, exam.policy)
+    metric = "cost" if exam.policy.costs is not None else "average_precision"
+    result = None
+    if sitting.can_judge(CHALLENGER, metric):
+        result = contest(exam, prediction, trivial, metric)
+    chance = permutation_p_value(exam.outcomes, prediction.scores, seed=0)
+    test = f"(permutation test, p = {chance:.2g})"
+    if chance > SIGNIFICANCE:
+        return Ruling(False, "not proven", f"It is no better than chance {test}.", contest=result)
+    if result is None or metric != "cost":
+        return Ruling(True, "better", f"It beats chance {test}.", contest=result)
+    trivial_rule = f"giving every row the same answer: {result}"
+    if result.difference < 0:
+        reason = f"It beats chance {test}, and costs less than {trivial_rule}."
+        return Ruling(True, "better", reason, contest=result)
+    return Ruling(False, result.verdict, f"It costs no less than {trivial_rule}.", contest=result)

@@ -1,0 +1,45 @@
+"""What a user can say when a finished model meets a table, and what its card says otherwise."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mlflow_imbalance.decision.limits import LIMIT_OPTIONS
+from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.production.card import Card
+from mlflow_imbalance.settings import DecisionOptions, Options, ReadOptions, TableOptions
+
+CELLS = {"cost_fp", "cost_fn", "cost_tp", "cost_tn"}
+COSTS = {*CELLS, "cost_matrix"}
+LIMITS = {*LIMIT_OPTIONS.values(), "max_alerts", "per"}
+UNSETTABLE = {"costs": COSTS, "limits": LIMITS, "prevalence": {"prevalence"}}
+
+
+class ExamOptions(DecisionOptions, TableOptions, ReadOptions):
+    def given(self, kind: type[Options]) -> dict[str, Any]:
+        """Those of one set of options that the user gave."""
+        return {
+            name: getattr(self, name) for name in self.model_fields_set & set(kind.model_fields)
+        }
+
+
+def decision_options(
+    card: Card | None, options: ExamOptions, unset: Sequence[str] = ()
+) -> DecisionOptions:
+    """One new cost keeps the others; a new limit replaces them all."""
+    given = options.given(DecisionOptions)
+    dropped: set[str] = set()
+    for name in unset:
+        if name not in UNSETTABLE:
+            raise InputError(f"--unset is {name!r}. Choose among {', '.join(UNSETTABLE)}.")
+        dropped |= UNSETTABLE[name]
+    if "cost_matrix" in given:
+        dropped |= CELLS
+    if given.keys() & LIMITS:
+        dropped |= LIMITS - (
+            {"max_alerts", "per"} if given.keys() & {"max_alerts", "per"} else set()
+        )
+    if (given.keys() | dropped) & (COSTS | LIMITS):
+        # An old objective such as F1 would go on choosing the cut, whatever the new costs.
+        dropped.add("objective")
+    kept = card.options(DecisionOptions) if card else {}
+    return DecisionOptions.parse({k: v for k, v in kept.items() if k not in dropped} | given)

@@ -1,0 +1,162 @@
+"""Makes sense of what another tool's classifier returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, softmax
+
+from mlflow_imbalance.data.roles import Roles
+from mlflow_imbalance.data.target import encode_labels
+from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.evaluation.metrics import Prediction
+from mlflow_imbalance.model.arrays import Floats, Ints
+from mlflow_imbalance.production.classifiers import Answers, Gives, class_codes, in_classes, listed
+
+LABEL_COLUMNS = ("prediction", "predictions", "label", "class")
+SCORE_COLUMNS = ("probability", "proba", "score")
+NOTES: dict[Gives, list[str]] = {
+    "probabilities": [],
+    "scores": ["It gives scores but no probabilities, so its calibration is not judged."],
+    "labels": ["It gives labels but no scores, so only its decisions are judged."],
+}
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """`scores` has one column, or one for each of `classes` where the model names them."""
+
+    labels: Any = None
+    scores: Floats | None = None
+    classes: Sequence[Any] | None = None
+    are_margins: bool = False
+
+
+def parse_outputs(served: Any, roles: Roles) -> Outputs:
+    if isinstance(served, dict):
+        served = pd.DataFrame(served)
+    if isinstance(served, pd.DataFrame) and served.shape[1] > 1:
+        return named_outputs(served)
+    values = np.asarray(served)
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.ndim == 1 and (values.dtype.kind != "f" or are_labels(values, roles)):
+        return Outputs(labels=values)
+    if values.ndim not in (1, 2) or values.dtype.kind != "f":
+        raise InputError("The model returns neither labels nor scores, so it is no classifier.")
+    return Outputs(scores=values)
+
+
+def are_labels(values: Floats, roles: Roles) -> bool:
+    return bool((values == np.round(values)).all()) and (
+        roles.one_against_rest or len(np.unique(values)) <= len(roles.labels)
+    )
+
+
+def named_outputs(served: pd.DataFrame) -> Outputs:
+    label = next((name for name in LABEL_COLUMNS if name in served), None)
+    labels = None if label is None else served[label].to_numpy()
+    for name in SCORE_COLUMNS:
+        if name in served:
+            return Outputs(labels, served[name].to_numpy(np.float64))
+    scores = served.drop(columns=label or []).select_dtypes("floating")
+    if scores.shape[1] > 1:
+        classes = [str(name).removeprefix("probability_") for name in scores.columns]
+        return Outputs(labels, scores.to_numpy(np.float64), classes)
+    if labels is None:
+        raise InputError(
+            f"The model returns the columns {listed(list(served.columns))}. Name its labels "
+            "'prediction', and its scores 'probability'."
+        )
+    return Outputs(labels)
+
+
+def as_answers(outputs: Outputs, roles: Roles, y: Ints) -> Answers:
+    classes, guessed = len(roles.labels), is_numbered(outputs, roles)
+    if guessed:
+        # Whoever numbers two classes makes the one to find 1; several are numbered in order.
+        roles = replace(roles, labels=tuple(range(classes)), one_against_rest=False)
+    decision = None if outputs.labels is None else decided(outputs.labels, roles)
+    gives: Gives = "labels"
+    if outputs.scores is not None:
+        prediction, gives = from_scores(outputs, roles)
+        guessed |= outputs.classes is None and isinstance(roles.labels[0], str)
+    else:
+        assert decision is not None
+        certain = np.eye(classes)[decision]
+        prediction = Prediction(certain[:, 1] if classes == 2 else certain, decision)
+    if len(prediction.decision) != len(y):
+        raise InputError(f"The model gave {len(prediction.decision):,} answers to {len(y):,} rows.")
+    notes = list(NOTES[gives])
+    if decision is None:
+        notes.append("It gives no decisions, so each row gets its likeliest class.")
+    else:
+        prediction = replace(prediction, decision=decision)
+    if guessed and classes == 2:
+        refuse_reversed(prediction.scores, y)
+        notes.append("It does not name its classes; a high output is taken for the positive one.")
+    return Answers(prediction, gives, notes=notes)
+
+
+def is_numbered(outputs: Outputs, roles: Roles) -> bool:
+    """Whether the model was fitted on 0, 1, ... in place of the table's own labels."""
+    given = outputs.classes if outputs.classes is not None else outputs.labels
+    if given is None:
+        return False
+    spelt = {str(label).removesuffix(".0").lower() for label in pd.unique(np.asarray(given))}
+    numbers = {*map(str, range(len(roles.labels))), "true", "false"}
+    own = {str(label).lower() for label in roles.labels}
+    return (
+        spelt <= numbers and not own <= numbers and not (roles.one_against_rest and own & numbers)
+    )
+
+
+def decided(labels: Any, roles: Roles) -> Ints:
+    try:
+        codes = encode_labels(roles.target, pd.Series(labels), roles.labels, roles.one_against_rest)
+    except InputError:
+        codes = np.array([-1])
+    if (codes < 0).any():
+        raise InputError(
+            f"The model answers {listed(list(pd.unique(labels)))}, but the labels are "
+            f"{listed(roles.labels)}. Check that it is a classifier of {roles.target!r}."
+        )
+    return codes
+
+
+def from_scores(outputs: Outputs, roles: Roles) -> tuple[Prediction, Gives]:
+    scores = np.asarray(outputs.scores, dtype=np.float64)
+    if not np.isfinite(scores).all():
+        raise InputError("The model returns NaN or an infinity for some rows, so it cannot rank.")
+    names = outputs.classes
+    if names is None:
+        positive_last = isinstance(roles.labels[0], str) and len(roles.labels) == 2
+        names = roles.labels if positive_last else sorted(roles.labels)
+    if scores.ndim == 2 and scores.shape[1] == 2:
+        scores = scores[:, 1]
+    if (2 if scores.ndim == 1 else scores.shape[1]) != len(names):
+        raise InputError(f"The model's scores do not fit the {len(names)} classes {listed(names)}.")
+    calibrated = not outputs.are_margins and bool(((scores >= 0) & (scores <= 1)).all())
+    if scores.ndim == 1:
+        probability = scores if calibrated else expit(scores)
+        own = Prediction(probability, (probability >= 0.5).astype(np.int64), scores)
+    else:
+        own = Prediction(scores if calibrated else softmax(scores, axis=1), scores.argmax(axis=1))
+    prediction = in_classes(own, class_codes(names, roles), len(roles.labels))
+    return prediction, "probabilities" if calibrated else "scores"
+
+
+def refuse_reversed(scores: Floats, y: Ints) -> None:
+    """Read the wrong way round, a good champion would lose to anything."""
+    ranks = pd.Series(scores).rank().to_numpy()
+    positives, negatives = int(y.sum()), int((1 - y).sum())
+    if min(positives, negatives) == 0:
+        return
+    auc = (ranks[y == 1].mean() - (positives + 1) / 2) / negatives
+    if 0.5 - auc > 2 * np.sqrt((len(y) + 1) / (12 * positives * negatives)):
+        raise InputError(
+            "The model does not name its classes, and its output is high for the negative one. "
+            "Log it so that it returns the table's own labels, or name that class with --positive."
+        )

@@ -1,0 +1,129 @@
+"""Finds the model that a user names, and opens it."""
+
+import hashlib
+import re
+import tempfile
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import mlflow
+from mlflow.exceptions import MlflowException
+from mlflow.models import Model
+
+from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.model.loader import CARD_FILE, PREDICTOR_FILE, read_card, read_predictor
+from mlflow_imbalance.production.card import Card
+from mlflow_imbalance.production.classifiers import Classifier, OwnModel
+from mlflow_imbalance.redaction import redact
+from mlflow_imbalance.tracking.foreign import ForeignModel, cause
+from mlflow_imbalance.tracking.models import DATA_FOLDER, MODEL_URI_TAG
+from mlflow_imbalance.tracking.store import Store
+
+HOW_TO_NAME = "Give a model URI, or the id of a study's or a trial's run."
+# Added to a model's folder by downloading and importing it.
+NOT_THE_MODELS = {"registered_model_meta", "__pycache__"}
+
+
+class StoredModel:
+    """A local copy, so that what is judged cannot change when an alias moves."""
+
+    def __init__(self, uri: str) -> None:
+        self.uri, self.shown = uri, redact(uri)
+        self._scratch = tempfile.TemporaryDirectory(prefix="mlflow-imbalance-")
+        if ":/" not in uri and not Path(uri).is_dir():
+            raise InputError(f"There is no model {self.shown}. {HOW_TO_NAME}")
+        try:
+            self.folder = Path(
+                mlflow.artifacts.download_artifacts(uri, dst_path=self._scratch.name)
+            )
+        except (MlflowException, OSError) as error:
+            raise InputError(redact(f"The model {uri} cannot be opened: {error}")) from error
+        if not (self.folder / "MLmodel").is_file():
+            raise InputError(f"{self.shown} is not an MLflow model. {HOW_TO_NAME}")
+
+    def __del__(self) -> None:
+        self._scratch.cleanup()
+
+    @cached_property
+    def description(self) -> Any:
+        """Its MLmodel file."""
+        return Model.load(self.folder / "MLmodel")
+
+    @cached_property
+    def digest(self) -> str:
+        """The same under every URI that leads to these files."""
+        content = hashlib.sha256()
+        for path in sorted(self.folder.rglob("*")):
+            inside = path.relative_to(self.folder)
+            if path.is_file() and NOT_THE_MODELS.isdisjoint(inside.parts):
+                with path.open("rb") as file:
+                    content.update(bytes(inside) + hashlib.file_digest(file, "sha256").digest())
+        return content.hexdigest()[:32]
+
+    @property
+    def is_own(self) -> bool:
+        return (self.folder / DATA_FOLDER / CARD_FILE).is_file()
+
+    @cached_property
+    def classifier(self) -> Classifier:
+        try:
+            if self.is_own:
+                return open_own(self.folder / DATA_FOLDER)
+            return ForeignModel(mlflow.pyfunc.load_model(str(self.folder)))
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"The model {self.shown} cannot be loaded ({cause(error)}). Check that its files "
+                "are whole, and that its requirements.txt is installed."
+            ) from error
+
+    def own(self, way_out: str) -> OwnModel:
+        if not self.is_own:
+            raise InputError(f"{self.shown} was not made by mlflow-imbalance. {way_out}")
+        assert isinstance(self.classifier, OwnModel)
+        return self.classifier
+
+
+def open_own(data: Path) -> OwnModel:
+    others = [path for path in data.iterdir() if path.name not in (CARD_FILE, PREDICTOR_FILE)]
+    card = Card(read_card(data), {path.name: path.read_bytes() for path in others})
+    return OwnModel(read_predictor(data), card)
+
+
+def own_model_in(loaded: Any) -> OwnModel | None:
+    """Reopens a loaded pyfunc with this release's classes, in place of its bundled ones."""
+    folder = getattr(getattr(loaded, "_model_impl", None), "folder", None)
+    return open_own(folder) if isinstance(folder, Path) and (folder / CARD_FILE).is_file() else None
+
+
+def open_model(model: str) -> StoredModel:
+    """From a model's URI or folder, or from the id of a study's or a trial's run."""
+    if re.fullmatch(r"m-[0-9a-f]{32}", model):
+        model = f"models:/{model}"
+    if model.startswith(("models:/", "runs:/")):
+        Store()  # Creates the database safely, if need be.
+    elif re.fullmatch(r"[0-9a-f]{32}", model):
+        model = model_of_run(Store(), model)
+    return StoredModel(model)
+
+
+def model_of_run(store: Store, run_id: str) -> str:
+    try:
+        run = store.client.get_run(run_id)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        raise InputError(
+            f"There is no run {run_id} in this store. Check MLFLOW_TRACKING_URI."
+        ) from error
+    if MODEL_URI_TAG in run.data.tags:
+        return run.data.tags[MODEL_URI_TAG]
+    logged = run.outputs.model_outputs if run.outputs else []
+    if len(logged) != 1:
+        raise InputError(
+            f"The run {run_id} has {len(logged) or 'no'} models. Give a finished study, a "
+            "complete trial, or a model's URI."
+        )
+    return f"models:/{logged[0].model_id}"

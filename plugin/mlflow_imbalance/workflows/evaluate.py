@@ -1,0 +1,91 @@
+"""Reports on any MLflow classifier, and compares several on the same rows."""
+
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.evaluation.chance import SIGNIFICANCE
+from mlflow_imbalance.evaluation.scorecard import prefixed
+from mlflow_imbalance.production.appraisal import appraise
+from mlflow_imbalance.production.classifiers import Answers
+from mlflow_imbalance.production.contest import FEWEST_TO_COMPARE, contest
+from mlflow_imbalance.production.exam import Exam, ask, sit
+from mlflow_imbalance.production.options import ExamOptions
+from mlflow_imbalance.production.tables import aligned, metric_rows
+from mlflow_imbalance.redaction import redact
+from mlflow_imbalance.tracking.commands import Venue
+from mlflow_imbalance.tracking.opening import StoredModel
+from mlflow_imbalance.workflows.later_tables import exam_for
+from mlflow_imbalance.workflows.outcome import Outcome, record_files, warning_lines
+
+
+def evaluate(
+    venue: Venue,
+    model: StoredModel,
+    data: str,
+    options: ExamOptions,
+    threshold: float | None,
+    all_rows: bool,
+) -> Outcome:
+    exam = exam_for(model.classifier, data, options)
+    answers = ask(exam, model.classifier)
+    appraisal = appraise(model.shown, exam, answers, options.subgroups, threshold, all_rows)
+    name = f"evaluate on {PurePath(redact(data)).name}"
+    with venue.run("evaluation", name, {"imbalance.evaluated": model.shown}) as run:
+        ids = {"run_id": run.id, "experiment_id": run.experiment_id, "model_uri": model.shown}
+        facts = ids | appraisal.describe()
+        lines = [*appraisal.lines, *warning_lines(appraisal.warnings), ""]
+        lines.append(f"Report: report.html in run {run.id}")
+        params = {**options.model_dump(exclude_unset=True), "data": data, "threshold": threshold}
+        told = {f"evaluate.{k}": redact(str(v)) for k, v in params.items() if v is not None}
+        run.log_files({**appraisal.files, **record_files("evaluation", facts, lines)})
+        run.log(told, appraisal.metrics, series=appraisal.series)
+    return Outcome(facts, lines)
+
+
+def compare(
+    venue: Venue, models: Sequence[StoredModel], data: str | None, options: ExamOptions
+) -> Outcome:
+    """Each against the first, by the terms of the first that has any."""
+    host = next((model.classifier for model in models if model.is_own), None)
+    exam = exam_for(host, data, options)
+    named = {f"model {number}": model for number, model in enumerate(models, start=1)}
+    sitting = sit(exam, {name: answers_of(model, exam) for name, model in named.items()})
+    sitting.require_rows(FEWEST_TO_COMPARE, "Supply --data with rows that are new to them all.")
+    metric, (first, *others) = sitting.common_metric(), named
+    # The comparisons share the risk, or one of many equals would come out better by luck.
+    risk, reference = SIGNIFICANCE / len(others), sitting.answers[first].prediction
+    contests = {
+        name: contest(sitting.exam, sitting.answers[name].prediction, reference, metric, risk)
+        for name in others
+    }
+    figures = {name: sitting.metrics(name) for name in named}
+    table = metric_rows(exam.policy, figures)
+    lines = [f"{name}: {model.shown}" for name, model in named.items()]
+    lines += ["", f"On {sitting.rows_line}, with 95% intervals:", *aligned(table), ""]
+    lines += [f"{name} against {first}: {c.verdict}, {c}." for name, c in contests.items()]
+    with venue.run("comparison", f"compare {len(models)} models", {}) as run:
+        facts = {
+            "run_id": run.id,
+            "metric": metric,
+            "models": [
+                {"model_uri": model.shown, "metrics": figures[name]}
+                | (contests[name].describe() if name in contests else {})
+                for name, model in named.items()
+            ],
+            "data": sitting.describe(),
+            "warnings": sitting.notes,
+        }
+        lines += [*warning_lines(sitting.notes), "", f"Record: run {run.id}"]
+        run.log_files(record_files("comparison", facts, lines))
+        for name, model in named.items():
+            key = name.replace(" ", "_")
+            run.log({f"compare.{key}": model.shown}, prefixed(key, figures[name]))
+    return Outcome(facts, lines)
+
+
+def answers_of(model: StoredModel, exam: Exam) -> Answers:
+    try:
+        return ask(exam, model.classifier)
+    except InputError as error:
+        raise InputError(f"{model.shown} cannot be compared. {error}") from error

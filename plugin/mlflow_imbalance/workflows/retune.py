@@ -1,0 +1,91 @@
+"""Logs a model with another decision rule, which can be traced to the one that it came from."""
+
+from collections.abc import Sequence
+
+from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.evaluation.scorecard import prefixed
+from mlflow_imbalance.model.rules import Cut, Rule, probability_threshold
+from mlflow_imbalance.production import retuning
+from mlflow_imbalance.production.options import COSTS, LIMITS, ExamOptions
+from mlflow_imbalance.production.tables import metric_table
+from mlflow_imbalance.redaction import redact
+from mlflow_imbalance.search.verdict import rule_metrics
+from mlflow_imbalance.settings import DecisionOptions, flag_name
+from mlflow_imbalance.tracking.commands import Venue
+from mlflow_imbalance.tracking.models import MODEL_URI_TAG, log_model
+from mlflow_imbalance.tracking.opening import StoredModel
+from mlflow_imbalance.workflows.later_tables import later_source
+from mlflow_imbalance.workflows.outcome import Outcome, record_files, warning_lines
+
+
+def retune(
+    venue: Venue,
+    stored: StoredModel,
+    data: str | None,
+    options: ExamOptions,
+    recalibrate: bool,
+    unset: Sequence[str],
+) -> Outcome:
+    if data is None and not unset and not options.given(DecisionOptions):
+        raise InputError(
+            "Say what changes: costs, a limit, --prevalence, or --data to recalibrate."
+        )
+    old = stored.own("Only a study's model can be retuned.")
+    source = None if data is None else later_source(data, old, options)
+    new = retuning.retune(old, options, source, recalibrate, unset)
+    predictor, card = new.model.predictor, new.model.card
+    origin = f"models:/{stored.description.model_id}"
+    name = f"retuned · {card.facts['name'].removeprefix('retuned · ')}"
+    tags = {"imbalance.retuned_from": origin, "imbalance.study": card.facts["study_run_id"]}
+    if new.promise is not None:
+        tags["imbalance.limits"] = "met" if new.promise.met else "not met"
+    recalibrated = data is not None and recalibrate
+    told = {k: v for k, v in card.options(DecisionOptions).items() if v is not None}
+    params = {**told, "data": data and redact(data), "recalibrated": recalibrated}
+    metrics = prefixed("tuning", new.metrics) | rule_metrics(predictor)
+    with venue.run("retune", name, tags) as run:
+        lineage = {"name": name, "retuned_from": origin, "retune_run_id": run.id}
+        uri = log_model(run, name, predictor, {**card.facts, **lineage}, card.files)
+        limits = card.facts["limits"]
+        warnings = [limits["text"]] if limits and not limits["met"] else []
+        facts = {
+            "model_uri": uri,
+            "run_id": run.id,
+            "retuned_from": origin,
+            "threshold": probability_threshold(predictor.rule),
+            "recalibrated": recalibrated,
+            "limits": limits,
+            "metrics": metrics,
+            "data": new.sitting and new.sitting.describe(),
+            "warnings": warnings,
+        }
+        lines = account(old.predictor.rule, new, recalibrated) + warning_lines(warnings)
+        lines += ["", f"Model: {uri}", f"Run:   {run.id}"]
+        run.log_files(record_files("retune", facts, lines))
+        run.log({f"retune.{k}": v for k, v in params.items()}, metrics, {MODEL_URI_TAG: uri})
+    return Outcome(facts, lines)
+
+
+def account(old_rule: Rule, new: retuning.Retuned, recalibrated: bool) -> list[str]:
+    card, lines = new.model.card, []
+    if new.sitting is not None:
+        lines.append(f"{'Recalibrated' if recalibrated else 'Tuned'} on {new.sitting.rows_line}.")
+    told = card.options(DecisionOptions)
+    names = [name for name in told if name in {*COSTS, *LIMITS, "objective", "prevalence"}]
+    terms = " ".join(f"{flag_name(name)} {told[name]}" for name in names if told[name] is not None)
+    lines.append(f"Decides {how(new.model.predictor.rule)}; before, {how(old_rule)}.")
+    lines.append(f"Chosen for: {terms or 'F1'}")
+    if new.promise is not None and new.promise.met:
+        lines.append(card.facts["limits"]["text"])
+    if new.metrics:
+        lines += ["", "On the rows that it was tuned on, which is no test; `evaluate` is:"]
+        lines += metric_table(new.policy, {"": new.metrics})[1:]
+    return lines
+
+
+def how(rule: Rule) -> str:
+    if not isinstance(rule, Cut):
+        return "by the least expected cost"
+    if rule.row_costs is not None:
+        return "by each row's expected gain"
+    return f"at a probability of {rule.threshold:.3g}"

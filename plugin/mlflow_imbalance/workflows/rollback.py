@@ -1,0 +1,67 @@
+"""Lists an alias's moves, and undoes the last one."""
+
+from dataclasses import asdict
+
+from mlflow_imbalance.errors import InputError, StudyError
+from mlflow_imbalance.production.moves import predecessors
+from mlflow_imbalance.production.tables import aligned
+from mlflow_imbalance.tracking.commands import Venue
+from mlflow_imbalance.tracking.opening import StoredModel
+from mlflow_imbalance.tracking.registry import Registry, check_names
+from mlflow_imbalance.tracking.serving_check import serving_fault
+from mlflow_imbalance.tracking.store import Store
+from mlflow_imbalance.workflows.outcome import Outcome, warning_lines
+from mlflow_imbalance.workflows.promote import DEFAULT_ALIAS
+
+
+def existing(store: Store, name: str, alias: str) -> Registry:
+    check_names(name, alias)
+    registry = Registry(store, name)
+    registry.require()
+    return registry
+
+
+def rollback(venue: Venue, name: str, alias: str, force: bool) -> Outcome:
+    registry = existing(venue.store, name, alias)
+    current, versions = registry.aliases().get(alias), registry.versions()
+    earlier = predecessors((move for move in registry.moves() if move.alias == alias), current)
+    version = next((each for each in earlier if each in versions), None)
+    if version is None:
+        raise InputError(
+            f"{name}@{alias} has no earlier version to go back to. `history` lists its moves."
+        )
+    notes = [
+        f"Version {gone} is deleted, so it is skipped."
+        for gone in earlier[: earlier.index(version)]
+    ]
+    if not force and (fault := serving_fault(StoredModel(registry.uri(version)))):
+        raise StudyError(
+            f"Nothing changed: version {version} failed its check. {fault} If it works where it "
+            "is served, use --force."
+        )
+    tags = {"imbalance.registered_model": name}
+    with venue.run("rollback", f"roll back {name}@{alias}", tags) as run:
+        params = {"alias": alias, "version": version, "previous_version": current, "force": force}
+        run.log({f"rollback.{key}": value for key, value in params.items()})
+        if registry.move(alias, version, current, "rolled back", run) is None:
+            raise StudyError(f"Nothing changed: {name}@{alias} moved meanwhile. See `history`.")
+        if current is not None:
+            registry.annotate(current, {"imbalance.gate": "rolled back"})
+    facts = {"name": name, **params, "run_id": run.id, "warnings": notes}
+    replaced = f", in place of version {current}" * (current is not None)
+    line = f"Rolled back: version {version} is {name}@{alias} again{replaced}."
+    return Outcome(facts, [line, *warning_lines(notes)])
+
+
+def history(store: Store, name: str, alias: str | None) -> Outcome:
+    registry = existing(store, name, alias or DEFAULT_ALIAS)
+    moves = [move for move in registry.moves() if alias in (None, move.alias)]
+    aliases = registry.aliases()
+    rows = [
+        [m.time, f"@{m.alias}", m.action, str(m.previous or "-"), str(m.version), m.run_id]
+        for m in moves
+    ]
+    table = aligned([["time", "alias", "move", "from", "to", "run"], *rows])
+    now = ", ".join(f"@{each} is version {version}" for each, version in sorted(aliases.items()))
+    lines = [*(table if rows else ["No moves are recorded."]), f"Now: {now or 'no aliases'}."]
+    return Outcome({"name": name, "aliases": aliases, "moves": list(map(asdict, moves))}, lines)
