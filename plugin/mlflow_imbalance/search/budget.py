@@ -1,19 +1,22 @@
 """When a study stops: after its trials, or in time to finish within its seconds."""
 
-import statistics
+import os
 import time
 from collections import deque
-from collections.abc import Mapping
 
 from mlflow_imbalance.search.problem import Problem
-from mlflow_imbalance.search.trials import Trial
+from mlflow_imbalance.search.trials import Trial, ranked
 
 LONGEST_TRIAL = 3600.0
 SHORTEST_TIMEOUT = 30.0
 # With nothing but failures by then, more time will not help.
 FAILURES_BEFORE_GIVING_UP = 30
-FIXED_CLOSING_SECONDS = 1.0
-CLOSING_ASSESSMENTS = 8
+# Logging the last models, writing the report and exiting.
+FIXED_CLOSING_SECONDS = 1.3
+# Comparing calibrators, blending and the intervals cost about this many trials' assessments.
+CLOSING_ASSESSMENTS = 9
+USUAL_BLEND_SIZE = 4
+LIKELY_MEMBERS = 8
 
 
 class Budget:
@@ -21,28 +24,36 @@ class Budget:
 
     def __init__(self, problem: Problem, started_at: float) -> None:
         self.settings, self.started_at = problem.settings, started_at
+        self._held_rows = sum(len(part.rows) for part in (problem.limit, problem.test) if part)
         self._assessing: deque[float] = deque(maxlen=15)
+        self._best: list[Trial] = []
         self._failures = 0
 
     def observe(self, trial: Trial) -> None:
         self._failures += trial.state == "failed"
         if trial.facts is not None:
+            # A trial that took less time than its fit reused an earlier trial's.
             fitted = trial.facts.seconds if trial.seconds > trial.facts.seconds else 0
             self._assessing.append(trial.seconds - fitted)
+            self._best = ranked([*self._best, trial])[:LIKELY_MEMBERS]
 
     def closing_seconds(self) -> float:
-        return FIXED_CLOSING_SECONDS + CLOSING_ASSESSMENTS * statistics.median(self._assessing)
+        per_row = [trial.facts.scoring_seconds_per_row for trial in self._best if trial.facts]
+        blended = 0 if self.settings.no_blend else min(USUAL_BLEND_SIZE, len(per_row)) - 1
+        model_per_row = per_row[0] + blended * sum(per_row) / len(per_row)
+        scoring = self._held_rows * model_per_row / (os.cpu_count() or 1)
+        return FIXED_CLOSING_SECONDS + CLOSING_ASSESSMENTS * min(self._assessing) + scoring
 
     def seconds_left(self) -> float | None:
         """For trials. None without a limit, and until one trial has given a model."""
-        if self.settings.time_limit is None or not self._assessing:
+        if self.settings.time_limit is None or not self._best:
             return None
         end = self.started_at + self.settings.time_limit - self.closing_seconds()
         return max(end - time.time(), 0.0)
 
-    def allows(self, number: int, finished: Mapping[int, Trial]) -> bool:
+    def allows(self, number: int, finished: object = None) -> bool:
         trials = self.settings.trial_limit
-        if not self._assessing and self._failures >= FAILURES_BEFORE_GIVING_UP:
+        if not self._best and self._failures >= FAILURES_BEFORE_GIVING_UP:
             return False
         return (trials is None or number < trials) and self.seconds_left() != 0
 

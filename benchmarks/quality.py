@@ -1,0 +1,142 @@
+"""Test quality at equal time, against AutoGluon and FLAML, and the time that scoring takes.
+
+usage: quality.py WORK_FOLDER [--tables check|tuning] [--only NAME...] [--systems NAME...]
+
+Each result is kept in WORK_FOLDER, so an interrupted run goes on where it stopped.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import average_precision_score, confusion_matrix_at_thresholds, log_loss
+
+from common import PRODUCT, real_tables, run_timed, write_split
+
+HERE = Path(__file__).resolve().parent
+SYSTEMS = ["autogluon-60", "flaml-60", "ours-15", "ours-60"]
+MISS_COSTS = (5, 20, 100)
+
+
+def peer_python(work):
+    python = work / "peers" / "bin" / "python"
+    if not python.exists():
+        subprocess.run([sys.executable, "-m", "venv", work / "peers"], check=True)
+        requirements = HERE / "peer-requirements.txt"
+        subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", requirements], check=True)
+    return python
+
+
+def run_peer(peer, seconds, split, folder):
+    command = [peer_python(split.parent), HERE / "fit_peer.py", peer, split, seconds, folder]
+    timed = run_timed(command, folder)
+    fitted_at = float(np.load(folder / "scores.npz")["fitted_at"])
+    return {"seconds": fitted_at - timed.started_at, "peak_megabytes": timed.peak_megabytes}
+
+
+def run_ours(seconds, split, folder):
+    """The test file is never shown to the study, so it holds nothing out, like the peers."""
+    import mlflow
+
+    options = ["--target", "target", "--test-size", 0, "--time-budget", seconds, "--json"]
+    timed = run_timed([*PRODUCT, "tune", split / "train.parquet", *options], folder)
+    study = json.loads(timed.output)
+    written = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    mlflow.set_tracking_uri(f"sqlite:///{folder / 'mlflow.db'}")
+    model = mlflow.artifacts.download_artifacts(study["model_uri"], dst_path=folder / "model")
+    test = pd.read_parquet(split / "test.parquet").drop(columns="target")
+    scored = mlflow.pyfunc.load_model(model).get_raw_model().predict(test)
+    np.savez(folder / "scores.npz", probability=scored["probability"])
+    return {
+        "seconds": timed.seconds,
+        "peak_megabytes": timed.peak_megabytes,
+        "trials": sum(study["trials"].values()),
+        "written_megabytes": written / 1e6,
+    }
+
+
+def relative_cost(y, flagged, miss):
+    paid = np.mean(flagged & (y == 0)) + miss * np.mean(~flagged & (y == 1))
+    return paid / min(np.mean(y == 0), miss * np.mean(y == 1))
+
+
+def cost_at(y, scores, miss):
+    """A peer gets the better, on the test rows, of the Bayes cut and its best validation cut."""
+    thresholds = [1 / (1 + miss)]
+    if "validation_scores" in scores:
+        validation = scores["validation_labels"], scores["validation_scores"]
+        _, fp, fn, _, cuts = confusion_matrix_at_thresholds(*validation)
+        thresholds.append(cuts[np.argmin(fp + miss * fn)])
+    return min(relative_cost(y, scores["probability"] >= cut, miss) for cut in thresholds)
+
+
+def measure(system, split):
+    name, seconds = system.split("-")
+    folder = split / system
+    record = folder / "timing.json"
+    if not record.exists():
+        timing = (
+            run_ours(seconds, split, folder)
+            if name == "ours"
+            else run_peer(name, seconds, split, folder)
+        )
+        record.write_text(json.dumps(timing))
+    y = pd.read_parquet(split / "test.parquet")["target"].to_numpy()
+    scores = np.load(folder / "scores.npz")
+    probability = scores["probability"].astype(float)
+    costs = {f"cost_1_{miss}": cost_at(y, scores, miss) for miss in MISS_COSTS}
+    return {
+        "table": split.name,
+        "system": system,
+        "ap": average_precision_score(y, probability),
+        "cost": np.mean(list(costs.values())),
+        "log_loss": log_loss(y, probability) / log_loss(y, np.full(len(y), y.mean())),
+        **costs,
+        **json.loads(record.read_text()),
+    }
+
+
+def scoring_times(split):
+    models = {
+        "autogluon": (peer_python(split.parent), split / "autogluon-60" / "model"),
+        "pyfunc": (sys.executable, split / "ours-60" / "model"),
+    }
+    for kind, (python, model) in models.items():
+        command = [python, HERE / "time_scoring.py", kind, model, split / "test.parquet"]
+        timed = run_timed(command, split / "scoring")
+        yield {"table": split.name, "model": kind, **json.loads(timed.output)}
+
+
+def show(results, by, measures):
+    for name in measures:
+        table = results.pivot(index="table", columns=by, values=name).dropna(axis=1, how="all")
+        table.loc["mean"] = table.mean()
+        print(f"\n{name}\n{table.round(3).to_string()}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=lambda text: Path(text).resolve())
+    parser.add_argument("--tables", choices=["check", "tuning"], default="check")
+    parser.add_argument("--only", nargs="+")
+    parser.add_argument("--systems", nargs="+", default=SYSTEMS)
+    parser.add_argument("--no-scoring", action="store_true")
+    args = parser.parse_args()
+    splits = [
+        write_split(table, args.work / name)
+        for name, table in real_tables(args.tables, args.work)
+        if not args.only or name in args.only
+    ]
+    results = pd.DataFrame(measure(system, split) for split in splits for system in args.systems)
+    show(results, "system", results.columns[2:])
+    if not args.no_scoring:
+        times = pd.DataFrame(row for split in splits for row in scoring_times(split))
+        show(times, "model", ["one_row", "many_rows"])
+
+
+if __name__ == "__main__":
+    main()

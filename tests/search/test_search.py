@@ -1,0 +1,158 @@
+"""The portfolio, the fit cache, pruning, the blend and the budget."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score
+
+from mlflow_imbalance.components.space import Choice, Recipe
+from mlflow_imbalance.data.features import Source
+from mlflow_imbalance.search.budget import Budget
+from mlflow_imbalance.search.fitting import FitFacts, FoldFit, fit_recipe
+from mlflow_imbalance.search.portfolio import plan
+from mlflow_imbalance.search.problem import pose_problem
+from mlflow_imbalance.search.trials import Trial, run_trial
+from mlflow_imbalance.search.workbench import Workbench
+from mlflow_imbalance.settings import Settings
+from support import gaussian_table, search
+
+
+def problem_for(table, **options):
+    return pose_problem(Settings.parse({"target": "target", **options}), Source("table", table))
+
+
+class OneColumn(ClassifierMixin, BaseEstimator):
+    def __init__(self, column=0):
+        self.column = column
+
+    def fit(self, X, y):
+        self.classes_ = np.unique(y)
+        return self
+
+    def decision_function(self, X):
+        return X[:, self.column]
+
+
+def by_column(columns):
+    return {"learners": {"one": {"use": OneColumn(), "column": list(columns)}}}
+
+
+@pytest.mark.parametrize("rows", [1000, 60_000])
+def test_the_portfolio_starts_plain_covers_every_learner_and_reserves_pairs(rows):
+    bench = Workbench.of(problem_for(gaussian_table(rows, 0.03)))
+    starts, pairs = plan(bench)
+
+    assert (starts[0].class_weight.name, starts[0].resampler.name) == ("none", "none")
+    assert starts[0].max_negatives == (5000 if rows > 10_000 else None)
+    assert {each.learner.name for each in starts} == set(bench.space.entries["learner"])
+    assert {each.resampler.name for each in pairs} == set(bench.space.entries["resampler"])
+    assert all(each.learner == starts[0].learner for each in pairs)
+
+
+class Counted(LogisticRegression):
+    fits = 0
+
+    def fit(self, X, y, sample_weight=None):
+        Counted.fits += 1
+        return super().fit(X, y, sample_weight)
+
+
+def test_equivalent_trials_share_one_fit_and_log_loss_breaks_their_tie():
+    space = {
+        "learners": {"own": {"use": Counted()}},
+        "class_weights": ["none", "balanced"],
+        "resamplers": {"over": {"ratio": 1}},
+        "calibrations": ["isotonic", "sigmoid", "none"],
+    }
+    Counted.fits = 0
+    fitted = search(gaussian_table(1000, 0.05), search_space=space, sampler="grid", trials=20)
+    trials = pd.DataFrame(fitted.cv_results_)
+
+    assert len(trials) == 6
+    assert Counted.fits == 5
+    assert trials["average_precision"].nunique() == 1
+    assert trials.sort_values("rank")["log_loss"].is_monotonic_increasing
+
+
+def test_hopeless_trials_are_pruned_unless_that_is_switched_off():
+    options = {"search_space": by_column(range(5)), "sampler": "grid", "trials": 5}
+    table = gaussian_table(3000, 0.05, shift=2)
+
+    assert search(table, **options).cv_results_["state"][2:] == ["pruned"] * 3
+    assert search(table, no_prune=True, **options).cv_results_["state"] == ["complete"] * 5
+
+
+def test_all_folds_stop_at_one_stage():
+    bench = Workbench.of(problem_for(gaussian_table(1500, 0.1)))
+    recipe = bench.space.nearest(Recipe(Choice("lightgbm", {})))
+    fit = fit_recipe(bench, recipe, None)
+    models = fit.models.unpack()
+
+    assert len({model.scorer.booster.num_trees() for model in models}) == 1
+    assert fit.facts.stages < FoldFit(bench, recipe, 0).stages.last_stage
+    served = [m.score(bench.inputs.take(bench.rows(m.fold)[1]), {}) for m in models]
+    np.testing.assert_allclose(fit.scores, np.concatenate(served), atol=1e-4)
+
+
+def two_signals(seed):
+    table = gaussian_table(4000, 0.05, seed=seed)
+    return table.assign(x1=table["x1"] + 1.5 * table["target"])
+
+
+def test_a_blend_of_complementary_trials_is_served_and_is_as_good_as_it_says():
+    options = {"search_space": by_column([0, 1]), "sampler": "grid", "trials": 2, "test_size": 0}
+    blended = search(two_signals(0), **options)
+    single = search(two_signals(0), no_blend=True, **options)
+    new = pd.concat([two_signals(seed) for seed in range(1, 6)])
+    blended_ap, single_ap = (
+        average_precision_score(new["target"], each.predict_proba(new.drop(columns="target"))[:, 1])
+        for each in (blended, single)
+    )
+
+    assert (len(blended.predictor_.members), len(single.predictor_.members)) == (2, 1)
+    assert blended_ap > single_ap + 0.15
+    assert blended.metrics_["cv/average_precision"] == pytest.approx(blended_ap, abs=0.06)
+
+
+def test_on_noise_a_blend_is_seldom_chosen_and_never_with_a_worse_score():
+    chosen = 0
+    for seed in range(6):
+        table = gaussian_table(800, 0.1, shift=0, seed=seed)
+        options = {"sampler": "grid", "trials": 5, "test_size": 0, "no_prune": True}
+        fitted = search(table, search_space=by_column(range(5)), **options)
+        chosen += len(fitted.predictor_.members) > 1
+        assert fitted.metrics_["cv/average_precision"] >= max(
+            fitted.cv_results_["average_precision"]
+        )
+    assert chosen <= 1
+
+
+def test_the_budget_waits_for_one_model_then_keeps_time_to_score_the_held_out_rows():
+    problem = problem_for(gaussian_table(1000, 0.1), time_budget=1000)
+    bench = Workbench.of(problem)
+    recipe = bench.space.nearest(Recipe(Choice("logistic", {})))
+    assessment = run_trial(bench, recipe, None, None, False).assessment
+    quick = Trial(0, recipe, "", "complete", 0, 1.1, assessment, FitFacts([], [], None, 1.0, 0.0))
+    slow = replace(quick, facts=replace(quick.facts, scoring_seconds_per_row=1.0))
+
+    overdue = Budget(problem, time.time() - 2000)
+    assert overdue.allows(0)
+    overdue.observe(quick)
+    assert not overdue.allows(1)
+
+    budgets = [Budget(problem, time.time()) for _ in range(2)]
+    for budget, trial in zip(budgets, (quick, slow), strict=True):
+        budget.observe(trial)
+    assert budgets[0].closing_seconds() < 5
+    assert budgets[1].closing_seconds() > budgets[0].closing_seconds() + 1
+
+
+def test_a_forest_on_noise_stays_small():
+    bench = Workbench.of(problem_for(gaussian_table(6000, 0.3, shift=0), folds=2))
+    recipe = bench.space.nearest(Recipe(Choice("extra_trees", {"min_samples_leaf": 1})))
+    assert len(fit_recipe(bench, recipe, None).models.data) / 2 * 5 < 5.5e6
