@@ -1,5 +1,63 @@
 """`mlflow-imbalance ui`."""
 
+import os
+import socket
+import sys
+
 import click
 
-COMMANDS: list[click.Command] = []
+from mlflow_imbalance.cli.options import emit, json_option
+from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.tracking.loopback import UI_HOST, UI_PORT
+
+
+@click.command()
+@click.argument("run_id", required=False)
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65535),
+    default=UI_PORT,
+    metavar="N",
+    help=f"Default: {UI_PORT}.",
+)
+@json_option
+def ui(run_id: str | None, port: int, as_json: bool) -> None:
+    """Start MLflow's UI on this machine, and print the links to a study (the latest by default)."""
+    from mlflow_imbalance.tracking import views
+
+    store = views.existing_store()
+    study = views.published_study(store, run_id)
+    address = views.server_address(store.uri)
+    if address is None:
+        require_free(port)
+    links = views.links(study, port) if study else {"experiments": views.ui_address(store, port)}
+    lines = [f"{name.capitalize() + ':':<13}{link}" for name, link in links.items()]
+    if address is None:
+        lines.append("The links work in a few seconds. Stop the UI with Ctrl-C.")
+    emit(as_json, {"run_id": study and study.id, "links": links}, lines)
+    if address is None:
+        become_server(store.uri, port)
+
+
+def require_free(port: int) -> None:
+    try:
+        socket.create_server((UI_HOST, port)).close()
+    except OSError as error:
+        raise InputError(
+            f"Port {port} cannot be used ({os.strerror(error.errno or 0)}). If MLflow's UI is "
+            "running there, the study's link already works; otherwise choose another with --port."
+        ) from None
+
+
+def become_server(uri: str, port: int) -> None:
+    """The server takes this process's place, so signals reach it and its memory is freed."""
+    command = [sys.executable, "-m", "mlflow", "server", "--host", UI_HOST, "--port", str(port)]
+    command += ["--workers", "1", "--uvicorn-opts", "--log-level warning"]
+    # A password on the command line could be read by every user of the machine.
+    settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    sys.stdout.flush()
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    os.execve(sys.executable, command, os.environ | settings)
+
+
+COMMANDS = [ui]

@@ -1,20 +1,39 @@
 """One look for every figure. The colours are Okabe and Ito's, which suit colour-blind readers."""
 
+from mlflow_imbalance.report.wording import shortened
+
 BLUE, ORANGE, GREEN, VERMILION = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 PALETTE = (BLUE, ORANGE, GREEN, VERMILION, "#CC79A7", "#56B4E9", "#000000")
-DASHES = ("-", "--", ":", "-.")
+# As matplotlib and SVG spell them.
+DASHES = (("-", "none"), ("--", "6 3"), (":", "2 2"), ("-.", "6 2 2 2"))
+# SVG paths around the pen's position: a circle, a square, a triangle and a diamond.
+MARKERS = (
+    "m-3.3,0a3.3,3.3 0 1 0 6.6,0a3.3,3.3 0 1 0-6.6,0",
+    "m-3,-3h6v6h-6z",
+    "m0,-4.2l4,7.2h-8z",
+    "m0,-4.2l4.2,4.2l-4.2,4.2l-4.2,-4.2z",
+)
 INK, MUTED, GRID = "#222222", "#777777", "#E6E6E6"
 LONGEST_LABEL = 18
 
 
-def series_style(index: int) -> dict[str, str]:
+def colour(index: int) -> str:
+    return PALETTE[index % len(PALETTE)]
+
+
+def dashes(index: int, svg: bool = True) -> str:
     """Past seven series, the dash tells them apart."""
-    turn, colour = divmod(index, len(PALETTE))
-    return {"color": PALETTE[colour], "linestyle": DASHES[turn % len(DASHES)]}
+    return DASHES[index // len(PALETTE) % len(DASHES)][svg]
+
+
+def marker(index: int) -> str:
+    return MARKERS[index % len(MARKERS)]
+
+
+def series_style(index: int) -> dict[str, str]:
+    return {"color": colour(index), "linestyle": dashes(index, svg=False)}
 
 
 def plain(label: object) -> str:
     """A user's label, short enough for a figure and never read as mathematics."""
-    text = " ".join(str(label).split())
-    text = text if len(text) <= LONGEST_LABEL else text[: LONGEST_LABEL - 1] + "…"
-    return text.replace("$", r"\$")
+    return shortened(label, LONGEST_LABEL).replace("$", r"\$")

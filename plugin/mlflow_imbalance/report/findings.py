@@ -1,0 +1,196 @@
+"""A model's results in sentences that need no statistics."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlflow_imbalance.report.facts import Correction, ModelFacts, StudyFacts
+from mlflow_imbalance.report.wording import (
+    WITH_BASELINE,
+    count,
+    number,
+    percent,
+    shortened,
+    title,
+    with_interval,
+)
+
+PER_ROWS = 1000
+LONGEST_LABEL = 40
+TABLED = ("average_precision", "roc_auc", "precision", "recall", "f1", "fpr", "alert_rate")
+RANKED = ("ranked_precision", "ranked_recall", "ranked_cost")
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    value: str
+    interval: str
+    context: str = ""
+
+
+def quoted(label: str) -> str:
+    return f"“{shortened(label, LONGEST_LABEL)}”"
+
+
+def money(per_row: float) -> str:
+    return count(PER_ROWS * per_row)
+
+
+def interval(model: ModelFacts, metric: str, shown: Callable[[float], str] = number) -> str:
+    ends = [model.scores.get(f"{metric}_{end}") for end in ("low", "high")]
+    return " to ".join(shown(end) for end in ends if end is not None)
+
+
+def outcome_sentence(model: ModelFacts) -> str:
+    cells, rows = model.shown.confusion, f"{len(model.shown.outcomes):,} {model.shown.name} rows"
+    weighted = " (counts are weighted)" * model.shown.is_weighted
+    if not model.binary:
+        k = next(iter(model.shown.sweeps))
+        return (
+            f"On {rows}{weighted}, it names the right class for {count(np.trace(cells))}. Of the "
+            f"{count(cells[k].sum())} in the rarest class, {quoted(model.labels[k])}, it finds "
+            f"{count(cells[k, k])}."
+        )
+    (_, fp), (fn, tp) = cells
+    return (
+        f"On {rows}{weighted}, it catches {count(tp)} of the {count(tp + fn)} that are "
+        f"{quoted(model.labels[1])}, misses {count(fn)}, and raises {count(fp)} false "
+        f"alert{'s' * bool(fp != 1)}."
+    )
+
+
+def constant_rule(model: ModelFacts, k: int) -> str:
+    if model.binary:
+        return ("flagging nothing", "flagging every row")[k]
+    return f"always answering {quoted(model.labels[k])}"
+
+
+def money_sentence(model: ModelFacts) -> str | None:
+    if model.policy.costs is None:
+        return None
+    measures = model.shown.measures
+    constant, savings = measures.constant_costs[:, 0], float(measures.savings[0])
+    cheapest = int(constant.argmin())
+    rivals = dict.fromkeys([0, cheapest] if model.binary else [cheapest])
+    against = " and ".join(f"{money(constant[k])} for {constant_rule(model, k)}" for k in rivals)
+    text = f"Per {PER_ROWS:,} rows it costs {money(measures.cost[0])}, against {against}"
+    if savings <= 0:
+        return f"{text}: it saves nothing."
+    text += f": a saving of {money(savings)}"
+    if "savings_low" not in model.scores:
+        return f"{text}."
+    doubt = ", which could be luck" * (model.scores["savings_low"] <= 0)
+    return f"{text} (95% interval {interval(model, 'savings', money)}){doubt}."
+
+
+def chance_sentence(model: ModelFacts) -> str | None:
+    if not model.at_chance:
+        return None
+    return (
+        "This model is no better than chance: shuffled labels score as well (permutation test, "
+        f"p = {model.metrics['chance_p_value']:.2f}). Do not act on it."
+    )
+
+
+def optimism_sentence(model: ModelFacts) -> str | None:
+    """What the best of many trials owes to luck."""
+    metric = model.policy.objective.metric
+    if f"cv/{metric}_corrected" not in model.metrics:
+        return None
+    fair = with_interval(model.metrics, f"cv/{metric}_corrected")
+    if model.prefix == "cv":
+        return (
+            "No rows were held out, so these figures come from the rows that chose the model, and "
+            f"flatter it. Allowing for that, expect {title(metric)} of {fair}."
+        )
+    return (
+        f"Cross-validated {title(metric)} was {number(model.metrics[f'cv/{metric}'])}, or {fair} "
+        "after allowing for picking the best."
+    )
+
+
+def objective_sentence(model: ModelFacts) -> str:
+    metric = model.policy.objective.metric
+    text = f"Its {title(metric)} is {with_interval(model.scores, metric)}"
+    if metric in WITH_BASELINE and metric in model.baseline:
+        text += f", against {number(model.baseline[metric])} with no model"
+    return f"{text}."
+
+
+def cards(model: ModelFacts) -> list[Card]:
+    scores, shares = model.shown.measures, model.shown.confusion.sum(axis=1)
+    common, mean = int(shares.argmax()), "" if model.binary else "mean over the classes"
+
+    def share(name: str, metric: str, context: str) -> Card:
+        return Card(name, percent(scores[metric][0]), interval(model, metric, percent), context)
+
+    by_chance = percent(model.baseline["average_precision"])
+    always = f"always answering {quoted(model.labels[common])}"
+    found = [
+        share("Caught (recall)", "recall", mean or f"of all {quoted(model.labels[1])} rows"),
+        share("Alerts that are right (precision)", "precision", mean or f"{by_chance} at random"),
+        share("Accuracy", "accuracy", f"{percent(shares[common] / shares.sum())} by {always}"),
+    ]
+    if model.policy.costs is None:
+        metric, value = "average_precision", number(scores.average_precision[0])
+        context = f"{number(model.baseline[metric])} with no model"
+        return [*found, Card("Average precision", value, interval(model, metric), context)]
+    against = f"against {constant_rule(model, int(scores.constant_costs[:, 0].argmin()))}"
+    saved = money(scores.savings[0]), interval(model, "savings", money)
+    return [Card(f"Saved per {PER_ROWS:,} rows", *saved, against), *found]
+
+
+def score_rows(model: ModelFacts) -> list[Card]:
+    """Every metric but accuracy, which is only shown beside that of the common class."""
+    names = [model.policy.objective.metric, *TABLED, *RANKED, "log_loss", "brier"]
+    names += ["cost", "savings"] * (model.policy.costs is not None)
+    return [
+        Card(
+            title(name),
+            number(model.scores[name]),
+            interval(model, name),
+            number(model.baseline[name])
+            if name in WITH_BASELINE and name in model.baseline
+            else "",
+        )
+        for name in dict.fromkeys(names)
+        if name in model.scores
+    ]
+
+
+def names_of(corrections: Sequence[Correction], finding: str) -> str:
+    found = [each for each in corrections if each.effect.finding == finding]
+    return ", ".join(each.name + " weights" * (each.kind == "class_weight") for each in found)
+
+
+def rebalancing_sentence(corrections: Sequence[Correction], metric: str) -> str:
+    if not corrections:
+        return "Not measured: no two complete trials differ only in class weight or resampler."
+    better, worse = names_of(corrections, "better"), names_of(corrections, "worse")
+    harm = f" These made it worse: {worse}." * bool(worse)
+    if better:
+        return f"Yes: {title(metric)} improved beyond noise with {better}.{harm}"
+    tried = "The one correction" if len(corrections) == 1 else f"The {len(corrections)} corrections"
+    return f"No. {tried} tested did not improve {title(metric)} beyond noise.{harm}"
+
+
+def calibration_sentence(corrections: Sequence[Correction]) -> str:
+    if not corrections:
+        return "No calibrator was tried."
+    if better := names_of(corrections, "better"):
+        return f"Calibration helped: log loss fell beyond noise with {better}."
+    return "No calibrator lowered log loss beyond noise."
+
+
+def verdict_lines(model: ModelFacts, study: StudyFacts) -> list[str]:
+    """The whole study in three lines: the choice, what it does, and what to make of it."""
+    score = optimism_sentence(model) if model.prefix == "cv" else None
+    helped = rebalancing_sentence(study.rebalancing, model.policy.objective.metric)
+    warned = f" Warnings in the report: {len(model.warnings)}." * bool(model.warnings)
+    return [
+        chance_sentence(model) or f"Chose {model.name}. {score or objective_sentence(model)}",
+        " ".join(filter(None, [outcome_sentence(model), money_sentence(model)])),
+        f"Did rebalancing help? {helped}{warned}",
+    ]

@@ -1,0 +1,74 @@
+"""Names of metrics, and numbers as people read them."""
+
+import math
+from collections.abc import Mapping
+
+TITLES = {
+    "average_precision": "average precision",
+    "roc_auc": "ROC AUC",
+    "f1": "F1",
+    "f_beta": "F-beta",
+    "brier": "Brier score",
+    "fpr": "false-positive rate",
+    "cost": "cost per row",
+    "savings": "savings per row",
+    "precision_at_k": "precision at K",
+    "custom": "custom objective",
+    "ece": "calibration error",
+    "ranked_recall": "recall, ranking each period",
+    "ranked_precision": "precision, ranking each period",
+    "ranked_savings": "savings per row, ranking each period",
+    "ranked_cost": "cost per row, ranking each period",
+}
+# A precision or a recall alone is trivial to reach, so the baseline's says nothing.
+WITH_BASELINE = (
+    *("average_precision", "roc_auc", "cost", "log_loss", "brier", "balanced_accuracy"),
+    *("f1", "f_beta", "precision_at_k", "ranked_cost", "ranked_recall", "custom"),
+)
+
+
+def title(metric: str) -> str:
+    return TITLES.get(metric, metric.replace("_", " "))
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def number(value: float) -> str:
+    if abs(value) >= 100:
+        return f"{value:,.0f}"
+    return f"{value:.3f}" if abs(value) >= 0.01 or value == 0 else f"{value:.2g}"
+
+
+def with_interval(metrics: Mapping[str, float], key: str) -> str:
+    if f"{key}_low" not in metrics:
+        return number(metrics[key])
+    value, low, high = (number(metrics[key + end]) for end in ("", "_low", "_high"))
+    return f"{value} ({low} to {high})"
+
+
+def signed(value: float) -> str:
+    size = f"{abs(value):.5f}" if abs(value) < 0.001 else number(abs(value))
+    return ("+" if value > 0 else "−") + size if size.strip("0.") else "0"
+
+
+def count(value: float) -> str:
+    """A number of rows or a sum of money. Weights and prices may leave a fraction."""
+    if abs(value) >= 100 or math.isclose(value, round(value), abs_tol=1e-9):
+        return f"{round(value):,}"
+    return f"{value:.3g}"
+
+
+def percent(share: float) -> str:
+    """Never rounds to 0% or 100% what is not."""
+    if math.isnan(share):
+        return "–"
+    distance = min(abs(share), abs(1 - share))
+    decimals = 0 if distance < 1e-9 else max(1, -math.floor(math.log10(100 * distance)) + 1)
+    return f"{100 * share:.{decimals}f}%"
+
+
+def shortened(text: object, longest: int) -> str:
+    line = " ".join(str(text).split())
+    return line if len(line) <= longest else line[: longest - 1] + "…"

@@ -1,0 +1,57 @@
+"""Spells out how a study is run again."""
+
+import shlex
+from typing import Any
+
+from joblib import cpu_count
+
+from mlflow_imbalance.redaction import redact
+from mlflow_imbalance.settings import Settings, flag_name
+
+# They say where a study ran or went, or when it stopped, and not what it did.
+LEFT_OUT = ("data", "resume", "register", "scheduler", "time_budget")
+PYTHON_NAMES = {"folds": "cv", "positive": "pos_label", "jobs": "n_jobs", "seed": "random_state"}
+FIT_ARGUMENTS = {"(groups)": "groups", "(sample_weight)": "sample_weight"}
+
+
+def repeat_command(settings: Settings, trials: int) -> str:
+    """Trials replace a time budget, and the workers are named, since proposals depend on both."""
+    defaults = Settings().recorded()
+    options = {
+        name: value
+        for name, value in settings.recorded().items()
+        if value != defaults[name] and name not in LEFT_OUT
+    }
+    options = {"target": settings.target, **options}
+    options |= {"trials": trials, "jobs": settings.jobs or cpu_count()}
+    if settings.data is None:
+        return redact(python_call(options))
+    words = ["mlflow-imbalance", "tune", "./" * settings.data.startswith("-") + settings.data]
+    spelt = {name: as_words(name, value) for name, value in options.items()}
+    words += [word for each in spelt.values() for word in each or []]
+    words += ["--config", "settings.json"] * (None in spelt.values())
+    return shlex.join(map(redact, words))
+
+
+def as_words(name: str, value: Any) -> list[str] | None:
+    """None for a value that only a file can hold."""
+    if isinstance(value, bool) and name != "positive":
+        return [flag_name(name if value else f"no_{name}")]
+    if name == "kinds":
+        value = [f"{column}={kind}" for column, kind in value.items()]
+    if isinstance(value, list) and all(isinstance(v, str) and "," not in v for v in value):
+        value = ",".join(value)
+    return None if isinstance(value, list | dict) else [flag_name(name), str(value)]
+
+
+def python_call(options: dict[str, Any]) -> str:
+    given, fitted = [], ["X", "y"]
+    for name, value in options.items():
+        if isinstance(value, str) and value in FIT_ARGUMENTS:
+            fitted.append(f"{FIT_ARGUMENTS[value]}={FIT_ARGUMENTS[value]}")
+        elif name != "target":
+            given.append(f"{PYTHON_NAMES.get(name, name)}={value!r}")
+    return (
+        "# Pass your own estimator, splitter, objective or test_data again, if you gave any.\n"
+        f"ImbalancedSearchCV({', '.join(given)}).fit({', '.join(fitted)})"
+    )
