@@ -21,7 +21,8 @@ from mlflow_imbalance.search.shelf import Shelf
 from mlflow_imbalance.search.trials import Trial
 from mlflow_imbalance.search.workbench import Workbench
 from mlflow_imbalance.settings import Settings, flag_name
-from mlflow_imbalance.tracking.models import MODEL_URI_TAG, open_predictor
+from mlflow_imbalance.tracking.models import MODEL_URI_TAG
+from mlflow_imbalance.tracking.opening import StoredModel
 from mlflow_imbalance.tracking.outages import may_pass
 from mlflow_imbalance.tracking.store import Run, Store
 from mlflow_imbalance.tracking.study_record import (
@@ -156,4 +157,4 @@ def shelve_trial(store: Store, child: Any, bench: Workbench, shelf: Shelf) -> Tr
 
 
 def fold_models(uri: str) -> Packed:
-    return open_predictor(uri)[0].members[0].fit
+    return StoredModel(uri).own("--resume").predictor.members[0].fit
