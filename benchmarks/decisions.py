@@ -5,6 +5,8 @@ Usage: python benchmarks/decisions.py [--scale 0.1] [SECTION ...]
 
 import argparse
 import time
+from contextlib import contextmanager
+from unittest.mock import patch
 
 import numpy as np
 from known_truth import World
@@ -38,6 +40,16 @@ def study(X, y, seed, groups=None, **options):
     return ImbalancedSearchCV(random_state=seed, pos_label=1, **options).fit(X, y, groups=groups)
 
 
+@contextmanager
+def without_intervals():
+    """Most of a small study's time goes on figures that these sections do not read."""
+    with (
+        patch("mlflow_imbalance.evaluation.intervals.REPEATS", 2),
+        patch("mlflow_imbalance.evaluation.chance.PERMUTATIONS", 2),
+    ):
+        yield
+
+
 def served(search, world):
     """What the model that ships says about the whole population."""
     answer = search.predictor_.predict(world.population)
@@ -51,6 +63,7 @@ def miss_costs(world, ratio, per_row):
     return ratio, ratio
 
 
+@without_intervals()
 def costs(repeats):
     print("Expected cost over the Bayes rule's, at 20,000 rows and 2% positives")
     world = World(0.02, 1.5)
@@ -63,6 +76,7 @@ def costs(repeats):
         print(f"  a miss costs {option}: mean {np.mean(excess):+.1%}, worst {max(excess):+.1%}")
 
 
+@without_intervals()
 def limit_line(world, rows, repeats, group_size=1, confidence=0.95, **options):
     limits = read_limits(DecisionOptions.parse(options))
 

@@ -20,7 +20,7 @@ COSTLY_REPEATS = 300
 Z = 1.959964
 # The rows of surprises that each metric's resamples get, set by simulation for 95% coverage.
 # Metrics that pick their own rows, and the user's function, cannot take fractions of a row.
-RANKING_SURPRISE, DECISION_SURPRISE = 0.25, 0.75
+RANKING_SURPRISE, DECISION_SURPRISE = 0.25, 1.0
 SURPRISES = {
     RANKING_SURPRISE: ("average_precision", "roc_auc"),
     DECISION_SURPRISE: (
@@ -58,11 +58,11 @@ def percentiles(draws: Floats, tail: float = 0.025) -> Interval:
     return float(low), float(high)
 
 
-def expanded_tail(outcomes: Outcomes, resamples: Resamples) -> float:
+def expanded_tail(outcomes: Outcomes, resamples: Resamples, tail: float = 0.025) -> float:
     """Hesterberg's expansion: percentiles are too narrow when few units hold the rare class."""
     rarest = np.where(outcomes.counts > 0, outcomes.counts, np.inf).argmin()
     units = max(len(np.unique(resamples.unit_of_row[outcomes.y == rarest])), FEWEST_UNITS)
-    return float(ndtr(np.sqrt(units / (units - 1)) * stdtrit(units - 1, 0.025)))
+    return float(ndtr(np.sqrt(units / (units - 1)) * stdtrit(units - 1, tail)))
 
 
 def hull(*several: Interval) -> Interval:
@@ -151,7 +151,10 @@ def paired_difference(
     metric: str,
     seed: int = 0,
     table_rows: int | None = None,
+    tail: float = 0.025,
 ) -> Difference:
+    """`tail` is the chance left beyond each end of the interval."""
+
     def gap(drawn: Resamples | None) -> Floats:
         one, other = (Measures(outcomes, each, policy, drawn)[metric] for each in (first, second))
         return one - other
@@ -159,6 +162,6 @@ def paired_difference(
     value, found = float(gap(None)[0]), []
     for resamples in resamplings(outcomes, policy, seed, table_rows):
         draws = gap(resamples)
-        ends = percentiles(draws, expanded_tail(outcomes, resamples))
+        ends = percentiles(draws, expanded_tail(outcomes, resamples, tail))
         found.append(Difference(value, *ends, draws[~np.isnan(draws)]))
     return max(found, key=lambda each: each.high - each.low)

@@ -85,7 +85,8 @@ class Tally:
                 ratio(everything * wanted, positive),
             ]
             self.slot = self.slot + outcomes.y * self.counts.shape[1]
-            self.counts = np.hstack([self.counts * scale[:, None] for scale in scales])
+            by_class = np.column_stack(scales)[:, :, None] * self.counts[:, None, :]
+            self.counts = by_class.reshape(len(self.counts), -1)
 
     def total(self, values: np.ndarray | float) -> Floats:
         return self.counts @ np.bincount(self.slot, self.weight * values, self.counts.shape[1])

@@ -2,15 +2,10 @@
 
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.model.rules import Cut
-from mlflow_imbalance.report.wording import number, title, with_interval
+from mlflow_imbalance.report.wording import WITH_BASELINE, number, title, with_interval
 from mlflow_imbalance.search.result import StudyResult
 
 IGNORED_SHOWN = 8
-# A precision or a recall alone is trivial to reach, so the baseline's says nothing.
-WITH_BASELINE = (
-    *("average_precision", "roc_auc", "cost", "log_loss", "brier", "balanced_accuracy"),
-    *("f1", "f_beta", "precision_at_k", "ranked_cost", "ranked_recall", "custom"),
-)
 
 
 def rule_line(result: StudyResult) -> str:

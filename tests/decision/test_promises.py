@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+from scipy.special import expit, logit, ndtr
+from scipy.stats import binomtest
+
+from mlflow_imbalance.data.outcomes import Outcomes
+from mlflow_imbalance.decision.bounds import Bound
+from mlflow_imbalance.decision.limits import Limit
+from mlflow_imbalance.decision.policy import Policy
+from mlflow_imbalance.decision.promises import keep_promise, plain_limits
+from mlflow_imbalance.model.rules import Cost, Costs
+
+SHIFT, SHARE = 2.0, 0.1
+PRIOR = logit(SHARE) - SHIFT**2 / 2
+RECALL, PRECISION, FPR = Limit("recall", 0.9), Limit("precision", 0.5), Limit("fpr", 0.05)
+
+
+def draw(random, rows, copies=1):
+    y = (random.random(rows) < SHARE).astype(int)
+    probability = expit(PRIOR + SHIFT * (random.normal(size=rows) + SHIFT * y))
+    group = np.repeat(np.arange(rows), copies)
+    outcomes = Outcomes(y[group], 2, np.ones(len(group)), group if copies > 1 else None)
+    return outcomes, probability[group]
+
+
+def truth(promise):
+    cut = (logit(promise.rule.threshold) - PRIOR) / SHIFT
+    recall, fpr = ndtr(SHIFT - cut), ndtr(-cut)
+    alerts = SHARE * recall + (1 - SHARE) * fpr
+    return {
+        "recall": recall,
+        "fpr": fpr,
+        "alert_rate": alerts,
+        "precision": SHARE * recall / alerts,
+    }
+
+
+def holds(promise):
+    return not any(c.limit.shortfall(truth(promise)[c.limit.metric]) for c in promise.checks)
+
+
+def promises(policy, repeats=300, copies=1):
+    random = np.random.default_rng(0)
+    return [
+        keep_promise(policy, *draw(random, 2000, copies), *draw(random, 1000, copies))
+        for _ in range(repeats)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("aim", "limits"),
+    [
+        ("precision", [RECALL]),
+        ("recall", [FPR]),
+        ("recall", [Limit("alert_rate", 0.1)]),
+        ("recall", [PRECISION]),
+        ("recall", [Limit("precision", 0.3), Limit("fpr", 0.02)]),
+        ("recall", [PRECISION, Limit("recall", 0.3)]),
+        ("cost", [Limit("precision", 0.25), Limit("recall", 0.7)]),
+        ("cost", [Limit("precision", 0.2)]),
+    ],
+)
+def test_limits_hold_on_new_data_as_often_as_promised(aim, limits):
+    policy = Policy(aim=aim, costs=Costs(Cost(1), Cost(2)), limits=tuple(limits), confidence=0.95)
+    made = promises(policy)
+    assert np.mean([holds(promise) for promise in made]) >= 0.92
+    assert np.mean([promise.met for promise in made]) >= 0.9
+
+
+def test_a_plain_threshold_misses_a_recall_floor_about_half_the_time():
+    random, policy = np.random.default_rng(0), Policy(aim="precision", limits=(RECALL,))
+    made = [plain_limits(policy, *draw(random, 1000)) for _ in range(200)]
+    assert 0.3 < np.mean([holds(promise) for promise in made]) < 0.65
+
+
+def test_copies_of_a_row_in_one_group_count_once():
+    made = promises(Policy(aim="precision", limits=(RECALL,), confidence=0.95), 200, copies=6)
+    assert np.mean([holds(promise) for promise in made]) >= 0.92
+    assert np.mean([truth(promise)["recall"] for promise in made]) < 0.96
+
+
+def test_a_limit_that_the_cheapest_cut_meets_leaves_it_alone():
+    policy = Policy(aim="cost", costs=Costs(Cost(1), Cost(1)), limits=(FPR,), confidence=0.9)
+    assert {promise.rule.threshold for promise in promises(policy, 10)} == {0.5}
+
+
+def test_limits_that_exclude_each_other_are_never_promised():
+    made = promises(Policy(aim="precision", limits=(RECALL, FPR), confidence=0.9), 30)
+    assert not any(promise.met for promise in made)
+
+
+def test_the_bound_is_clopper_and_pearsons():
+    outcomes, flagged = Outcomes.of(np.ones(60)), np.arange(60) >= 4
+    exact = binomtest(56, 60, alternative="greater").proportion_ci(0.95).low
+    assert Bound(RECALL, 0.05).at(outcomes, flagged) == pytest.approx((56 / 60, exact))
+
+
+def test_the_rows_said_to_be_needed_are_just_enough():
+    needed = RECALL.rows_needed(0.05)
+    proved = [
+        Bound(RECALL, 0.05).proved_at(Outcomes.of(np.ones(rows)), np.ones(rows, dtype=bool))
+        for rows in (needed - 1, needed)
+    ]
+    assert (needed, proved) == (29, [False, True])
