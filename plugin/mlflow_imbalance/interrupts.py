@@ -1,5 +1,6 @@
 """Turns Ctrl-C and SIGTERM into one exception, raised where it does no harm."""
 
+import os
 import signal
 import sys
 import threading
@@ -38,7 +39,7 @@ class Listener:
     def insist_after(self, seconds: float) -> None:
         def insist() -> None:
             if self.heard is not None and self.raised_at is None:
-                signal_main_thread(self.heard)
+                os.kill(os.getpid(), self.heard)
 
         timer = threading.Timer(seconds, insist)
         timer.daemon = True
@@ -54,10 +55,6 @@ class Listener:
 
 
 _listener = Listener()
-
-
-def signal_main_thread(number: int) -> None:
-    signal.pthread_kill(threading.main_thread().ident or 0, number)
 
 
 @contextmanager
@@ -99,6 +96,6 @@ def stop_with(is_alive: Callable[[], bool]) -> None:
     def watch() -> None:
         while is_alive():
             time.sleep(0.2)
-        signal_main_thread(signal.SIGTERM)
+        os.kill(os.getpid(), signal.SIGTERM)
 
     threading.Thread(target=watch, daemon=True).start()

@@ -77,6 +77,8 @@ def test_workers_die_and_join_during_a_study(cluster, store, tmp_path):
     failed = [n for n, run in trial_runs(store, run_id).items() if run.info.status == "FAILED"]
     assert failed == [3]
     assert joined.process.poll() is None
+    for worker in cluster.workers:
+        assert worker.err.count("Starting Worker plugin mlflow-imbalance") == 1, "data sent again"
     until(lambda: all(map(is_gone, orphans)) and not joined.process.children())
     assert "Traceback" not in command.err
 

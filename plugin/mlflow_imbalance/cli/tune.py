@@ -82,6 +82,7 @@ def show(tuned: "Tuned", as_json: bool) -> None:
         f"View:  {published.how_to_view}",
     ]
     facts, gate = ids | tuned.result.describe(), tuned.registration
+    facts |= {"links": published.links, "metrics": facts["metrics"] | published.metrics}
     if gate is not None:
         facts["promotion"] = gate.facts
         ending += ["", *gate.lines]

@@ -23,6 +23,7 @@ from mlflow_imbalance.workers import TaskFailed, Workers
 LAG_PER_WORKER = 4
 # A lone worker waits for no other, and only needs its next trial at hand.
 LAG_OF_ONE_WORKER = 2
+BLIND_LAGS = 3
 LONGEST_WAIT = 1.0
 OnTrial = Callable[[Trial, Exhibits | None], None]
 
@@ -133,15 +134,23 @@ class Study:
 
     def fill_queue(self) -> None:
         """Hands the workers every trial that can be proposed by now."""
-        while not self._exhausted and self.budget.allows(self._next, self.finished):
-            known = self._next - self.lag + 1
-            while self._told.count < known and self._told.count in self.finished:
-                self._told.add(self.finished[self._told.count])
-            if self._told.count < known:
+        while not self._exhausted and self.budget.allows(self._next):
+            if not self._may_ask(self._next):
                 return
             number, self._next = self._next, self._next + 1
             if number not in self.finished:
                 self._ask(number)
+
+    def _may_ask(self, number: int) -> bool:
+        known = number - self.lag + 1
+        while self._told.count < known and self._told.count in self.finished:
+            self._told.add(self.finished[self._told.count])
+        if self._told.count >= known:
+            return True
+        # A trial that owes nothing to earlier results need not wait for a slow one.
+        blind = self.settings.sampler != "tpe" and self.settings.no_prune
+        unfinished = len(self._running) + sum(map(len, self._waiting_for_fit.values()))
+        return (blind or number in self.proposer.planned) and unfinished < BLIND_LAGS * self.lag
 
     def _ask(self, number: int) -> None:
         recipe = self.proposer.propose(number, self._told.trials)

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import sqlite3
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -31,6 +32,8 @@ UNREACHED = re.compile(r"failed with (exception|timeout|error code (5\d\d|429))|
 PASSING_STATUSES = (429, 500, 502, 503, 504)
 LONGEST_CAUSE = 400
 T = TypeVar("T")
+# Studies in two threads would otherwise put back each other's values.
+_environment_lock = threading.RLock()
 
 
 def patience_seconds() -> float:
@@ -74,17 +77,18 @@ def failing_fast(last_words: bool = False) -> Iterator[None]:
     """MLflow would retry in silence for minutes, during which no worker would be given a trial."""
     wanted = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
     wanted |= {"MLFLOW_HTTP_REQUEST_TIMEOUT": str(SECONDS_FOR_LAST_WORDS)} if last_words else {}
-    before = {name: os.environ[name] for name in wanted if name in os.environ}
     database_log = logging.getLogger("mlflow.store.db.utils")
-    os.environ.update(wanted)
-    database_log.addFilter(has_no_traceback)
-    try:
-        yield
-    finally:
-        database_log.removeFilter(has_no_traceback)
-        for name in wanted:
-            os.environ.pop(name, None)
-        os.environ.update(before)
+    with _environment_lock:
+        before = {name: os.environ[name] for name in wanted if name in os.environ}
+        os.environ.update(wanted)
+        database_log.addFilter(has_no_traceback)
+        try:
+            yield
+        finally:
+            database_log.removeFilter(has_no_traceback)
+            for name in wanted:
+                os.environ.pop(name, None)
+            os.environ.update(before)
 
 
 def has_no_traceback(record: logging.LogRecord) -> bool:

@@ -157,4 +157,5 @@ def shelve_trial(store: Store, child: Any, bench: Workbench, shelf: Shelf) -> Tr
 
 
 def fold_models(uri: str) -> Packed:
-    return StoredModel(uri).own("--resume").predictor.members[0].fit
+    model = StoredModel(uri).own("Delete its trial's run, and the trial will be repeated.")
+    return model.predictor.members[0].fit

@@ -8,7 +8,8 @@ from typing import Any
 
 import cloudpickle
 
-from mlflow_imbalance.workers.base import Workers, pack_context, settle
+from mlflow_imbalance.errors import StudyError
+from mlflow_imbalance.workers.base import Workers, describe_error, pack_context, settle
 from mlflow_imbalance.workers.process import WorkerProcess
 
 
@@ -37,8 +38,8 @@ class LocalWorkers(Workers):
             future, request, timeout = item
             try:
                 settle(future, process.run(context, request, timeout))
-            except (OSError, MemoryError) as error:
-                future.set_exception(error)
+            except Exception as error:  # noqa: BLE001 (the coordinator would wait for ever)
+                future.set_exception(StudyError(f"No worker can run: {describe_error(error)}"))
 
     def close(self) -> None:
         for process in self._processes:

@@ -25,6 +25,8 @@ class WorkerProcess:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._closed = False
+        path = os.pathsep.join(map(str, sys.path))
+        self._environment = {**os.environ, **ONE_THREAD, "PYTHONPATH": path}
         self._start()
 
     def _start(self) -> None:
@@ -33,7 +35,7 @@ class WorkerProcess:
             [sys.executable, "-P", "-m", "mlflow_imbalance.workers.serve", str(os.getpid())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, **ONE_THREAD, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            env=self._environment,
             # Ctrl-C reaches the terminal's whole group; only the coordinator should hear it.
             process_group=0,
         )
@@ -78,14 +80,10 @@ class WorkerProcess:
         self._kill()
 
     def _kill(self) -> None:
-        """With whatever a learner has started, which would keep the pipes open."""
-        process, family = self._process, []
+        process = self._process
         if process.poll() is None:
-            with suppress(psutil.Error):
-                family = psutil.Process(process.pid).children(recursive=True)
-        for member in (process, *family):
-            with suppress(psutil.Error):
-                member.kill()
+            kill_children(process.pid)
+            process.kill()
         process.wait()
 
     def _stop(self) -> None:
@@ -98,6 +96,14 @@ class WorkerProcess:
         with self._lock:
             self._closed = True
             self._stop()
+
+
+def kill_children(pid: int) -> None:
+    """Whatever a learner has started would outlive its worker, and keep the pipes open."""
+    with suppress(psutil.Error):
+        for child in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.Error):
+                child.kill()
 
 
 def cause_of_death(status: int) -> str:

@@ -13,10 +13,12 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import cloudpickle
+import psutil
 
 from mlflow_imbalance.workers.base import describe_error, failure
+from mlflow_imbalance.workers.process import kill_children
 
-WARM_MODULES = ("mlflow_imbalance.search.trials",)
+WARM_MODULES = ("mlflow_imbalance.search.trials", "lightgbm")
 
 
 def serve(coordinator: int) -> None:
@@ -34,7 +36,7 @@ def serve(coordinator: int) -> None:
         while True:
             pickle.dump(answer(pickle.load(requests), context), replies)
             replies.flush()
-    os._exit(0)
+    leave()
 
 
 def take_standard_streams() -> tuple[BinaryIO, BinaryIO]:
@@ -67,9 +69,16 @@ def answer(message: bytes, context: list[Any]) -> bytes:
 
 
 def exit_when_orphaned(coordinator: int) -> None:
-    while os.getppid() == coordinator:
-        time.sleep(0.2)
-    os._exit(1)
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(coordinator)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
+    leave()
+
+
+def leave() -> None:
+    kill_children(os.getpid())
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -166,11 +166,3 @@ def abandon(study: Study, sitting: Sitting, error: BaseException) -> None:
     sitting.abandon("FAILED" if isinstance(error, Exception) else "KILLED", error)
     if not isinstance(error, EveryTrialFailed | InputError):
         error.add_note(sitting.how_to_resume())
-
-
-def start_study_run(store: Store, problem: Problem) -> bool:
-    return True
-
-
-def tune(problem: Problem, workers: Workers, run: bool | None, started_at: float) -> Tuned:
-    return run_study(problem, workers, started_at, track=bool(run))
