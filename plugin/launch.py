@@ -32,18 +32,22 @@ def use_checkout_presets() -> None:
     sys.modules[name] = module_from_spec(spec)
 
 
-def return_to_callers_folder() -> None:
-    """MLflow moves into the project, where relative paths and sqlite:///mlflow.db mean others."""
+def follow_caller() -> None:
     import psutil
 
+    from mlflow_imbalance.interrupts import stop_with
+
     caller = next(process for process in psutil.Process().parents() if process.name() not in SHELLS)
+    # MLflow moves into the project, where relative paths and sqlite:///mlflow.db mean others.
     os.chdir(caller.cwd())
+    # SIGTERM ends `mlflow run` without reaching this process.
+    stop_with(lambda: caller.is_running() and caller.status() != psutil.STATUS_ZOMBIE)
 
 
 if __name__ == "__main__":
     require_libraries()
     use_checkout_presets()
-    return_to_callers_folder()
+    follow_caller()
 
     from mlflow_imbalance.cli.main import main
     from mlflow_imbalance.cli.project import command_line

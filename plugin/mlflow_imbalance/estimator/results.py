@@ -5,9 +5,13 @@ from typing import Any
 import numpy as np
 
 from mlflow_imbalance.estimator.tables import TARGET
+from mlflow_imbalance.evaluation.scorecard import prefixed
+from mlflow_imbalance.evaluation.subgroups import subgroup_metrics
+from mlflow_imbalance.search.account import subgroups
 from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.result import StudyResult
 from mlflow_imbalance.search.trials import ranked
+from mlflow_imbalance.workflows.tune import Tuned
 
 
 def labels_as_given(problem: Problem) -> np.ndarray:
@@ -16,6 +20,14 @@ def labels_as_given(problem: Problem) -> np.ndarray:
         return np.array(list(map(str, problem.roles.labels)))
     first_of_each = np.unique(problem.train.outcomes.y, return_index=True)[1]
     return np.asarray(problem.train.source.frame[TARGET].iloc[problem.train.rows[first_of_each]])
+
+
+def all_metrics(tuned: Tuned) -> dict[str, float]:
+    result = tuned.result
+    if tuned.published is not None:
+        return {**result.verdict.metrics, **tuned.published.metrics}
+    by_subgroup = subgroup_metrics(subgroups(result))
+    return result.verdict.metrics | prefixed("test" if result.verdict.test else "cv", by_subgroup)
 
 
 def cv_results(result: StudyResult) -> dict[str, list[Any]]:

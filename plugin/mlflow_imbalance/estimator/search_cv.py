@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
 from dataclasses import replace
 from typing import Any, Self
 
@@ -16,7 +15,7 @@ from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.estimator.folds import own_splits, takes_order_for_time
 from mlflow_imbalance.estimator.isolation import library_defaults
 from mlflow_imbalance.estimator.parameters import settings_from
-from mlflow_imbalance.estimator.results import cv_results, labels_as_given
+from mlflow_imbalance.estimator.results import all_metrics, cv_results, labels_as_given
 from mlflow_imbalance.estimator.tables import (
     GROUP,
     ORDER,
@@ -30,13 +29,13 @@ from mlflow_imbalance.model.arrays import Floats
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.rules import probability_threshold
 from mlflow_imbalance.model.schema import as_frame
+from mlflow_imbalance.report.svg import Chart
+from mlflow_imbalance.search.account import overview
 from mlflow_imbalance.search.problem import Problem, pose_problem
 from mlflow_imbalance.search.proposals import as_optuna_study
 from mlflow_imbalance.search.summary import summary_lines
-from mlflow_imbalance.settings import Settings
-from mlflow_imbalance.tracking.store import Store
-from mlflow_imbalance.workers import InlineWorkers, LocalWorkers, Workers
-from mlflow_imbalance.workflows.tune import Tuned, start_study_run, tune
+from mlflow_imbalance.workers import start_workers
+from mlflow_imbalance.workflows.tune import Tuned, run_study
 
 
 class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
@@ -71,6 +70,7 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     cv_results_ : One entry for each trial, ready for ``pandas.DataFrame``.
     study_ : The trials as an Optuna study.
     summary_, warnings_, limits_ : What the command would print.
+    overview_ : The summary and charts that a notebook shows.
     run_id_, model_uri_ : Where MLflow has the study and the served model.
 
     Examples
@@ -148,9 +148,11 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             )
         with library_defaults():
             problem = self._pose(X, y, {GROUP: groups, WEIGHT: sample_weight}, test_data)
-            run = start_study_run(Store(), problem) if parameters["track"] else None
-            with closing(start_workers(problem.settings)) as workers:
-                self._keep(tune(problem, workers, run, started_at))
+            settings = problem.settings
+            workers = start_workers(
+                settings.jobs, settings.scheduler, may_be_inline=settings.trial_timeout is None
+            )
+            self._keep(run_study(problem, workers, started_at, track=parameters["track"]))
         return self
 
     def _pose(self, X: Any, y: Any, beside: dict[str, Any], test_data: Any) -> Problem:
@@ -201,13 +203,14 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.best_params_ = result.selection.best.recipe.flat() | {
             "calibration": result.selection.calibration
         }
-        self.metrics_ = result.verdict.metrics
+        self.metrics_ = all_metrics(tuned)
         self.best_score_ = self.metrics_[f"cv/{objective.metric}_corrected"]
         self.cv_results_ = cv_results(result)
         self.study_ = as_optuna_study(result.problem.space, objective, result.trials)
         self.summary_ = "\n".join(summary_lines(result))
         self.warnings_ = result.warnings
         self.limits_ = result.describe()["limits"]
+        self.overview_ = overview(result, published and published.links)
         self.run_id_ = published and published.run_id
         self.model_uri_ = published and published.model_uri
 
@@ -248,6 +251,20 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         rows, outcomes = roles.read(as_source("X", X, y, {WEIGHT: sample_weight}).frame)
         return float(Measures(outcomes, prediction.take(rows), self._policy).merit[0])
 
+    def plot(self, name: str = "precision_recall") -> Chart:
+        """One of the report's charts. It shows in a notebook, and has `frame` and `save`."""
+        check_is_fitted(self)
+        return self.overview_.plot(name)
+
+    def _repr_html_inner(self) -> str:
+        if hasattr(self, "overview_"):
+            return self.overview_._repr_html_()
+        return super()._repr_html_inner()
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        bundle = super()._repr_mimebundle_(**options)
+        return bundle | ({"text/html": self._repr_html_inner()} if "text/html" in bundle else {})
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "predictor_")
 
@@ -255,7 +272,3 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags = replace(tags.input_tags, sparse=True, allow_nan=True, string=True)
         return tags
-
-
-def start_workers(settings: Settings) -> Workers:
-    return InlineWorkers() if settings.jobs == 1 else LocalWorkers(settings.jobs)

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from mlflow_imbalance.data.demo import DEMO, demo_table
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.data.files import read_table
+from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.settings import ReadOptions, Settings
 from mlflow_imbalance.tracking.store import local_file
 
@@ -14,7 +15,7 @@ def read_source(location: str, options: ReadOptions, as_text: Collection[str] = 
         return Source(DEMO, demo_table())
     path = local_file(location)
     # An absolute path can be read again from any folder, to promote or to resume.
-    name = location if ":/" in location else str(path.resolve())
+    name = redact(location) if ":/" in location else str(path.resolve())
     return Source(name, read_table(path, options, as_text))
 
 
