@@ -21,6 +21,7 @@ def varied_table():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "expected"),
     [

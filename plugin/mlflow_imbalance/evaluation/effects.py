@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 from mlflow_imbalance.evaluation.chance import SIGNIFICANCE
 from mlflow_imbalance.model.arrays import Floats
 
-Finding = Literal["better", "worse", "unclear"]
+Finding = Literal["better", "worse", "unclear", "slight"]
 
 
 @dataclass(frozen=True)

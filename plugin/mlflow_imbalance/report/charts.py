@@ -9,6 +9,7 @@ from mlflow_imbalance.evaluation.bands import reliability_bands
 from mlflow_imbalance.evaluation.sweep import Sweep
 from mlflow_imbalance.model.arrays import Floats
 from mlflow_imbalance.report.facts import Entrant, ModelFacts, Rows
+from mlflow_imbalance.report.findings import quoted
 from mlflow_imbalance.report.svg import Axis, Chart, Series, spanning
 from mlflow_imbalance.report.wording import capital, title
 
@@ -56,13 +57,14 @@ def share_axis(name: str, least: float, prevalence: float) -> Axis:
 def ranking_charts(model: ModelFacts) -> dict[str, Chart]:
     sweeps = named_sweeps(model)
     prevalence = sweeps[0][1].at.prevalence
-    subject = f": {model.labels[1]}" if model.binary else ", each class against the rest"
+    subject = f" for {quoted(model.labels[1])}" if model.binary else ", each class against the rest"
     chance = "Chance" if model.binary else f"Chance for {sweeps[0][0]}"
     flagged = share_axis("Share of rows flagged", prevalence / 2, prevalence)
     shares, lifts = (
         np.append(flagged.low, np.geomspace(flagged.low or 1, 1, 40)),
         traced(sweeps, "alert_rate", "lift"),
     )
+    highest = 1.05 * max(1.0, *(each.y.max() for each in lifts))
     return {
         "precision_recall": Chart(
             f"Precision and recall{subject}",
@@ -88,7 +90,9 @@ def ranking_charts(model: ModelFacts) -> dict[str, Chart]:
         "lift": Chart(
             f"Lift{subject}",
             flagged,
-            spanning("Times better than chance", np.concatenate([[0, 1], *(s.y for s in lifts)])),
+            Axis(
+                "Times better than chance", 0 if model.binary else 1, highest, log=not model.binary
+            ),
             [*lifts, Series("Chance", [flagged.low, 1], [1, 1])],
             "How much richer in cases those rows are than rows picked at random.",
         ),
@@ -99,7 +103,7 @@ def threshold_charts(model: ModelFacts) -> dict[str, Chart]:
     """Of the tuning rows, since a threshold can be read off them."""
     rows = model.tuning
     k, swept = next(iter(rows.sweeps.items()))
-    at, own_cost, label = swept.at, float(swept.own.cost[0]), model.labels[k]
+    at, own_cost, label = swept.at, float(swept.own.cost[0]), quoted(model.labels[k])
     least_useful = min(at.prevalence, rows.threshold or 1)
     across = share_axis("Threshold on the probability", least_useful / 5, least_useful)
     lowest = across.low
@@ -115,14 +119,14 @@ def threshold_charts(model: ModelFacts) -> dict[str, Chart]:
     thresholds, benefit, everyone = swept.net_benefit()
     return {
         "cost": Chart(
-            f"{what} by threshold: {label}",
+            f"{what} by threshold for {label}",
             across,
             spanning(f"{what} per row", [min(least, 0), ceiling]),
             costs,
             "Where the curve is flat, the exact threshold hardly matters.",
         ),
         "decision_curve": Chart(
-            f"Decision curve: {label}",
+            f"Decision curve for {label}",
             across,
             Axis("Net catches per 1,000 rows", -150 * at.prevalence, 1050 * at.prevalence),
             [
@@ -147,7 +151,7 @@ def reliability_charts(model: ModelFacts) -> dict[str, Chart]:
         return {"reliability": reliability_chart(name, lines, False, False, caption)}
     return {
         "reliability": reliability_chart(
-            f"Reliability: {model.labels[1]}",
+            f"Reliability for {quoted(model.labels[1])}",
             lines,
             True,
             False,
@@ -170,7 +174,7 @@ def reliability_chart(
     series = []
     for colour, (line, (rows, probability)) in enumerate(lines.items()):
         x, y, low, high = reliability_bands(probability, rows.outcomes.y, rows.weight, by_cases)
-        series.append(Series(line, x, y, colour, dots=True, low=low, high=high))
+        series.append(Series(line, x, y, colour, line=False, dots=True, low=low, high=high))
     lowest = 0.0
     if log:
         rows = next(iter(lines.values()))[0]

@@ -17,7 +17,7 @@ from mlflow_imbalance.evaluation.metrics import Measures, Prediction
 from mlflow_imbalance.evaluation.sweep import Sweep, rarest_first, sweep
 from mlflow_imbalance.model.arrays import Floats
 
-CLASSES_DRAWN = 10
+CLASSES_DRAWN = 7
 
 
 @dataclass(frozen=True)

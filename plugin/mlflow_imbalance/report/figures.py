@@ -26,6 +26,7 @@ from mlflow_imbalance.evaluation.curves import Curves, Line
 from mlflow_imbalance.model.arrays import Floats
 from mlflow_imbalance.report.style import GRID, INK, MUTED, VERMILION, series_style
 
+OWN_RULE = "The model's rule"
 CLASSES_WITH_COUNTS = 10
 CLASSES_IN_LEGEND = 20
 _drawing = threading.Lock()
@@ -95,7 +96,9 @@ class Sheet:
         drawn = []
         for k, line in enumerate(lines):
             style: dict[str, Any] = series_style(k)
-            drawn.append(Line2D(line.x, line.y, linewidth=1.6, **style, **look))
+            # A log scale has no zero, so a bin without a case is drawn on the bottom edge.
+            heights = np.maximum(line.y, self.axes.get_ylim()[0])
+            drawn.append(Line2D(line.x, heights, linewidth=1.6, **style, **look))
             x, y = line.point
             colour = VERMILION if len(lines) == 1 else style["color"]
             if np.isfinite(x):
@@ -132,7 +135,7 @@ class Sheet:
 def curve_sheets(frame: Frame) -> dict[str, Sheet]:
     binary = len(frame.labels) == 2
     legend = () if binary else frame.labels
-    subject = f": {frame.labels[1]}" if binary else ", each class against the rest"
+    subject = f" for “{frame.labels[1]}”" if binary else ", each class against the rest"
     unit = (-0.02, 1.02)
 
     precision = Sheet(f"Precision and recall{subject}", "Recall", "Precision", legend)
@@ -140,12 +143,11 @@ def curve_sheets(frame: Frame) -> dict[str, Sheet]:
     roc = Sheet(f"ROC{subject}", "False-positive rate", "Recall", legend)
     roc.axes.set(xlim=unit, ylim=unit)
     roc.reference([0, 1], [0, 1], "Chance")
-    roc.key("lower right", "Operating point")
+    roc.key("lower right", OWN_RULE)
 
     reliability = Sheet(f"Reliability{subject}", "Predicted probability", "Observed share", legend)
     lowest = 10 ** np.floor(np.log10(frame.prevalence / 10))
-    reliability.log_scale(reliability.axes.xaxis, lowest)
-    reliability.log_scale(reliability.axes.yaxis, lowest)
+    reliability.axes.set(xlim=unit, ylim=unit)
     reliability.reference([lowest, 1], [lowest, 1], "Perfect")
 
     what = "Cost" if frame.has_costs and binary else "Errors"
@@ -155,11 +157,13 @@ def curve_sheets(frame: Frame) -> dict[str, Sheet]:
     cost.log_scale(cost.axes.xaxis, frame.lowest_probability)
     cost.axes.set_ylim(frame.cost_range)
     if binary:
+        reliability.log_scale(reliability.axes.xaxis, lowest)
+        reliability.log_scale(reliability.axes.yaxis, lowest)
         precision.reference(unit, [frame.prevalence] * 2, "Chance")
-        precision.key("upper right" if frame.prevalence < 0.5 else "lower left", "Operating point")
+        precision.key("upper right" if frame.prevalence < 0.5 else "lower left", OWN_RULE)
         reliability.key("upper left", "Threshold")
         cost.reference(cost.axes.get_xlim(), [frame.trivial_cost] * 2, "Best rule with no model")
-        cost.key("lower left", "The model's rule")
+        cost.key("lower left", OWN_RULE)
     return {"precision_recall": precision, "roc": roc, "reliability": reliability, "cost": cost}
 
 

@@ -49,9 +49,9 @@ def outcome_sentence(model: ModelFacts) -> str:
     if not model.binary:
         k = next(iter(model.shown.sweeps))
         return (
-            f"On {rows}{weighted}, it names the right class for {count(np.trace(cells))}. Of the "
-            f"{count(cells[k].sum())} in the rarest class, {quoted(model.labels[k])}, it finds "
-            f"{count(cells[k, k])}."
+            f"On {rows}{weighted}, it names the right class for {count(np.trace(cells))}. In the "
+            f"rarest class, {quoted(model.labels[k])}, it finds {count(cells[k, k])} of "
+            f"{count(cells[k].sum())}."
         )
     (_, fp), (fn, tp) = cells
     return (
@@ -180,8 +180,8 @@ def calibration_sentence(corrections: Sequence[Correction]) -> str:
     if not corrections:
         return "No calibrator was tried."
     if better := names_of(corrections, "better"):
-        return f"Calibration helped: log loss fell beyond noise with {better}."
-    return "No calibrator lowered log loss beyond noise."
+        return f"Yes: log loss fell beyond noise with {better}."
+    return "No. No calibrator lowered log loss clearly, and by enough to matter."
 
 
 def verdict_lines(model: ModelFacts, study: StudyFacts) -> list[str]:
@@ -190,7 +190,7 @@ def verdict_lines(model: ModelFacts, study: StudyFacts) -> list[str]:
     helped = rebalancing_sentence(study.rebalancing, model.policy.objective.metric)
     warned = f" Warnings in the report: {len(model.warnings)}." * bool(model.warnings)
     return [
-        chance_sentence(model) or f"Chose {model.name}. {score or objective_sentence(model)}",
+        chance_sentence(model) or f"Chosen: {model.name}. {score or objective_sentence(model)}",
         " ".join(filter(None, [outcome_sentence(model), money_sentence(model)])),
         f"Did rebalancing help? {helped}{warned}",
     ]

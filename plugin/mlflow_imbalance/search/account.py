@@ -16,6 +16,7 @@ from mlflow_imbalance.report.facts import Entrant, ModelFacts, Rows, StudyFacts
 from mlflow_imbalance.report.notebook import Overview
 from mlflow_imbalance.search import corrections
 from mlflow_imbalance.search.assessment import Assessment
+from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.proposals import as_optuna_study, quiet_optuna
 from mlflow_imbalance.search.repeating import repeat_command
 from mlflow_imbalance.search.result import StudyResult
@@ -67,7 +68,7 @@ def study_facts(
     rebalancing = corrections.rebalancing_effects(bench, result.trials)
     served = selection.blend.ingredients if selection.blend and selection.serves_blend else []
     return replace(model_facts(result), uncalibrated=versions["none"]), StudyFacts(
-        subject=f"{PurePath(redact(problem.train.source.name)).name} · {problem.roles.target}",
+        subject=subject(problem),
         trial_counts=result.trial_counts,
         entrants=leaderboard(result),
         blend={each.trial.name: each.weight for each in served},
@@ -82,6 +83,13 @@ def study_facts(
         command=repeat_command(problem.settings, len(result.trials)),
         data=problem.describe(),
     )
+
+
+def subject(problem: Problem) -> str:
+    """Arrays and frames given in Python have no name to show."""
+    if problem.settings.data is None:
+        return f"A study of {problem.counts.sum():,} rows"
+    return f"{PurePath(redact(problem.train.source.name)).name} · {problem.roles.target}"
 
 
 def leaderboard(result: StudyResult) -> list[Entrant]:
@@ -124,7 +132,10 @@ def parameter_importance(result: StudyResult) -> dict[str, float]:
         shares = get_param_importances(
             study, evaluator=PedAnovaImportanceEvaluator(target_quantile=0.25)
         )
-    return {name: float(share) for name, share in shares.items() if share >= 0.005}
+    if corrections.ranks_only(problem.policy.objective, len(problem.counts)):
+        shares.pop("calibration", None)
+    total = sum(shares.values())
+    return {name: float(share / total) for name, share in shares.items() if share > 0.005 * total}
 
 
 def column_importance(result: StudyResult) -> Importances:

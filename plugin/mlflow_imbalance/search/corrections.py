@@ -9,6 +9,7 @@ import numpy as np
 
 from mlflow_imbalance.components.calibrators import CALIBRATORS
 from mlflow_imbalance.components.space import NONE, Recipe, Space
+from mlflow_imbalance.decision.objectives import Objective
 from mlflow_imbalance.evaluation.effects import paired_effect
 from mlflow_imbalance.evaluation.metrics import row_log_loss
 from mlflow_imbalance.evaluation.resamples import Tally, bootstrap
@@ -23,14 +24,18 @@ from mlflow_imbalance.search.workbench import Workbench
 REBALANCING = ("class_weight", "resampler")
 RANKING_METRICS = ("average_precision", "roc_auc", "precision_at_k")
 RESAMPLES = 200
+# A calibrator that changes next to nothing moves all rows alike, which passes for certainty.
+SLIGHT_CHANGE = 0.02
 Pair = tuple[Trial, Trial]
 
 
-def paired_trials(trials: Sequence[Trial], ranking_only: bool) -> dict[tuple[str, str], list[Pair]]:
-    """For each correction, pairs of a trial with it and one without.
+def ranks_only(objective: Objective, classes: int) -> bool:
+    """Whether the objective is blind to calibration, which keeps the ranking of two classes."""
+    return objective.metric in RANKING_METRICS and classes == 2
 
-    A calibrator cannot change a ranking of two classes, so with `ranking_only` it may differ.
-    """
+
+def paired_trials(trials: Sequence[Trial], ranking_only: bool) -> dict[tuple[str, str], list[Pair]]:
+    """For each correction, pairs of a trial with it and one without."""
 
     def key(recipe: Recipe) -> str:
         compared = replace(recipe, calibration=NONE) if ranking_only else recipe
@@ -50,7 +55,7 @@ def paired_trials(trials: Sequence[Trial], ranking_only: bool) -> dict[tuple[str
 
 def rebalancing_effects(bench: Workbench, trials: Sequence[Trial]) -> list[Correction]:
     objective = bench.policy.objective
-    ranking_only = objective.metric in RANKING_METRICS and bench.outcomes.classes == 2
+    ranking_only = ranks_only(objective, bench.outcomes.classes)
     found = {
         correction: pairs
         for correction, pairs in paired_trials(trials, ranking_only).items()
@@ -105,5 +110,7 @@ def calibration_effects(
     for name, loss in losses.items():
         gain = without - float(np.average(loss, weights=weight))
         effect = paired_effect(gain, tally.mean(plain - loss), -1, len(losses))
+        if effect.finding != "unclear" and abs(gain) < SLIGHT_CHANGE * without:
+            effect = replace(effect, finding="slight")
         found.append(Correction("calibration", name, [learner], 1, 0, without, effect))
     return found

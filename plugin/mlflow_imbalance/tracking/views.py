@@ -19,11 +19,16 @@ from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.tracking.loopback import UI_HOST, UI_PORT
 from mlflow_imbalance.tracking.store import SQLITE, Run, Store, milliseconds
 
+CLASSIC_UI = "workflowType=machine_learning"
 VIEW_TAG = "mlflow.sharedViewState."
 DESCRIPTION_TAG, DESCRIPTION_DIGEST_TAG = "mlflow.note.content", "imbalance.description_digest"
 IMAGE_GRID_TAGS = {"mlflow.loggedImages": "True"}
 GRID_IMAGE = "confusion_matrix"
 REPORT = "report.html"
+SHOWN_SECTION = {"display": True, "isReordered": True}
+
+Chart = dict[str, Any]
+Span = tuple[float, float]
 
 
 def image_grid_files(files: Mapping[str, bytes]) -> dict[str, bytes]:
@@ -43,12 +48,12 @@ def view_key(run: Run) -> str:
 
 
 def leaderboard_route(run: Run) -> str:
-    query = f"workflowType=machine_learning&viewStateShareKey={view_key(run)}"
+    query = f"{CLASSIC_UI}&viewStateShareKey={view_key(run)}"
     return f"#/experiments/{run.experiment_id}/runs?{query}"
 
 
 def report_route(run: Run) -> str:
-    return f"#/experiments/{run.experiment_id}/runs/{run.id}/artifacts/{REPORT}"
+    return f"#/experiments/{run.experiment_id}/runs/{run.id}/artifacts/{REPORT}?{CLASSIC_UI}"
 
 
 def ui_address(store: Store, port: int) -> str:
@@ -91,61 +96,69 @@ def published_study(store: Store, run_id: str | None) -> Run | None:
     return Run(store, found[0].info.run_id, found[0].info.experiment_id) if found else None
 
 
-def save_leaderboard(run: Run, name: str, policy: Policy) -> None:
+def save_leaderboard(run: Run, name: str, policy: Policy, cost_range: Span) -> None:
     """One view for each study, so that old links last. One that exists may have been edited."""
     client, key = run.store.client, VIEW_TAG + view_key(run)
     if key not in client.get_experiment(run.experiment_id).tags:
-        state = json.dumps(leaderboard_state(run.id, policy), separators=(",", ":"))
+        state = json.dumps(leaderboard_state(run.id, policy, cost_range), separators=(",", ":"))
         view = {"name": name, "createdAt": milliseconds(), "state": state}
         client.set_experiment_tag(run.experiment_id, key, json.dumps(view))
 
 
-def leaderboard_state(run_id: str, policy: Policy) -> dict[str, Any]:
+def leaderboard_state(run_id: str, policy: Policy, cost_range: Span) -> dict[str, Any]:
     # Under limits, trials are compared at a cut that meets them, and not at their own.
     objective = "cv/objective" if policy.limits else f"cv/{policy.objective.metric}"
     metrics = [objective, *["cv/limit_shortfall"] * bool(policy.limits), "cv/average_precision"]
     metrics += ["cv/precision", "cv/recall", "threshold", "cv/log_loss"]
     columns = [f"metrics.`{key}`" for key in dict.fromkeys(metrics)]
     columns += [f"params.`{kind}`" for kind in KINDS]
-    sections = chart_sections(objective, policy)
+    sections = chart_sections(objective, policy, cost_range)
     return {
         "searchFilter": f"tags.`mlflow.parentRunId` = '{run_id}'",
         "orderByKey": columns[0],
         "orderByAsc": policy.objective.sign < 0,
         "selectedColumns": columns,
+        "columnOrder": columns,
+        "columnWidths": {"attributes.`Run Name`": 290, "metrics.`cv/average_precision`": 160},
         "isAccordionReordered": True,
         "compareRunSections": [
-            {"uuid": name, "name": name, "display": True, "isReordered": True} for name in sections
+            {"uuid": f"s{s}", "name": name, "columns": len(charts), **SHOWN_SECTION}
+            for s, (name, charts) in enumerate(sections.items())
         ],
         "compareRunCharts": [
-            {"uuid": f"{name}{place}", "metricSectionId": name, "runsCountToCompare": 10, **chart}
-            for name, charts in sections.items()
-            for place, chart in enumerate(charts)
+            {"uuid": f"s{s}c{c}", "metricSectionId": f"s{s}", "runsCountToCompare": 10, **chart}
+            for s, charts in enumerate(sections.values())
+            for c, chart in enumerate(charts)
         ],
     }
 
 
-def chart_sections(objective: str, policy: Policy) -> dict[str, list[dict[str, Any]]]:
-    paid = "Errors" if policy.costs is None else "Cost"
+def chart_sections(objective: str, policy: Policy, cost_range: Span) -> dict[str, list[Chart]]:
+    """The UI titles a chart with its metric's key, so the sections' names explain them."""
+    paid = "errors" if policy.costs is None else "cost"
+    near_the_best = {"yMin": cost_range[0], "yMax": cost_range[1]}
     return {
-        "Curves": [
-            line_chart("Precision by recall (%)", "precision"),
-            line_chart("ROC: recall by false-positive rate (%)", "roc"),
-            line_chart("Reliability: observed by predicted", "observed", "predicted"),
-            line_chart(f"{paid} per row by threshold", "cost", "threshold"),
+        "Precision by recall, and ROC. Steps are percents": [
+            line_chart("precision"),
+            line_chart("roc"),
         ],
-        "Trials": [
-            {"type": "PARALLEL", "selectedParams": KINDS, "selectedMetrics": [objective]},
-            {"type": "IMAGE", "imageKeys": [GRID_IMAGE], "step": 0},
+        f"Reliability, and {paid} per row by threshold": [
+            line_chart("observed", "predicted"),
+            line_chart("cost", "threshold") | {"xAxisScaleType": "log", "range": near_the_best},
+        ],
+        "Components and the objective": [
+            {"type": "PARALLEL", "selectedParams": KINDS, "selectedMetrics": [objective]}
+        ],
+        "Confusion matrices, side by side in full screen": [
+            {"type": "IMAGE", "imageKeys": [GRID_IMAGE], "step": 0, "showRunParams": False}
         ],
     }
 
 
-def line_chart(name: str, y: str, x: str | None = None) -> dict[str, Any]:
-    """Against the step, or against another curve's values on a log scale."""
+def line_chart(y: str, x: str | None = None) -> Chart:
+    """Against the step, or against another curve's values."""
     return {
         "type": "LINE",
-        "displayName": name,
         "metricKey": f"curve/{y}",
         "selectedMetricKeys": [f"curve/{y}"],
         "xAxisKey": "metric" if x else "step",
@@ -154,7 +167,7 @@ def line_chart(name: str, y: str, x: str | None = None) -> dict[str, Any]:
         "yAxisKey": "metric",
         "range": {},
         "scaleType": "linear",
-        "xAxisScaleType": "log" if x else "linear",
+        "xAxisScaleType": "linear",
         "lineSmoothness": 0,
         "useGlobalLineSmoothing": False,
     }

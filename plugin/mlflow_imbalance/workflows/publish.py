@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from mlflow_imbalance.evaluation.scorecard import prefixed
 from mlflow_imbalance.evaluation.subgroups import subgroup_metrics
+from mlflow_imbalance.report.exhibits import frame_for
 from mlflow_imbalance.report.findings import verdict_lines
 from mlflow_imbalance.report.page import report_page
+from mlflow_imbalance.report.wording import shortened
 from mlflow_imbalance.search import account
 from mlflow_imbalance.search.result import StudyResult
 from mlflow_imbalance.tracking import views
@@ -32,7 +34,10 @@ def publish(log: StudyLog, result: StudyResult, model_uri: str) -> Published:
     metrics = prefixed(model.prefix, subgroup_metrics(breakdowns))
     run.log_files({views.REPORT: report_page(model, breakdowns, study)})
     run.log(metrics=metrics)
-    views.save_leaderboard(run, f"{study.subject} · {run.id[:8]}", model.policy)
+    costs = frame_for(model.tuning.outcomes, model.policy, model.labels).cost_range
+    views.save_leaderboard(
+        run, f"{shortened(study.subject, 60)} · {run.id[:8]}", model.policy, costs
+    )
     views.describe_run(run, verdict_lines(model, study))
     links = views.links(run)
     how_to_view = links["leaderboard"]

@@ -1,0 +1,173 @@
+"""The report's numbers, against scikit-learn and known truth."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from mlflow.utils.validation import _validate_metric_name
+from scipy.stats import binomtest
+from sklearn.metrics import confusion_matrix, precision_score, recall_score
+
+from mlflow_imbalance.data.outcomes import Outcomes
+from mlflow_imbalance.decision.policy import Policy
+from mlflow_imbalance.evaluation.classes import class_results
+from mlflow_imbalance.evaluation.effects import paired_effect
+from mlflow_imbalance.evaluation.metrics import Prediction
+from mlflow_imbalance.evaluation.sensitivity import scenarios
+from mlflow_imbalance.evaluation.subgroups import break_down, grouped, safe_keys, subgroup_metrics
+from mlflow_imbalance.evaluation.sweep import sweep
+from mlflow_imbalance.model.rules import Cost, Costs
+from mlflow_imbalance.report.svg import spanning
+from mlflow_imbalance.report.wording import percent, signed
+from support import gaussian_table, true_probability
+
+
+def scored(rows=3000, share=0.1, seed=0):
+    table = gaussian_table(rows, share, seed=seed)
+    probability = true_probability(table, share)
+    return table["target"].to_numpy(), Prediction(probability, (probability >= 0.2).astype(int))
+
+
+def test_the_sweep_equals_deciding_at_each_threshold():
+    y, prediction = scored()
+    weight, amount = np.random.default_rng(0).lognormal(size=(2, len(y)))
+    policy = Policy(costs=Costs(Cost(2.0), Cost(9.0, "amount"), Cost(1.0)))
+    swept = sweep(Outcomes(y, 2, weight, amounts={"amount": amount}), prediction, policy, 1, [0.2])
+    assert 0.2 in swept.thresholds
+    assert swept.at.alert_rate[[0, -1]] == pytest.approx([1, 0])
+    for step in range(0, len(swept.thresholds), 15):
+        flagged = prediction.probability >= swept.thresholds[step]
+        _, fp, _, tp = confusion_matrix(y, flagged, sample_weight=weight).ravel()
+        paid = np.where(flagged, np.where(y, 1, 2), y * 9 * amount)
+        found = swept.at.tp[step], swept.at.fp[step], swept.at.cost[step]
+        assert found == pytest.approx((tp, fp, np.average(paid, weights=weight)))
+
+
+def test_net_benefit_is_catches_less_false_alerts_at_the_odds():
+    y, prediction = scored()
+    thresholds, model, everyone = sweep(
+        Outcomes.of(y), prediction, Policy(), 1, [0.2]
+    ).net_benefit()
+    _, fp, _, tp = confusion_matrix(y, prediction.decision).ravel()
+    assert model[thresholds == 0.2] == pytest.approx((tp - fp / 4) / len(y))
+    assert everyone[thresholds == 0.2] == pytest.approx(0.1 - 0.9 / 4)
+
+
+def test_costs_that_are_off_move_the_threshold_as_bayes_says():
+    y, prediction = scored(20_000)
+    found = scenarios(Outcomes.of(y), prediction, Policy(aim="cost", costs=Costs(Cost(1), Cost(4))))
+    assert [each.threshold for each in found] == pytest.approx(
+        [1 / (1 + 4 * factor) for factor in (0.1, 0.5, 1, 2, 10)]
+    )
+    assert [each.cost < each.cost_unchanged for each in found] == [True, True, False, True, True]
+    assert found[2].changed == 0
+
+
+def test_a_dozen_useless_corrections_seldom_include_a_finding():
+    random = np.random.default_rng(0)
+    families = [
+        [paired_effect(random.normal(), random.normal(size=50), 1, 12).finding for _ in range(12)]
+        for _ in range(400)
+    ]
+    assert np.mean([set(findings) != {"unclear"} for findings in families]) < 0.08
+    saving = paired_effect(5.0, random.normal(size=50), -1, 12)
+    assert (saving.finding, saving.value) == ("better", -5.0)
+    assert saving.low < -5 < saving.high < 0
+
+
+def test_subgroup_metrics_equal_scikit_learns():
+    y, prediction = scored()
+    sex = np.random.default_rng(1).choice(["F", "M"], len(y))
+    metrics = subgroup_metrics(break_down({"sex": sex}, Outcomes.of(y), prediction, Policy()))
+    recalls = []
+    for name in "FM":
+        truth, decided = y[sex == name], prediction.decision[sex == name]
+        tn, fp, fn, tp = confusion_matrix(truth, decided).ravel()
+        recalls.append(recall_score(truth, decided))
+        expected = {
+            "precision": precision_score(truth, decided),
+            "recall": recalls[-1],
+            "recall_low": binomtest(tp, tp + fn).proportion_ci(method="wilson").low,
+            "fpr": fp / (fp + tn),
+            "selection_rate": decided.mean(),
+            "observed": truth.mean(),
+            "predicted": prediction.probability[sex == name].mean(),
+        }
+        assert {k: metrics[f"subgroup/sex/{name}/{k}"] for k in expected} == pytest.approx(expected)
+    assert metrics["subgroup/sex/recall_gap"] == pytest.approx(np.ptp(recalls))
+
+
+def test_the_largest_gap_among_equal_groups_is_seldom_called_real():
+    called = []
+    for seed in range(60):
+        y, prediction = scored(2000, 0.2, seed)
+        groups = {"g": np.arange(len(y)) % 8}
+        metrics = subgroup_metrics(break_down(groups, Outcomes.of(y), prediction, Policy()))
+        called.append(metrics["subgroup/g/recall_gap_low"] > 0)
+    assert np.mean(called) <= 0.1
+
+
+def test_a_noisy_small_group_does_not_hide_a_sure_gap_between_large_ones():
+    names = np.repeat(["a", "b", "c", "d", "tiny"], [5000, 5000, 20, 20, 3])
+    decision = np.concatenate(
+        [np.arange(n) < k for n, k in ((5000, 2500), (5000, 2000), (20, 12), (20, 7), (3, 0))]
+    )
+    prediction = Prediction(decision * 0.9, decision.astype(int))
+    outcomes = Outcomes.of(np.ones(len(names)))
+    (found,) = break_down({"g": names}, outcomes, prediction, Policy())
+    pairs = [(g.higher.name, g.lower.name) for rate, g in found.notable_gaps() if rate == "recall"]
+    assert pairs == [("c", "d"), ("a", "b")]
+    metrics = subgroup_metrics([found])
+    assert metrics["subgroup/g/recall_gap_low"] > 0.05
+    assert "subgroup/g/tiny/precision" not in metrics
+
+
+def test_copies_of_one_customer_do_not_narrow_a_subgroups_interval():
+    y, prediction = scored(600, 0.3)
+
+    def width(copies):
+        rows = np.repeat(np.arange(len(y)), copies)
+        outcomes = Outcomes(y[rows], 2, np.ones(len(rows)), group=rows)
+        (found,) = break_down({"g": rows % 2}, outcomes, prediction.take(rows), Policy())
+        return np.ptp(found.groups[0].rates["recall"].interval())
+
+    assert width(10) == pytest.approx(width(1), rel=0.25)
+
+
+def test_many_numbers_become_bands_and_rare_names_are_pooled():
+    of_row, names = grouped(pd.Series([*range(100), None]))
+    assert names == ["0 to 19", "20 to 39", "40 to 59", "60 to 79", "80 to 99", "(missing)"]
+    assert np.bincount(of_row).tolist() == [20] * 5 + [1]
+    of_row, names = grouped(["big"] * 9 + [f"shop {i}" for i in range(30)] + [None])
+    assert (names[0], names[-2:], len(names)) == ("big", ["(12 others)", "(missing)"], 21)
+    assert grouped([None, None])[1] == ["(missing)"]
+
+
+@given(st.lists(st.text() | st.sampled_from(["a", "A", "a b", "a_b", "..", "a/"]), unique=True))
+def test_any_names_give_distinct_keys_that_mlflow_accepts(names):
+    keys = safe_keys(names)
+    assert len({key.casefold() for key in keys}) == len(names)
+    for key in keys:
+        _validate_metric_name(f"test/subgroup/{key}/{key}/selection_rate_high")
+
+
+def test_each_class_is_scored_as_scikit_learn_does():
+    random = np.random.default_rng(0)
+    y, decision = random.choice(3, (2, 500), p=[0.6, 0.1, 0.3])
+    found = class_results(Outcomes.of(y), Prediction(np.eye(3)[decision], decision), Policy())
+    for rate, score in (("recall", recall_score), ("precision", precision_score)):
+        expected = score(y, decision, average=None)[[1, 2, 0]]
+        assert [getattr(each, rate).value for each in found] == pytest.approx(expected)
+    assert [each.mistaken_for for each in found] == [0, 0, 2]
+
+
+def test_rounding_never_claims_all_or_none():
+    shares = (0, 0.00002, 0.5, 0.99996, 1)
+    assert list(map(percent, shares)) == ["0%", "0.0020%", "50.0%", "99.9960%", "100%"]
+    assert list(map(signed, (0.0, -0.00004, 0.25))) == ["0", "−0.00004", "+0.250"]
+
+
+@given(st.lists(st.floats(-1e12, 1e12, allow_subnormal=False), min_size=1, max_size=3))
+def test_an_axis_has_a_few_ticks_whatever_it_spans(values):
+    assert 1 <= len(spanning("", values).ticks()) <= 7
