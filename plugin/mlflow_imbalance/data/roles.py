@@ -126,4 +126,8 @@ def cost_amounts(table: pd.DataFrame, column: Column, y: Ints, used: Flags) -> F
 
 def gives_away(blanks: Floats, others: Floats) -> bool:
     placeholder = np.median(blanks)
-    return bool((blanks == placeholder).mean() >= 0.99 and (others != placeholder).mean() >= 0.5)
+    stray, filled = (blanks != placeholder).mean(), (others != placeholder).mean()
+    if placeholder > 0:  # May be a real price that one class happens to share.
+        return bool(stray <= 0.01 and filled >= 0.95)
+    by_luck = (1 - filled) ** len(blanks)
+    return bool(stray <= 0.02 * filled and filled * len(others) >= 5 and by_luck < 1e-4)
