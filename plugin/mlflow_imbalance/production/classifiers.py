@@ -66,15 +66,23 @@ class OwnModel(Classifier):
             raise InputError("This model takes a sparse matrix, so it cannot score a table.")
         if schema.layout == "sparse":
             return source.sparse
-        if schema.layout == "frame" or set(schema.names()) <= set(source.frame.columns):
-            return source.frame[[n for n in self.predictor.input_names if n in source.frame]]
-        unnamed = without_roles(source.frame, roles)
-        if unnamed.shape[1] != len(schema.columns):
+        if set(self.predictor.input_names) <= set(source.frame.columns):
+            return self.columns_of(source.frame)
+        return self.columns_of(without_roles(source.frame, roles))
+
+    def columns_of(self, table: pd.DataFrame, others: Sequence[str] = ()) -> pd.DataFrame:
+        """A model that was fitted on an array takes all but the `others`, by their place."""
+        schema = self.predictor.schema
+        if schema.layout == "frame" or set(schema.names()) <= set(table.columns):
+            return table[[name for name in self.predictor.input_names if name in table]]
+        if table.shape[1] != len(schema.columns):
+            table = table.drop(columns=list(others))
+        if table.shape[1] != len(schema.columns):
             raise InputError(
                 f"The model was fitted on {len(schema.columns)} unnamed columns, and the data "
-                f"has {unnamed.shape[1]} beside the label. Give the same columns, in order."
+                f"has {table.shape[1]} to choose from. Give the same columns, in order."
             )
-        return unnamed.set_axis(numbered_names(unnamed.shape[1]), axis=1)
+        return table.set_axis(numbered_names(table.shape[1]), axis=1)
 
     def predict(self, features: Any) -> pd.DataFrame:
         return self.predictor.predict(features)

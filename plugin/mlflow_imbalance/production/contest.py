@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import numpy as np
-
 from mlflow_imbalance.decision.objectives import Objective
 from mlflow_imbalance.evaluation.chance import SIGNIFICANCE
 from mlflow_imbalance.evaluation.intervals import paired_difference
@@ -62,6 +60,5 @@ class Contest:
 def contest(
     exam: Exam, first: Prediction, second: Prediction, metric: str, risk: float = SIGNIFICANCE
 ) -> Contest:
-    gap = paired_difference(exam.outcomes, first, second, exam.policy, metric)
-    low, high = np.quantile(gap.draws, [risk, 1 - risk]).tolist()
-    return Contest(metric, gap.value, low, high, float(exam.outcomes.weight.sum()))
+    gap = paired_difference(exam.outcomes, first, second, exam.policy, metric, tail=risk)
+    return Contest(metric, gap.value, gap.low, gap.high, float(exam.outcomes.weight.sum()))

@@ -75,7 +75,7 @@ class Sitting:
     @property
     def rows_line(self) -> str:
         label, count = self.exam.scarce_class
-        text = f"{len(self.exam.outcomes):,} rows, {count:,} of them {label!r}"
+        text = f"{len(self.exam.outcomes):,} rows, {count:,} of them {str(label)!r}"
         if not self.left_out:
             return text
         whose = ", ".join(f"{name} {rows:,}" for name, rows in self.learnt.items() if rows)

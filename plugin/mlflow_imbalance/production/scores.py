@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.model.arrays import Floats, Ints
@@ -26,10 +27,12 @@ class Scores:
         """Sorted by score, so that nothing can be joined back to the table by position."""
         kept = self.take(np.argsort(np.atleast_2d(self.probability.T)[0]))
         outcomes = kept.outcomes
+        group = None if outcomes.group is None else pd.factorize(outcomes.group)[0]
         arrays: dict[str, Any] = {
             "probability": kept.probability,
             "y": outcomes.y.astype(np.int16),
             "weight": outcomes.weight,
+            "group": group,
             "time": outcomes.time if keep_time else None,
             "amount_names": np.array(list(outcomes.amounts), dtype=str),
             "amounts": np.array(list(outcomes.amounts.values())),
@@ -41,5 +44,7 @@ class Scores:
         stored = unpack_arrays(content)
         amounts = dict(zip(stored["amount_names"].tolist(), stored["amounts"], strict=True))
         y = stored["y"].astype(np.int64)
-        outcomes = Outcomes(y, classes, stored["weight"], None, stored.get("time"), amounts)
-        return cls(outcomes, stored["probability"])
+        group, time = stored.get("group"), stored.get("time")
+        return cls(
+            Outcomes(y, classes, stored["weight"], group, time, amounts), stored["probability"]
+        )

@@ -153,10 +153,3 @@ def log_model(
     client.finalize_logged_model(model_id, "READY")
     client.log_outputs(run.id, [LoggedModelOutput(model_id, 0)])
     return f"models:/{model_id}"
-
-
-def open_predictor(uri: str) -> tuple[Predictor, Mapping[str, Any]]:
-    from mlflow_imbalance.tracking.opening import StoredModel
-
-    model = StoredModel(uri).own("")
-    return model.predictor, model.card.facts

@@ -65,12 +65,13 @@ class Registry:
     def version_of(self, model: StoredModel) -> int | None:
         """The first version that holds this model, whoever registered it."""
         logged = self._logged_uri(model)
+        aliased = {f"models:/{self.name}@{alias}": to for alias, to in self.aliases().items()}
         for number, version in sorted(self.versions().items()):
             if DIGEST_TAG in version.tags:
                 same = version.tags[DIGEST_TAG] == model.digest
             else:
-                aliased = [f"models:/{self.name}@{alias}" for alias in version.aliases]
-                same = version.source == logged or model.uri in (self.uri(number), *aliased)
+                same = model.uri == self.uri(number) or aliased.get(model.uri) == number
+                same |= version.source == logged
                 same |= version.source == model.uri and model.uri.startswith("runs:/")
             if same:
                 return number

@@ -37,7 +37,7 @@ def scored_chunks(
         if by_place:
             chunk.columns = trained_names(chunk.shape[1], **model.card.facts["table"])
         require_columns(chunk, "--keep", keep)
-        scored = predictor.predict(chunk, threshold)
+        scored = predictor.predict(model.columns_of(chunk, keep), threshold)
         if ranked:
             add_ranking(scored, predictor, chunk, start)
         if clash := set(keep) & set(scored.columns):

@@ -1,5 +1,6 @@
 """Sends a model through the gate, moves the alias if it passes, and records the attempt."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -103,9 +104,13 @@ def promote(
         return Attempt(
             request, "unchanged", Ruling.unjudged("It is the champion."), champion, champion
         )
-    challenger = model.classifier
+    host = model.classifier
+    if not model.is_own and champion is not None and data is not None:
+        # Another tool's model has no costs or limits, and the champion's still matter.
+        with suppress(InputError):
+            host = StoredModel(registry.uri(champion)).own("")
     try:
-        exam = exam_for(challenger, data, options)
+        exam = exam_for(host, data, options)
     except InputError as error:
         # Force needs no rows, but rows that were given and cannot be used are a mistake.
         if data is not None or not request.force:
@@ -156,8 +161,8 @@ def conclude(
             if registry.move(alias, version, champion, action, run) is None:
                 ending, ruling = "refused", replace(ruling, reason=MOVED_MEANWHILE)
         if alias != REFUSED_ALIAS:
-            mark = registry.point if ending == "refused" else registry.release
-            mark(REFUSED_ALIAS, version)
+            holds = registry.aliases().get(alias) == version
+            (registry.release if holds else registry.point)(REFUSED_ALIAS, version)
         attempt = Attempt(request, ending, ruling, version, champion, run.id)
         record(run, registry, attempt, exam)
     return attempt

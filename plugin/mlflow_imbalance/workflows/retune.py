@@ -78,7 +78,7 @@ def account(old_rule: Rule, new: retuning.Retuned, recalibrated: bool) -> list[s
     if new.promise is not None and new.promise.met:
         lines.append(card.facts["limits"]["text"])
     if new.metrics:
-        lines += ["", "On the rows that it was tuned on, which is no test; `evaluate` is:"]
+        lines += ["", "On the rows that it was tuned on (for a test, use `evaluate`):"]
         lines += metric_table(new.policy, {"": new.metrics})[1:]
     return lines
 

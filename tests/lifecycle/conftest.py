@@ -1,0 +1,63 @@
+import time
+import uuid
+
+import pytest
+from lifecycle.tables import write
+
+from mlflow_imbalance.search.problem import pose_problem
+from mlflow_imbalance.settings import Settings
+from mlflow_imbalance.tracking.cards import ModelCards
+from mlflow_imbalance.tracking.models import log_model
+from mlflow_imbalance.tracking.store import Store
+from mlflow_imbalance.workers import InlineWorkers
+from mlflow_imbalance.workflows import promote, rollback
+from mlflow_imbalance.workflows.tables import study_sources
+from mlflow_imbalance.workflows.tune import run_study
+from support import LOGISTIC
+
+
+@pytest.fixture(scope="session")
+def trained_so_far():
+    return {}
+
+
+@pytest.fixture
+def train(store, trained_so_far, tmp_path_factory):
+    """Logs a one-trial study's chosen model, without its figures. Returns the model's URI.
+
+    Takes a file or a frame. A model is trained once in a session.
+    """
+
+    def run(table, **options):
+        if hasattr(table, "columns"):
+            table = write(table, tmp_path_factory.getbasetemp())
+        key = repr((table, options))
+        if key not in trained_so_far:
+            usual = {"target": "target", "search_space": LOGISTIC, "trials": 1, "folds": 2}
+            settings = Settings.parse({"data": str(table), **usual, **options})
+            problem = pose_problem(settings, *study_sources(settings))
+            verdict = run_study(problem, InlineWorkers(), time.time(), track=False).result.verdict
+            study = Store().start_run(None, "study", {})
+            contents = ModelCards(problem, study.id).for_verdict(verdict)
+            trained_so_far[key] = log_model(study, "chosen", verdict.predictor, *contents)
+            study.end()
+        return trained_so_far[key]
+
+    return run
+
+
+@pytest.fixture
+def file(tmp_path):
+    return lambda table: write(table, tmp_path)
+
+
+@pytest.fixture
+def name():
+    return f"model-{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture
+def no_new_process(monkeypatch):
+    """The check in a new process takes seconds. It has tests of its own, which are slow."""
+    for workflow in (promote, rollback):
+        monkeypatch.setattr(workflow, "serving_fault", lambda *arguments: None)

@@ -1,0 +1,187 @@
+import lightgbm
+import mlflow
+import numpy as np
+import pandas as pd
+import pytest
+from lifecycle.tables import FEATURES, NEW, TABLE, blurred, predictions, saved_sklearn, worded
+from mlflow.models import infer_signature
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.metrics import average_precision_score, recall_score
+from sklearn.svm import LinearSVC
+
+from mlflow_imbalance.data.features import Source
+from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.production.exam import ask, set_exam
+from mlflow_imbalance.production.options import ExamOptions
+from mlflow_imbalance.production.outputs import as_answers, parse_outputs
+from mlflow_imbalance.tracking.opening import StoredModel
+from support import gaussian_table, true_probability
+
+X, Y = TABLE[FEATURES], TABLE["target"]
+TRUTH = true_probability(NEW, 0.1)
+
+
+def exam_on(table, **options):
+    return set_exam(Source("t", table), None, ExamOptions(target="target", **options))
+
+
+def answers_of(folder, table, **options):
+    return ask(exam_on(table, **options), StoredModel(str(folder)).classifier)
+
+
+def test_evaluate_agrees_with_scikit_learn_and_logs_the_report(cli, store, file, tmp_path):
+    fitted = LogisticRegression().fit(X, worded(TABLE)["target"])
+    rows = worded(NEW).assign(branch=np.where(NEW["x1"] > 0, "north", "south"))
+    options = ["--cost-fp", 1, "--cost-fn", 9, "--subgroups", "branch", "--json"]
+    model = saved_sklearn(fitted, tmp_path / "theirs")
+    found = cli("evaluate", model, file(rows), "--target", "target", *options).json
+    metrics, flagged = found["metrics"], fitted.predict(NEW[FEATURES]) == "fraud"
+    expected = average_precision_score(NEW["target"], fitted.predict_proba(NEW[FEATURES])[:, 0])
+    assert metrics["eval/average_precision"] == pytest.approx(expected)
+    assert metrics["eval/average_precision_low"] < expected < metrics["eval/average_precision_high"]
+    assert metrics["eval/cost"] == pytest.approx(
+        np.where(NEW["target"], 9 * ~flagged, flagged).mean()
+    )
+    assert "eval/subgroup/branch/north/recall" in store.get_run(found["run_id"]).data.metrics
+    assert "report.html" in [each.path for each in store.list_artifacts(found["run_id"])]
+    assert "training rows of the model are unknown" in found["warnings"][0]
+
+
+def test_our_model_is_not_evaluated_on_its_training_rows_unless_asked(cli, train, file):
+    model, data = train(TABLE), file(TABLE)
+    assert cli("evaluate", model, data, "--json").json["data"]["rows"] == 300
+    found = cli("evaluate", model, data, "--all-rows", "--threshold", 0.05, "--json").json
+    assert "flatter" in found["warnings"][0]
+    flagged = predictions(model, TABLE)["probability"] >= 0.05
+    assert found["metrics"]["eval/recall"] == pytest.approx(recall_score(Y, flagged))
+    assert "--all-rows" in cli("evaluate", train(TABLE, test_size=0), data).err
+
+
+def test_compare_judges_each_against_the_first(cli, train, file):
+    weak = train(blurred(gaussian_table(1500, 0.1, seed=2)))
+    twins = train(TABLE), train(TABLE, no_blend=True)
+    found = cli("compare", *twins, weak, "--data", file(NEW), "--json").json
+    assert [model.get("verdict") for model in found["models"]] == [None, "not proven", "worse"]
+    expected = average_precision_score(NEW["target"], predictions(weak, NEW)["probability"])
+    assert found["models"][2]["metrics"]["average_precision"] == pytest.approx(expected)
+    assert "On 300 rows" in cli("compare", *twins).out
+    assert cli("compare", weak).status == 2
+
+
+def test_a_signature_gets_the_types_that_it_demands(tmp_path):
+    def typed(table):
+        return table[FEATURES].assign(
+            x1=table["x1"].round(), x2=table["x2"].astype("float32"), x3=table["x3"] > 0
+        )
+
+    fitted = LogisticRegression().fit(typed(TABLE), Y)
+    model = saved_sklearn(fitted, tmp_path / "m", signature=infer_signature(typed(TABLE)))
+    as_read = (
+        typed(NEW).astype({"x1": int, "x2": float, "x3": str}).assign(id=1, target=NEW["target"])
+    )
+    np.testing.assert_allclose(
+        answers_of(model, as_read).prediction.probability, fitted.predict_proba(typed(NEW))[:, 1]
+    )
+    with pytest.raises(InputError, match="'x4'"):
+        answers_of(model, as_read.drop(columns="x4"))
+
+
+def test_margins_rank_but_are_no_probabilities(cli, file, tmp_path):
+    fitted = LinearSVC().fit(X.to_numpy(), Y)
+    model = saved_sklearn(fitted, tmp_path / "m")
+    metrics = cli("evaluate", model, file(NEW), "--target", "target", "--json").json["metrics"]
+    margins = fitted.decision_function(NEW[FEATURES].to_numpy())
+    assert metrics["eval/average_precision"] == pytest.approx(
+        average_precision_score(NEW["target"], margins)
+    )
+    assert "eval/log_loss" not in metrics
+
+
+def test_a_booster_gives_probabilities_alone(tmp_path):
+    booster = lightgbm.train(
+        {"objective": "binary", "verbose": -1, "num_threads": 1}, lightgbm.Dataset(X, Y), 5
+    )
+    mlflow.lightgbm.save_model(booster, tmp_path / "m", pip_requirements=[])
+    expected = booster.predict(NEW[FEATURES])
+    for table, options, probability in (
+        (worded(NEW).assign(id=1), {}, expected),
+        (NEW, {"positive": 0}, 1 - expected),
+    ):
+        found = answers_of(tmp_path / "m", table, **options)
+        np.testing.assert_allclose(found.prediction.probability, probability)
+
+
+@pytest.mark.parametrize(
+    ("served", "gives"),
+    [
+        (np.where(TRUTH > 0.5, "fraud", "ok"), "labels"),
+        ((TRUTH > 0.5).astype(int), "labels"),
+        (TRUTH > 0.5, "labels"),
+        (TRUTH[:, None], "probabilities"),
+        (np.c_[1 - TRUTH, TRUTH], "probabilities"),
+        (pd.DataFrame({"fraud": TRUTH, "ok": 1 - TRUTH}), "probabilities"),
+        ({"prediction": np.where(TRUTH > 0.5, "fraud", "ok"), "score": TRUTH}, "probabilities"),
+        (np.log(TRUTH / (1 - TRUTH)), "scores"),
+    ],
+)
+def test_usual_outputs_are_understood(served, gives):
+    exam = exam_on(worded(NEW))
+    found = as_answers(parse_outputs(served, exam.roles), exam.roles, exam.outcomes.y)
+    assert found.gives == gives
+    assert (found.prediction.decision == (TRUTH > 0.5)).all()
+
+
+def test_an_output_that_runs_the_other_way_is_refused():
+    exam = exam_on(worded(NEW))
+    with pytest.raises(InputError, match="high for the negative"):
+        as_answers(parse_outputs(1 - TRUTH, exam.roles), exam.roles, exam.outcomes.y)
+
+
+def test_a_model_of_other_labels_is_refused(cli, train, file, tmp_path):
+    fitted = LogisticRegression().fit(X, Y.map({0: "cat", 1: "dog"}))
+    with pytest.raises(InputError, match="'cat'"):
+        answers_of(saved_sklearn(fitted, tmp_path / "m"), worded(NEW))
+    answer = cli("compare", train(TABLE), train(worded(TABLE)), "--data", file(NEW))
+    assert answer.status == 2
+    assert "'fraud'" in answer.err
+
+
+def test_a_regressor_is_said_to_give_no_probabilities(tmp_path):
+    found = answers_of(saved_sklearn(LinearRegression().fit(X, Y), tmp_path / "m"), NEW)
+    assert found.gives == "scores"
+
+
+def mlflow_evaluate(model, data=NEW, **options):
+    return mlflow.models.evaluate(model, data, targets="target", model_type="classifier", **options)
+
+
+@pytest.mark.slow
+def test_the_evaluator_serves_anyones_model_ours_and_a_column(store, train, tmp_path):
+    fitted = LogisticRegression().fit(X, Y)
+    theirs = fitted.predict_proba(NEW[FEATURES])[:, 1]
+    ours = predictions(train(TABLE), NEW)["probability"]
+    costs = {"cost_fp": 1, "cost_fn": 9}
+    for probability, model, options in (
+        (theirs, str(saved_sklearn(fitted, tmp_path / "m")), {"evaluator_config": costs}),
+        (theirs, lambda rows: fitted.predict_proba(rows.to_numpy()), {}),
+        (ours, train(TABLE), {"evaluator_config": {"pos_label": 1}}),
+        (TRUTH, None, {"data": NEW.assign(p=TRUTH), "predictions": "p"}),
+    ):
+        with mlflow.start_run() as run:
+            result = mlflow_evaluate(model, evaluators="imbalance", **options)
+        expected = average_precision_score(NEW["target"], probability)
+        assert result.metrics["eval/average_precision"] == pytest.approx(expected)
+        logged = store.get_metric_history(run.info.run_id, "eval/average_precision")
+        assert [each.value for each in logged] == [pytest.approx(expected)]
+        assert "<html" in result.artifacts["imbalance/report.html"].content
+
+
+@pytest.mark.slow
+def test_the_evaluator_stays_out_of_calls_that_do_not_ask_for_it(store, tmp_path):
+    model = str(saved_sklearn(LogisticRegression().fit(X, Y), tmp_path / "m"))
+    quick = {"log_model_explainability": False, "pos_label": 1}
+    usual = mlflow_evaluate(model, evaluator_config=quick)
+    built_in = mlflow_evaluate(model, evaluators="default", evaluator_config=quick)
+    assert (usual.metrics, set(usual.artifacts)) == (built_in.metrics, set(built_in.artifacts))
+    both = mlflow_evaluate(model, evaluator_config={**quick, "cost_fp": 1, "cost_fn": 9})
+    assert both.metrics["eval/recall"] == pytest.approx(both.metrics["recall_score"])

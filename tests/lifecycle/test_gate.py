@@ -1,0 +1,121 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from mlflow_imbalance.data.features import Source
+from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.evaluation.metrics import Prediction
+from mlflow_imbalance.production.classifiers import Answers
+from mlflow_imbalance.production.exam import set_exam, sit
+from mlflow_imbalance.production.gate import CHALLENGER, CHAMPION, Bar, parse_floors, rule_on
+from mlflow_imbalance.production.moves import Move, predecessors
+from mlflow_imbalance.production.options import ExamOptions
+from support import gaussian_table, true_probability
+
+TABLE = gaussian_table(2000, 0.1)
+TRUTH = true_probability(TABLE, 0.1)
+NOISE = np.random.default_rng(1).permutation(TRUTH)
+
+
+def cut(probability, threshold, gives="probabilities"):
+    return Answers(Prediction(probability, (probability >= threshold).astype(int)), gives)
+
+
+def at_recall(probability, recall):
+    return cut(probability, np.quantile(probability[TABLE["target"] == 1], 1 - recall))
+
+
+def ruling(challenger, champion=None, margin=0.0, floors=(), **options):
+    exam = set_exam(Source("t", TABLE), None, ExamOptions.parse({"target": "target", **options}))
+    answers = {CHALLENGER: challenger} | ({CHAMPION: champion} if champion else {})
+    return rule_on(sit(exam, answers), Bar(margin, parse_floors(floors)))
+
+
+def test_each_model_is_judged_by_its_own_rule_and_the_difference_is_money():
+    found = ruling(cut(TRUTH, 1 / 21), cut(TRUTH, 0.5), cost_fp=1, cost_fn=20)
+    y = TABLE["target"].to_numpy()
+    totals = [
+        ((t <= TRUTH) & (y == 0)).sum() + 20 * ((t > TRUTH) & (y == 1)).sum() for t in (1 / 21, 0.5)
+    ]
+    assert (found.passed, found.verdict) == (True, "better")
+    assert found.contest.describe()["total_difference"] == pytest.approx(totals[0] - totals[1])
+    assert ruling(cut(TRUTH, 0.5), cut(TRUTH, 1 / 21), cost_fp=1, cost_fn=20).verdict == "worse"
+
+
+def test_a_margin_must_be_proven_too():
+    jittered = TRUTH * np.exp(np.random.default_rng(0).normal(0, 0.3, len(TRUTH)))
+    models = cut(jittered / jittered.max(), 0.2), cut(TRUTH, 0.2)
+    plain = ruling(*models)
+    assert not plain.passed
+    assert not ruling(*models, margin=-plain.contest.difference + 0.001).passed
+    assert ruling(*models, margin=-plain.contest.low + 0.001).passed
+
+
+def test_only_a_significant_breach_fails_a_limit():
+    assert ruling(at_recall(TRUTH, 0.77), min_recall=0.8).passed
+    broken = ruling(at_recall(TRUTH, 0.7), at_recall(TRUTH, 0.9), min_recall=0.8)
+    assert not broken.passed
+    assert "breaks the limit recall ≥ 0.8" in broken.reason
+
+
+def test_a_champion_that_breaks_the_limit_loses_but_not_to_noise():
+    assert ruling(at_recall(TRUTH, 0.85), at_recall(TRUTH, 0.5), min_recall=0.8).passed
+    assert not ruling(at_recall(NOISE, 0.85), at_recall(TRUTH, 0.5), min_recall=0.8).passed
+
+
+def test_a_first_model_must_beat_chance_and_the_trivial_rule():
+    assert "no better than chance" in ruling(cut(NOISE, 0.2)).reason
+    assert ruling(cut(TRUTH, 1 / 51), cost_fp=1, cost_fn=50).passed
+    timid = ruling(cut(TRUTH, 0.5), cost_fp=1, cost_fn=50)
+    assert not timid.passed
+    assert "costs no less than" in timid.reason
+
+
+@pytest.mark.parametrize(
+    ("floor", "passes"),
+    [("ap=0.2", True), ("recall>=0.99", False), ("brier=0.01", False), ("brier<=0.2", True)],
+)
+def test_floors(floor, passes):
+    assert ruling(cut(TRUTH, 0.2), floors=[floor]).passed == passes
+
+
+@pytest.mark.parametrize("floor", ["recall", "recal=0.5", "recall<=0.5", "recall=high"])
+def test_a_malformed_floor_is_refused(floor):
+    with pytest.raises(InputError, match="--floor"):
+        ruling(cut(TRUTH, 0.2), floors=[floor])
+
+
+def test_a_champion_with_only_labels_is_not_beaten_by_its_own_scores():
+    found = ruling(cut(TRUTH, 0.2), cut((TRUTH >= 0.2) * 1.0, 0.5, "labels"))
+    assert (found.passed, found.contest.metric, found.contest.difference) == (False, "f1", 0)
+    assert "average_precision" not in found.metrics[CHAMPION]
+
+
+def test_too_few_positives_prove_nothing():
+    few = pd.concat([TABLE[TABLE["target"] == 0], TABLE[TABLE["target"] == 1].head(9)])
+    exam = set_exam(Source("t", few), None, ExamOptions(target="target"))
+    answers = {CHALLENGER: cut(exam.outcomes.y * 1.0, 0.5), CHAMPION: cut(NOISE[few.index], 0.5)}
+    found = rule_on(sit(exam, answers), Bar())
+    assert not found.passed
+    assert "Supply --data" in found.reason
+
+
+@pytest.mark.parametrize(
+    ("steps", "current", "expected"),
+    [
+        ("1 2 3", 3, [2, 1]),
+        ("1 2 3 <2", 2, [1]),
+        ("1 2 3 <2 4", 4, [2, 1]),
+        ("1 2 <1", 1, []),
+        ("1 2 1 <2", 2, [1]),
+        ("1 2", 7, [2, 1]),
+        ("1 2", None, [2, 1]),
+    ],
+)
+def test_where_rollbacks_lead(steps, current, expected):
+    moves, previous = [], None
+    for step in steps.split():
+        action = "rolled back" if "<" in step else "promoted"
+        moves.append(Move.parse(str(Move("now", "a", action, int(step[-1]), previous, "r"))))
+        previous = int(step[-1])
+    assert predecessors(moves, current) == expected
