@@ -64,6 +64,15 @@ def test_costs_that_are_off_move_the_threshold_as_bayes_says():
     assert found[2].changed == 0
 
 
+def test_nothing_is_flagged_once_a_miss_costs_less_than_a_review():
+    y, prediction = scored()
+    policy = Policy(aim="cost", costs=Costs(fp=Cost(1), fn=Cost(8), tp=Cost(3)))
+    cheap = scenarios(Outcomes.of(y), prediction, policy)[0]
+    assert (cheap.threshold, cheap.recall, cheap.cost) == pytest.approx((1, 0, 0.1 * 0.8))
+    _, fp, fn, tp = confusion_matrix(y, prediction.decision).ravel()
+    assert cheap.cost_unchanged == pytest.approx((fp + 0.8 * fn + 3 * tp) / len(y))
+
+
 def test_a_dozen_useless_corrections_seldom_include_a_finding():
     random = np.random.default_rng(0)
     families = [

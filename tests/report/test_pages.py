@@ -172,14 +172,16 @@ def test_the_command_in_the_report_repeats_the_study(cli, store, tmp_path):
     assert (again["metrics"], again["data"]) == (first["metrics"], first["data"])
 
 
-def test_the_command_holds_no_secret_and_points_to_a_file_for_what_it_cannot_spell():
+def test_the_command_holds_no_secret_and_writes_a_file_for_what_it_cannot_spell():
     settings = Settings(
         data="https://me:hunter2@localhost/t.csv", target="y", search_space=LOGISTIC
     )
     command = repeat_command(settings, 7)
     assert "hunter2" not in command
     assert "--trials 7" in command
-    assert command.endswith("--config settings.json")
+    *_, content, _, name = shlex.split(command.splitlines()[0])
+    assert json.loads(content) == {"search_space": LOGISTIC}
+    assert command.endswith(f"--config {name}")
 
 
 def test_users_descriptions_and_edited_views_are_left_alone(store):

@@ -8,15 +8,16 @@ from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.decision.thresholds import choose_rule
 from mlflow_imbalance.evaluation.metrics import Measures, Prediction
-from mlflow_imbalance.model.rules import CostMatrix, Costs, probability_threshold
+from mlflow_imbalance.model.rules import CostMatrix, Costs, Cut, probability_threshold
 
 OFF_BY = (0.1, 0.5, 1.0, 2.0, 10.0)
 WITHOUT_COSTS = (1.0, 2.0, 10.0, 100.0)
+NO_ALERTS = Cut(float(np.nextafter(1, 2)))
 
 
 @dataclass(frozen=True)
 class Scenario:
-    """The rule of least expected cost, when the stakes on rare rows are `factor` times as high.
+    """The rule of least expected cost, when a miss costs `factor` times as much.
 
     Attributes
     ----------
@@ -43,7 +44,8 @@ def scenario(outcomes: Outcomes, prediction: Prediction, policy: Policy, factor:
     costs = scaled(policy.costs_or_errors(outcomes.classes), factor, int(outcomes.counts.argmax()))
     # An empirical cut would be judged on the very rows that chose it.
     policy = replace(policy, costs=costs, aim="cost", empirical_costs=False)
-    rule = choose_rule(policy, outcomes, prediction.probability).rule
+    futile = isinstance(costs, Costs) and not costs.columns and costs.fn.factor <= costs.tp.factor
+    rule = NO_ALERTS if futile else choose_rule(policy, outcomes, prediction.probability).rule
     decision = rule.decide(prediction.probability, outcomes.amounts)
     measures = Measures(outcomes, replace(prediction, decision=decision), policy)
     return Scenario(
@@ -58,9 +60,10 @@ def scenario(outcomes: Outcomes, prediction: Prediction, policy: Policy, factor:
 
 
 def scaled(costs: Costs | CostMatrix, factor: float, commonest: int) -> Costs | CostMatrix:
-    """Both costs of a positive row are scaled, so that a miss stays dearer than a catch."""
+    """Scales the cost of a miss, and the gain from a catch. A review costs what it did."""
     if isinstance(costs, CostMatrix):
         rare = np.arange(len(costs.cells)) != commonest
         return CostMatrix(costs.cells * np.where(rare, factor, 1.0)[:, None])
-    fn, tp = (replace(cell, factor=cell.factor * factor) for cell in (costs.fn, costs.tp))
+    fn = replace(costs.fn, factor=costs.fn.factor * factor)
+    tp = replace(costs.tp, factor=costs.tp.factor * (factor if costs.tp.factor < 0 else 1))
     return replace(costs, fn=fn, tp=tp)

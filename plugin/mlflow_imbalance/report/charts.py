@@ -13,7 +13,6 @@ from mlflow_imbalance.report.findings import quoted
 from mlflow_imbalance.report.svg import Axis, Chart, Series, spanning
 from mlflow_imbalance.report.wording import capital, title
 
-OWN_RULE = "The dot is the model's own rule."
 RARE = 0.1
 RECALL = Axis("Recall: share caught", percent=True)
 
@@ -64,6 +63,7 @@ def ranking_charts(model: ModelFacts) -> dict[str, Chart]:
         np.append(flagged.low, np.geomspace(flagged.low or 1, 1, 40)),
         traced(sweeps, "alert_rate", "lift"),
     )
+    off_curve = ", which also weighs each row's costs" * bool(model.policy.row_costs)
     highest = 1.05 * max(1.0, *(each.y.max() for each in lifts))
     return {
         "precision_recall": Chart(
@@ -71,7 +71,7 @@ def ranking_charts(model: ModelFacts) -> dict[str, Chart]:
             RECALL,
             Axis("Precision: share of alerts that are right", percent=True),
             [*traced(sweeps, "recall", "precision"), Series(chance, [0, 1], [prevalence] * 2)],
-            f"Catching more means more false alerts. {OWN_RULE}",
+            f"Catching more means more false alerts. The dot is the model's own rule{off_curve}.",
         ),
         "roc": Chart(
             f"ROC{subject}",

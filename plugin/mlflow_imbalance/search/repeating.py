@@ -1,5 +1,6 @@
 """Spells out how a study is run again."""
 
+import json
 import shlex
 from typing import Any
 
@@ -10,6 +11,7 @@ from mlflow_imbalance.settings import Settings, flag_name
 
 # They say where a study ran or went, or when it stopped, and not what it did.
 LEFT_OUT = ("data", "resume", "register", "scheduler", "time_budget")
+CONFIG = "repeat-study.json"
 PYTHON_NAMES = {"folds": "cv", "positive": "pos_label", "jobs": "n_jobs", "seed": "random_state"}
 FIT_ARGUMENTS = {"(groups)": "groups", "(sample_weight)": "sample_weight"}
 
@@ -29,8 +31,11 @@ def repeat_command(settings: Settings, trials: int) -> str:
     words = ["mlflow-imbalance", "tune", "./" * settings.data.startswith("-") + settings.data]
     spelt = {name: as_words(name, value) for name, value in options.items()}
     words += [word for each in spelt.values() for word in each or []]
-    words += ["--config", "settings.json"] * (None in spelt.values())
-    return shlex.join(map(redact, words))
+    command = shlex.join(map(redact, words))
+    if filed := {name: options[name] for name, each in spelt.items() if each is None}:
+        content = shlex.quote(redact(json.dumps(filed)))
+        return f"printf %s {content} > {CONFIG}\n{command} --config {CONFIG}"
+    return command
 
 
 def as_words(name: str, value: Any) -> list[str] | None:
