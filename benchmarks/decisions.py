@@ -117,13 +117,16 @@ def harder_limits(repeats):
     limit_line(World(0.2, 2.0), 8000, repeats(200), group_size=8, min_recall=0.8)
 
 
-def coverage_line(world, repeats, ratio, per_row=False, sampled_at=None, group_size=1):
+def coverage_line(world, repeats, ratio, per_row=False, sampled_at=None, group_size=1, time=None):
     option, miss = miss_costs(world, ratio, per_row)
     share, covered = sampled_at or world.prevalence, []
     for seed in range(repeats):
         X, y, group = world.draw(round(250 * group_size / share), seed, sampled_at, group_size)
         options = {"cost_fp": 1, "cost_fn": option, "prevalence": sampled_at and world.prevalence}
-        search = study(X, y, seed, group if group_size > 1 else None, **options)
+        if time is None:
+            search = study(X, y, seed, group if group_size > 1 else None, **options)
+        else:
+            search = study(X.assign(**{time: np.arange(len(y))}), y, seed, time=time, **options)
         probability, flagged = served(search, world)
         truth = world.ranking(probability) | {"cost": world.cost(flagged, miss)}
         truth |= world.rates(flagged)
@@ -132,7 +135,8 @@ def coverage_line(world, repeats, ratio, per_row=False, sampled_at=None, group_s
             [ends[f"test/{n}_low"] <= v <= ends[f"test/{n}_high"] for n, v in truth.items()]
         )
     shares = ", ".join(f"{n} {s:.1%}" for n, s in zip(truth, np.mean(covered, 0), strict=True))
-    print(f"  {world}, a miss costs {option}, sampled at {share}, groups of {group_size}: {shares}")
+    runs = f"{'groups' if time is None else 'bursts in time'} of {group_size}"
+    print(f"  {world}, a miss costs {option}, sampled at {share}, {runs}: {shares}")
 
 
 def coverage(repeats):
@@ -146,6 +150,7 @@ def harder_coverage(repeats):
     coverage_line(World(0.05, 3.5), repeats(200), 100)
     coverage_line(World(0.005, 2.0), repeats(200), 50, sampled_at=0.1)
     coverage_line(World(0.2, 1.5), repeats(200), 5, group_size=4)
+    coverage_line(World(0.2, 1.5), repeats(200), 5, group_size=4, time="moment")
 
 
 def selection(repeats):

@@ -43,7 +43,7 @@ def german_credit(trials):
 
 
 def tv_churn(trials):
-    """The costs are not features: published results on this table do not use them as such."""
+    """The costs come from another file, with no record of when they were known: not features."""
     costs = pd.read_parquet(data_folder() / "features/tv_churn_costs.parquet")
     train, test = at_random(pd.read_parquet(data_folder() / "tuning/tv_churn.parquet").join(costs))
     cells = {f"cost_{name[2:].lower()}": name for name in costs}

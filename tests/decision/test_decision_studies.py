@@ -69,9 +69,10 @@ def test_options_that_cannot_work_are_refused(options, message):
         search(TABLE, **options)
 
 
-@pytest.mark.parametrize("otherwise", [0.0, np.nan])
-def test_a_cost_known_only_for_positives_is_refused(otherwise):
-    table = TABLE.assign(loss=TABLE["amount"].where(TABLE["target"] == 1, otherwise))
+@pytest.mark.parametrize(("otherwise", "above"), [(0.0, 0), (np.nan, 0), (0.0, 40)])
+def test_a_cost_known_only_for_positives_is_refused(otherwise, above):
+    known = (TABLE["target"] == 1) & (TABLE["amount"] > above)
+    table = TABLE.assign(loss=TABLE["amount"].where(known, otherwise))
     with pytest.raises(InputError, match="gives away the label"):
         search(table, cost_fp=1, cost_fn="loss")
 
@@ -160,6 +161,11 @@ def test_a_stated_prevalence_moves_probabilities_decisions_and_figures():
     assert low < real["target"][flagged].mean() < high < 0.5
     assert found.metrics_["baseline/average_precision"] == pytest.approx(0.02)
     assert "prevalence of 2%" in found.summary_
+
+
+def test_too_few_negatives_for_a_prevalence_are_pointed_out():
+    assert any("comes out too high" in text for text in search(TABLE, prevalence=1e-4).warnings_)
+    assert search(TABLE, prevalence=0.05).warnings_ == []
 
 
 def test_capacity_figures_say_what_they_assume():

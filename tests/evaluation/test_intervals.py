@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.special import expit, ndtr
+from scipy.special import expit, ndtr, ndtri
 from scipy.stats import binomtest
 
 from mlflow_imbalance.data.outcomes import Outcomes
@@ -44,6 +44,14 @@ def test_a_flawless_sample_is_not_taken_for_a_flawless_model():
 
 def test_no_false_alert_in_a_sample_says_little_of_precision_at_a_low_prevalence():
     assert intervals(*scored(20, cut=10), Policy(prevalence=0.001))["precision"][0] < 0.2
+
+
+def test_average_precision_is_covered_when_each_negative_stands_for_many():
+    cuts = 2 + ndtri((np.arange(2000) + 0.5) / 2000)
+    caught, false = 0.001 * ndtr(2 - cuts), 0.999 * ndtr(-cuts)
+    truth = np.mean(caught / (caught + false))
+    found = [intervals(*scored(2, seed), Policy(prevalence=0.001)) for seed in range(10)]
+    assert all(low < truth < high for low, high in (each["average_precision"] for each in found))
 
 
 @pytest.mark.slow

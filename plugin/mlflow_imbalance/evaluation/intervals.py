@@ -11,7 +11,7 @@ from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.decision.thresholds import ranked_decision
 from mlflow_imbalance.evaluation.metrics import Measures, Prediction
 from mlflow_imbalance.evaluation.resamples import Resamples, bootstrap, stratified_from
-from mlflow_imbalance.evaluation.surprises import with_surprises
+from mlflow_imbalance.evaluation.surprises import negative_heft, with_surprises, with_top_negative
 from mlflow_imbalance.model.arrays import Flags, Floats
 
 REPEATS = 1000
@@ -89,7 +89,13 @@ def bootstrap_intervals(measures: Measures, resamples: Resamples, seed: int) -> 
         surprised = Measures(rows, predicted, policy, extended)
         drawn |= {name: surprised for name in names if name in drawn}
     tail = expanded_tail(outcomes, resamples)
-    return {name: percentiles(each[name], tail) for name, each in drawn.items()}
+    found = {name: percentiles(each[name], tail) for name, each in drawn.items()}
+    if (heft := negative_heft(outcomes, policy)) > 1:
+        worth = RANKING_SURPRISE * (1 - 1 / heft)
+        rows, predicted, extended = with_top_negative(outcomes, prediction, resamples, worth, seed)
+        topped = Measures(rows, predicted, policy, extended).average_precision
+        found["average_precision"] = hull(found["average_precision"], percentiles(topped, tail))
+    return found
 
 
 def denominators(outcomes: Outcomes, prediction: Prediction, policy: Policy) -> dict[str, Flags]:

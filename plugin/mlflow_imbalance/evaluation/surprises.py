@@ -10,10 +10,40 @@ from dataclasses import replace
 import numpy as np
 
 from mlflow_imbalance.data.outcomes import Outcomes
+from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.evaluation.resamples import Resamples
 
 CANDIDATES = 200
+
+
+def negative_heft(outcomes: Outcomes, policy: Policy) -> float:
+    """How many positive rows weigh as much as one negative row."""
+    if outcomes.classes > 2 or outcomes.counts.min() == 0:
+        return 1.0
+    negative, positive = np.bincount(outcomes.y, policy.weights(outcomes)) / outcomes.counts
+    return float(negative / positive)
+
+
+def with_top_negative(
+    outcomes: Outcomes, prediction: Prediction, resamples: Resamples, worth: float, seed: int
+) -> tuple[Outcomes, Prediction, Resamples]:
+    """Appends a negative that outranks every positive.
+
+    Where each negative stands for many, the positives above the highest one seem to have a
+    precision of 1 only because the negatives among them were not sampled.
+    """
+    repeats, units = resamples.counts.shape
+    drawn = np.random.default_rng([seed, 2]).gamma(worth, size=(repeats, 1))
+    rows, negatives = np.arange(len(outcomes)), np.flatnonzero(outcomes.y == 0)
+    typical = negatives[np.argsort(outcomes.weight[negatives])[len(negatives) // 2]]
+    extended = replace(
+        resamples,
+        unit_of_row=np.append(resamples.unit_of_row, units),
+        counts=np.hstack([resamples.counts, drawn]),
+    )
+    looks = prediction.take(np.append(rows, prediction.scores.argmax()))
+    return outcomes.take(np.append(rows, typical)), looks, extended
 
 
 def with_surprises(

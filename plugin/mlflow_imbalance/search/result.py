@@ -3,12 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
+from mlflow_imbalance.evaluation.surprises import negative_heft
 from mlflow_imbalance.model.rules import probability_threshold
 from mlflow_imbalance.report.wording import number, with_interval
 from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.selection import Selection
 from mlflow_imbalance.search.trials import Trial
 from mlflow_imbalance.search.verdict import Verdict
+
+# When one negative weighs this share of all the positives, AP is about a tenth too high.
+NOTABLE_HEFT = 0.1
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class StudyResult:
             found.append(f"{len(failed)} trials failed. The first, {first.name}: {first.reason}")
         if verdict.promise is not None and not verdict.promise.met:
             found.append(verdict.promise.describe(self.problem.roles))
-        found += self._contradictions()
+        found += self._contradictions() + self._thin_negatives()
         savings = verdict.metrics.get(f"{'test' if verdict.test else 'cv'}/savings", 0.0)
         if savings < 0:
             found.append(
@@ -62,6 +66,17 @@ class StudyResult:
                     "rows that set the threshold."
                 )
         return found
+
+    def _thin_negatives(self) -> list[str]:
+        outcomes = self.verdict.headline.outcomes
+        heft = negative_heft(outcomes, self.problem.policy)
+        if heft < max(2, NOTABLE_HEFT * outcomes.counts[1]):
+            return []
+        return [
+            f"Each negative row weighs as much as {heft:,.0f} positives, so there are too few to "
+            "measure high precision, and average precision comes out too high. Go by its "
+            "interval, or add negatives."
+        ]
 
     def describe(self) -> dict[str, Any]:
         promise = self.verdict.promise
