@@ -19,7 +19,7 @@ from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.production.classifiers import Answers
 from mlflow_imbalance.production.exam import set_exam, sit
-from mlflow_imbalance.production.gate import CHALLENGER, CHAMPION, Bar, rule_on
+from mlflow_imbalance.production.gate import CHALLENGER, CHAMPION, Bar, against_champion
 from mlflow_imbalance.production.options import ExamOptions
 
 SHARE = 0.03
@@ -66,7 +66,9 @@ def one_repeat(random, scenario, positives):
         truths.append(true_ap(slopes @ shifts[columns] / np.linalg.norm(slopes)))
     source = Source("simulated", pd.DataFrame({"target": y}))
     exam = set_exam(source, None, ExamOptions(target="target"))
-    return rule_on(sit(exam, answers), Bar()).passed, *truths
+    # With no limits or floors, the gate consults no figure but the paired difference.
+    figures = {name: {} for name in answers}
+    return against_champion(sit(exam, answers), Bar(), figures).passed, *truths
 
 
 def simulate(scenario, positives, repeats):

@@ -20,7 +20,10 @@ from mlflow.entities import LoggedModelOutput, Metric, Param
 
 FIXTURES = Path(__file__).with_name("formats")
 FOLDER = "<folder>"
-SPACE = "learners: {logistic: {}, lightgbm: {num_leaves: 4}}\ncalibrations: [sigmoid, beta]\n"
+SPACE = """\
+learners: {logistic: {}, lightgbm: {num_leaves: 4, learning_rate: 0.3, max_rounds: 12}}
+calibrations: [sigmoid, beta]
+"""
 # Who made it and where, and what only people look at.
 LEFT_OUT_TAGS = ("mlflow.user", "mlflow.source", "mlflow.note", "imbalance.coordinator")
 LEFT_OUT_FILES = (".png", ".webp", ".svg", ".html", ".txt", ".pyc")

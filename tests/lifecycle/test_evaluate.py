@@ -47,6 +47,7 @@ def test_evaluate_agrees_with_scikit_learn_and_logs_the_report(cli, store, file,
     assert "training rows of the model are unknown" in found["warnings"][0]
 
 
+@pytest.mark.slow
 def test_our_model_is_not_evaluated_on_its_training_rows_unless_asked(cli, train, file):
     model, data = train(TABLE), file(TABLE)
     assert cli("evaluate", model, data, "--json").json["data"]["rows"] == 300
@@ -57,6 +58,7 @@ def test_our_model_is_not_evaluated_on_its_training_rows_unless_asked(cli, train
     assert "--all-rows" in cli("evaluate", train(TABLE, test_size=0), data).err
 
 
+@pytest.mark.slow
 def test_compare_judges_each_against_the_first(cli, train, file):
     weak = train(blurred(gaussian_table(1500, 0.1, seed=2)))
     twins = train(TABLE), train(TABLE, no_blend=True)
@@ -86,6 +88,7 @@ def test_a_signature_gets_the_types_that_it_demands(tmp_path):
         answers_of(model, as_read.drop(columns="x4"))
 
 
+@pytest.mark.slow
 def test_margins_rank_but_are_no_probabilities(cli, file, tmp_path):
     fitted = LinearSVC().fit(X.to_numpy(), Y)
     model = saved_sklearn(fitted, tmp_path / "m")
@@ -97,6 +100,7 @@ def test_margins_rank_but_are_no_probabilities(cli, file, tmp_path):
     assert "eval/log_loss" not in metrics
 
 
+@pytest.mark.slow
 def test_a_booster_gives_probabilities_alone(tmp_path):
     booster = lightgbm.train(
         {"objective": "binary", "verbose": -1, "num_threads": 1}, lightgbm.Dataset(X, Y), 5
@@ -129,6 +133,28 @@ def test_usual_outputs_are_understood(served, gives):
     found = as_answers(parse_outputs(served, exam.roles), exam.roles, exam.outcomes.y)
     assert found.gives == gives
     assert (found.prediction.decision == (TRUTH > 0.5)).all()
+
+
+def test_a_model_that_never_flags_is_not_taken_for_one_that_always_does():
+    exam = exam_on(NEW.assign(target=NEW["target"] + 1))
+    outputs = parse_outputs(np.ones(len(NEW), dtype=int), exam.roles)
+    assert not as_answers(outputs, exam.roles, exam.outcomes.y).prediction.decision.any()
+
+
+@pytest.mark.slow
+def test_numbers_are_read_with_the_decimal_mark_of_training(cli, train, tmp_path):
+    def german(table, name, pattern):
+        spelt = (table["x0"] * 900 + 9000).round().map(pattern.format)
+        spelt = spelt.str.translate(str.maketrans(",.", ".,"))
+        table[["target"]].assign(x0=spelt).to_csv(tmp_path / name, sep=";", index=False)
+        return tmp_path / name
+
+    model = train(german(TABLE, "old.csv", "{:,.2f}"))
+    files = german(NEW, "plain.csv", "{:,.2f}"), german(NEW, "ambiguous.csv", "{:,.0f}")
+    plain, ambiguous = (
+        cli("retune", model, "--data", f, "--no-recalibrate", "--json").json for f in files
+    )
+    assert ambiguous["metrics"] == plain["metrics"]
 
 
 def test_an_output_that_runs_the_other_way_is_refused():

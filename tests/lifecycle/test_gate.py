@@ -116,6 +116,8 @@ def test_where_rollbacks_lead(steps, current, expected):
     moves, previous = [], None
     for step in steps.split():
         action = "rolled back" if "<" in step else "promoted"
-        moves.append(Move.parse(str(Move("now", "a", action, int(step[-1]), previous, "r"))))
+        moves.append(
+            Move.parse(str(Move("now", "my model", "a", action, int(step[-1]), previous, "r")))
+        )
         previous = int(step[-1])
     assert predecessors(moves, current) == expected

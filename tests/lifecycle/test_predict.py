@@ -77,6 +77,7 @@ def test_no_text_becomes_a_formula():
     assert rows == [[cell, "-1"] for cell in [*("'" + each for each in risky), *plain]]
 
 
+@pytest.mark.slow
 def test_a_file_without_a_header_is_scored_like_the_training_file(cli, train, tmp_path):
     def bare(table, name):
         table.to_csv(tmp_path / name, header=False, index=False)
@@ -95,6 +96,7 @@ def test_a_file_without_a_header_is_scored_like_the_training_file(cli, train, tm
     assert cli("evaluate", model, tmp_path / "a.csv", "--json").json["data"]["rows"] == 1500
 
 
+@pytest.mark.slow
 def test_the_studys_encoding_is_used_only_for_a_file_that_is_not_unicode(cli, train, tmp_path):
     table = TABLE.assign(city=np.where(TABLE["x0"] > 1, "Łódź", "Plzeň")).drop(columns="x0")
     table.to_csv(tmp_path / "legacy.csv", index=False, encoding="cp1250")

@@ -61,6 +61,7 @@ def test_pitfall_25_shuffled_labels_and_a_twin_are_refused(
         assert store.get_run(found["run_id"]).data.tags["imbalance.reason"] == found["reason"]
 
 
+@pytest.mark.slow
 def test_repeats_make_no_version_and_the_champion_changes_nothing(
     train, promote, store, name, aliases, file
 ):
@@ -76,6 +77,7 @@ def test_repeats_make_no_version_and_the_champion_changes_nothing(
     assert aliases() == {"champion": 1, "challenger": 2}
 
 
+@pytest.mark.slow
 def test_force_rollback_and_history_across_several_moves(
     cli, train, promote, aliases, store, name, file
 ):
@@ -97,6 +99,13 @@ def test_force_rollback_and_history_across_several_moves(
     ]
 
 
+def test_a_copied_version_brings_no_history(cli, train, promote, store, name):
+    promote(train(TABLE))
+    store.copy_model_version(f"models:/{name}/1", f"{name}-copy")
+    assert cli("history", f"{name}-copy", "--json").json["moves"] == []
+
+
+@pytest.mark.slow
 def test_rollback_skips_a_deleted_version(cli, train, promote, store, name):
     for table in (TABLE, OLD, shuffled(NEW)):
         promote(train(table), "--force")
@@ -117,6 +126,7 @@ def test_rows_that_either_model_trained_on_are_left_out(train, promote, file):
 
 
 @pytest.mark.parametrize("role", ["group", "time"])
+@pytest.mark.slow
 def test_rows_are_left_out_by_group_or_date(train, promote, role, file):
     model = train(TABLE.assign(key=np.arange(1500) // 5), **{role: "key"})
     later = NEW.assign(key=np.r_[np.zeros(100, int), 1000 + np.arange(1400) // 5])
@@ -134,6 +144,7 @@ def test_with_too_few_unseen_rows_it_says_what_to_supply(train, promote, aliases
     assert aliases()["champion"] == 1
 
 
+@pytest.mark.slow
 def test_held_out_rows_are_checked_against_their_digest(cli, train, promote, file, name):
     path = file(TABLE)
     model = train(path)
@@ -150,6 +161,7 @@ def test_held_out_rows_are_checked_against_their_digest(cli, train, promote, fil
     assert promote(model, "--force")["outcome"] == "forced"
 
 
+@pytest.mark.slow
 def test_the_positive_class_may_differ_between_the_models(train, promote):
     promote(train(worded(TABLE), positive="ok"))
     found = promote(train(worded(TABLE)), "--margin", 0.05)
@@ -169,6 +181,7 @@ def test_the_champion_may_be_anyones_classifier(train, promote, store, name, tmp
     assert "training rows of the champion are unknown" in found["warnings"][0]
 
 
+@pytest.mark.slow
 def test_anyones_challenger_is_held_to_the_champions_costs(train, promote, tmp_path, file):
     promote(train(TABLE, cost_fp="1", cost_fn="19"))
     fitted = LogisticRegression().fit(TABLE[FEATURES], TABLE["target"])
@@ -176,6 +189,7 @@ def test_anyones_challenger_is_held_to_the_champions_costs(train, promote, tmp_p
     assert (found["metric"], found["verdict"]) == ("cost", "worse")
 
 
+@pytest.mark.slow
 def test_a_folder_is_copied_into_the_store(promote, name, tmp_path, file):
     fitted = LogisticRegression().fit(TABLE[FEATURES], TABLE["target"])
     folder = saved_sklearn(fitted, tmp_path / "theirs")
@@ -185,6 +199,7 @@ def test_a_folder_is_copied_into_the_store(promote, name, tmp_path, file):
     assert (served == fitted.predict(NEW[FEATURES])).all()
 
 
+@pytest.mark.slow
 def test_a_champion_that_cannot_score_the_rows_is_not_replaced_unasked(train, promote):
     promote(train(OLD.rename(columns={"x4": "old"})))
     found = promote(train(TABLE))
@@ -193,6 +208,7 @@ def test_a_champion_that_cannot_score_the_rows_is_not_replaced_unasked(train, pr
 
 
 @pytest.mark.parametrize("force", [(), ("--force",)])
+@pytest.mark.slow
 def test_it_stops_if_the_alias_moved_meanwhile(
     train, promote, store, name, aliases, monkeypatch, force
 ):
@@ -205,6 +221,7 @@ def test_it_stops_if_the_alias_moved_meanwhile(
     assert aliases()["champion"] == 1
 
 
+@pytest.mark.slow
 def test_a_refusal_does_not_move_the_alias_that_was_asked_for(train, promote, aliases, file):
     promote(train(TABLE), "--alias", "challenger")
     assert not promote(train(OLD), "--alias", "challenger", "--data", file(NEW))["promoted"]

@@ -48,6 +48,7 @@ def test_new_costs_are_not_overruled_by_an_old_objective(train, retune):
     assert found["threshold"] == pytest.approx(0.1)
 
 
+@pytest.mark.slow
 def test_prevalence_shifts_the_log_odds_and_can_be_undone(train, retune):
     old = train(TABLE)
     rare = retune(old, "--prevalence", 0.01)["model_uri"]
@@ -72,6 +73,7 @@ def test_a_limit_is_promised_only_from_limit_rows_or_new_data(cli, train, retune
         assert 0.8 <= recall_of(promised["model_uri"]) < 0.99
 
 
+@pytest.mark.slow
 def test_precision_is_proved_on_rows_that_did_not_plan_the_test(train, retune, file):
     found = retune(train(TABLE), "--min-precision", 0.3, "--data", file(NEW))
     assert found["limits"]["met"]
@@ -94,6 +96,7 @@ def test_recalibration_follows_drift_and_keeps_the_ranking(train, retune, file):
 
 
 @pytest.mark.usefixtures("no_new_process")
+@pytest.mark.slow
 def test_the_gate_knows_the_rows_that_retuned_a_model(cli, train, retune, file, name):
     new = retune(train(TABLE), "--data", file(NEW))["model_uri"]
     assert (
@@ -103,6 +106,7 @@ def test_the_gate_knows_the_rows_that_retuned_a_model(cli, train, retune, file, 
 
 
 @pytest.mark.usefixtures("no_new_process")
+@pytest.mark.slow
 def test_per_row_costs_may_come_from_any_number_column(cli, train, retune, name):
     new = retune(train(priced(TABLE)), "--cost-fp", 2, "--cost-fn", "amount")["model_uri"]
     rows = priced(NEW)
@@ -112,6 +116,7 @@ def test_per_row_costs_may_come_from_any_number_column(cli, train, retune, name)
     assert cli("promote", new, "--name", name, "--json").json["metric"] == "cost"
 
 
+@pytest.mark.slow
 def test_several_classes_take_a_cost_matrix_and_recalibrate(cli, train, retune, file, tmp_path):
     three = [
         t.assign(target=t["target"] + 2 * (t["x1"] > 1.3) * (1 - t["target"])) for t in (TABLE, NEW)

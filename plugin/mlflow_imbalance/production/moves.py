@@ -7,14 +7,15 @@ from typing import Literal, Self
 
 Action = Literal["promoted", "forced", "rolled back"]
 RECORD = re.compile(
-    r"(?P<time>\S+) @(?P<alias>\S+) (?P<action>promoted|forced|rolled back) to version "
-    r"(?P<version>\d+)(?: from (?P<previous>\d+))?, run (?P<run_id>\w+)"
+    r"(?P<time>\S+) (?P<name>.+)@(?P<alias>\S+) (?P<action>promoted|forced|rolled back) "
+    r"to version (?P<version>\d+)(?: from (?P<previous>\d+))?, run (?P<run_id>\w+)"
 )
 
 
 @dataclass(frozen=True)
 class Move:
     time: str
+    name: str
     alias: str
     action: Action
     version: int
@@ -25,8 +26,8 @@ class Move:
         """Both the stored form and what people read in the registry."""
         origin = "" if self.previous is None else f" from {self.previous}"
         return (
-            f"{self.time} @{self.alias} {self.action} to version {self.version}{origin}, "
-            f"run {self.run_id}"
+            f"{self.time} {self.name}@{self.alias} {self.action} to version {self.version}"
+            f"{origin}, run {self.run_id}"
         )
 
     @classmethod

@@ -108,9 +108,9 @@ def is_numbered(outputs: Outputs, roles: Roles) -> bool:
     spelt = {str(label).removesuffix(".0").lower() for label in pd.unique(np.asarray(given))}
     numbers = {*map(str, range(len(roles.labels))), "true", "false"}
     own = {str(label).lower() for label in roles.labels}
-    return (
-        spelt <= numbers and not own <= numbers and not (roles.one_against_rest and own & numbers)
-    )
+    if spelt <= own or own <= numbers or (roles.one_against_rest and own & numbers):
+        return False
+    return spelt <= numbers
 
 
 def decided(labels: Any, roles: Roles) -> Ints:

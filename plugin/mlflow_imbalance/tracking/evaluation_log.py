@@ -55,7 +55,7 @@ def evaluate_dataset(
     table = as_frame(dataset.features_data).reset_index(drop=True).assign(**extra)
 
     classifier: Classifier | None = model and (own_model_in(model) or ForeignModel(model))
-    exam = set_exam(Source(dataset.name, table), classifier and classifier.card, options)
+    exam = set_exam(Source(dataset.name, table), classifier.card if classifier else None, options)
     answers = answers_of(classifier, exam, dataset.features_data, table)
     name = getattr(model, "model_id", None) or "model"
     appraisal = appraise(name, exam, answers, options.subgroups, threshold, all_rows)

@@ -1,6 +1,8 @@
 """Another tool's MLflow model, asked for its labels and for the best scores that it has."""
 
+import sys
 import warnings
+from contextlib import redirect_stdout
 from dataclasses import replace
 from typing import Any
 
@@ -31,7 +33,7 @@ class ForeignModel(Classifier):
         except (NotImplementedError, AttributeError):
             self.raw = None
         metadata = getattr(model, "metadata", None)
-        self.schema = metadata and metadata.get_input_schema()
+        self.schema: Any = metadata and metadata.get_input_schema()
 
     @property
     def names_its_inputs(self) -> bool:
@@ -89,7 +91,8 @@ class ForeignModel(Classifier):
 
     def _call(self, method: Any, features: Any) -> Any:
         try:
-            with warnings.catch_warnings(action="ignore"):
+            # Standard output is kept for the command's own result.
+            with warnings.catch_warnings(action="ignore"), redirect_stdout(sys.stderr):
                 return method(features)
         except Exception as error:
             raise InputError(f"The model cannot score these rows: {cause(error)}") from error

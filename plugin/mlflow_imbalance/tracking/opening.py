@@ -2,7 +2,9 @@
 
 import hashlib
 import re
+import sys
 import tempfile
+from contextlib import redirect_stdout
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -70,7 +72,8 @@ class StoredModel:
         try:
             if self.is_own:
                 return open_own(self.folder / DATA_FOLDER)
-            return ForeignModel(mlflow.pyfunc.load_model(str(self.folder)))
+            with redirect_stdout(sys.stderr):
+                return ForeignModel(mlflow.pyfunc.load_model(str(self.folder)))
         except InputError:
             raise
         except Exception as error:

@@ -132,15 +132,15 @@ class Registry:
             return None
         self.point(alias, version)
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        move = Move(now, alias, action, version, previous, run.id)
+        move = Move(now, self.name, alias, action, version, previous, run.id)
         # On the version, where the record outlives its run.
         self.annotate(version, {key: str(move)})
         return move
 
     def moves(self) -> list[Move]:
-        """Oldest first."""
+        """Oldest first. A version that was copied from another model brings that one's tags."""
         parsed = (Move.parse(text) for _, text in sorted(self._numbered_moves()))
-        return [move for move in parsed if move is not None]
+        return [move for move in parsed if move is not None and move.name == self.name]
 
     def _numbered_moves(self) -> Iterator[tuple[int, str]]:
         for version in self._pages():

@@ -79,7 +79,10 @@ def later_source(location: str, model: Classifier | None, options: ExamOptions) 
         return read_source(location, reading, spelt_columns(None, options))
     path, told = local_file(location), model.card.facts["settings"]
     reading = like_reading(path, reading, model)
-    source = read_source(str(path), reading, spelt_columns(model.card, options))
+    # Alone, a file cannot tell whether its 1.234 is the 1234 that it was in training.
+    columns = (*model.predictor.schema.columns, *model.card.roles.costs, model.card.roles.weight)
+    spelt = [column.name for column in columns if column and column.decimal == ","]
+    source = read_source(str(path), reading, spelt + spelt_columns(model.card, options))
     if reading.header is False and told["header"] is False:
         require_width(source.frame.shape[1], [model.card.facts["table"]["width"]])
     return replace(source, name=location)
@@ -128,4 +131,4 @@ def is_unchanged(source: Source, model: OwnModel) -> bool:
 def exam_for(model: Classifier | None, data: str | None, options: ExamOptions) -> Exam:
     """By the terms of `model`, on `data` or else on its held-out rows."""
     source = held_out_source(model) if data is None else later_source(data, model, options)
-    return set_exam(source, model and model.card, options)
+    return set_exam(source, model.card if model else None, options)

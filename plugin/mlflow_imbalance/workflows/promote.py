@@ -8,6 +8,7 @@ from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.scorecard import prefixed
 from mlflow_imbalance.production.exam import Exam, ask, sit
 from mlflow_imbalance.production.gate import CHALLENGER, CHAMPION, Bar, Ruling, rule_on
+from mlflow_imbalance.production.moves import Action
 from mlflow_imbalance.production.options import ExamOptions
 from mlflow_imbalance.production.tables import metric_table
 from mlflow_imbalance.redaction import redact
@@ -157,7 +158,7 @@ def conclude(
     with venue.run("promotion", f"promote to {request.name}@{alias}", tags) as run:
         version = registry.register(model, run)
         if ending != "refused":
-            action = "promoted" if ending == "passed" else "forced"
+            action: Action = "promoted" if ending == "passed" else "forced"
             if registry.move(alias, version, champion, action, run) is None:
                 ending, ruling = "refused", replace(ruling, reason=MOVED_MEANWHILE)
         if alias != REFUSED_ALIAS:
