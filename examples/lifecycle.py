@@ -26,7 +26,7 @@ def ask_a_server(rows):
     serve = f"mlflow models serve -m {CHAMPION} --env-manager local --port {PORT}"
     server, session = psutil.Popen(serve.split()), requests.Session()
     # The server takes a few seconds to start listening.
-    patience = requests.adapters.Retry(connect=240, backoff_factor=0.5, backoff_max=1)
+    patience = requests.adapters.Retry(300, backoff_factor=0.5, backoff_max=1)
     session.mount("http://", requests.adapters.HTTPAdapter(max_retries=patience))
     try:
         request = {"dataframe_records": rows.to_dict("records")}

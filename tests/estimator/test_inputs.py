@@ -76,7 +76,8 @@ def test_named_columns_are_found_by_name():
 
 
 def test_text_alone_or_beside_other_columns():
-    assert quick().fit(messages(Y), Y).predict(["a prize for you", "see you at lunch"])[1] == 0
+    named = quick().fit(pd.Series(messages(Y), name="message"), Y)
+    assert named.predict(messages([1, 0])).tolist() == [1, 0]
     noise = gaussian_table(500, 0.15, shift=0).drop(columns="target")
     for table in (messages(Y), noise.assign(note=messages(Y))):
         assert quick().fit(table, Y).metrics_["test/average_precision"] > 0.95

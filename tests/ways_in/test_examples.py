@@ -22,7 +22,7 @@ def example(store, monkeypatch):
 
     def run(name, *arguments):
         monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
-        return runpy.run_path(EXAMPLES / f"{name}.py", run_name="__main__")["search"]
+        return runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")["search"]
 
     return run
 

@@ -44,6 +44,9 @@ def as_source(name: str, X: Any, y: Any, beside: Mapping[str, Any]) -> Source:
     frame = as_frame(X).reset_index(drop=True)
     named = isinstance(X, pd.DataFrame) and list(frame.columns) != numbered_names(frame.shape[1])
     layout: Layout = "frame" if named else "vector" if is_texts(X) else "array"
+    if not named:
+        # A Series has a name, which a later list of texts will not.
+        frame = frame.set_axis(numbered_names(frame.shape[1]), axis=1)
     frame = pd.concat([frame, outcomes], axis=1)
     if frame.columns.has_duplicates:
         repeated = frame.columns[frame.columns.duplicated()][0]

@@ -156,9 +156,9 @@ def held_out_warnings(train: Part, test: Part, roles: Roles) -> list[str]:
     warnings = []
     if repeated >= max(NOTABLE_REPEATS * positives, 1):
         warnings.append(
-            f"{repeated:,} of the {positives:,} held-out {label!r} rows are exact copies of "
-            "training rows. If they are the same cases, the test figures flatter: remove the "
-            "duplicates, or keep them together with --group."
+            f"{repeated:,} of the {positives:,} held-out rows of the class {label!r} are exact "
+            "copies of training rows. If they are the same cases, the test figures flatter: remove "
+            "the duplicates, or keep them together with --group."
         )
     if positives < FEW_TEST_POSITIVES:
         warnings.append(
