@@ -15,6 +15,8 @@ QUIET_BROWSER = [
     "--disable-component-update",
     "--disable-sync",
 ]
+# MLflow draws only the columns and charts that are in view.
+WINDOW = {"width": 2000, "height": 2400}
 needs_browser = pytest.mark.skipif(
     shutil.which("chromium") is None, reason="needs `chromium` on PATH"
 )
@@ -27,7 +29,7 @@ def browser_page():
     with sync_playwright() as playwright:
         path = shutil.which("chromium")
         browser = playwright.chromium.launch(executable_path=path, args=QUIET_BROWSER)
-        page = browser.new_page(viewport={"width": 1700, "height": 1100})
+        page = browser.new_page(viewport=WINDOW)
         page.set_default_timeout(180_000)
         yield page
 

@@ -1,6 +1,7 @@
 """The report is built last, after all the work, so no kind of study may break it."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from reports import report_of, text_of
 from scipy import sparse
@@ -45,3 +46,11 @@ def test_a_sparse_matrix_has_no_columns_to_shuffle(store):
     fitted = ImbalancedSearchCV(search_space=LOGISTIC, trials=1, n_jobs=1, cv=2)
     fitted.fit(sparse.csr_matrix(table.drop(columns="target")), table["target"])
     assert "no named columns to shuffle" in text_of(report_of(store, fitted.run_id_))
+
+
+def test_the_one_telling_column_of_many_is_found(store):
+    table = gaussian_table(400, 0.3, shift=4)
+    noise = pd.DataFrame(np.random.default_rng(1).normal(size=(400, 70))).add_prefix("noise")
+    text = text_of(report_of(store, search(noise.join(table), cv=2, track=True).run_id_))
+    assert "when shuffled x0 +" in text
+    assert "Of 75 columns, the 48 likeliest to matter were tested" in text

@@ -41,8 +41,7 @@ def test_the_printed_link_leads_to_sorted_trials_curves_and_a_working_report(
         page.goto("about:blank")
         page.goto(f"{link}&compareRunsMode=CHART")
         page.locator(".js-plotly-plot").first.locator(".scatterlayer .js-line").nth(2).wait_for()
-        page.get_by_text("Parallel Coordinates").scroll_into_view_if_needed()
-        page.get_by_text("confusion_matrix", exact=True).scroll_into_view_if_needed()
+        page.locator(".parcoords").get_by_text("resampler").wait_for()
         page.wait_for_function("[...document.images].some((each) => each.naturalHeight === 360)")
 
         page.goto(f"{uri}/#/experiments/{experiment}/runs/{study}")

@@ -16,7 +16,7 @@ from mlflow_imbalance.model.predictor import Predictor
 MOST_COLUMNS = 48
 FIRST_PREDICTIONS, FEWEST_ROWS, MOST_ROWS = 1000, 32, 2000
 MOST_CELLS = 4_000_000
-SCREENED_ROWS = 2000
+SCREENED_ROWS = 500
 LEAST_PROBABILITY = 1e-12
 
 
@@ -58,7 +58,7 @@ def permutation_importance(
         probability = predictor.probability(predictor.schema.read(table))
         return expected_rises(probability, size) * weight[rows] / chance[rows] / weight.sum()
 
-    started, first = time.process_time(), max(FIRST_PREDICTIONS // len(columns), FEWEST_ROWS)
+    started, first = time.process_time(), max(FIRST_PREDICTIONS // len(names), FEWEST_ROWS)
     rises = batch(first)
     affordable = int(first * (seconds / (time.process_time() - started) - 1))
     more = min(affordable, MOST_ROWS, len(y), MOST_CELLS // len(names) // len(columns))
@@ -88,13 +88,15 @@ def expected_rises(probability: Floats, rows: int) -> Floats:
 def screened(predictor: Predictor, part: Part, rows: Ints) -> list[str]:
     """Of too many columns: those that are not numbers, then the numbers that tell classes apart."""
     names, numeric = predictor.schema.names(), predictor.schema.names("number")
-    if len(names) <= MOST_COLUMNS:
+    # Every shuffled copy holds all columns, so a very wide table affords fewer copies.
+    most = int(np.clip(MOST_CELLS // FEWEST_ROWS // max(len(names), 1), 1, MOST_COLUMNS))
+    if len(names) <= most:
         return names
     ranks = pd.DataFrame(part.inputs.numbers[rows, : len(numeric)]).rank(na_option="top")
     apart = ranks.groupby(part.outcomes.y[rows]).mean().std().to_numpy()
     telling = [numeric[place] for place in np.argsort(-apart, kind="stable")]
     others = predictor.schema.names("text", "category", "date", "boolean")
-    return (others[: max(MOST_COLUMNS // 2, MOST_COLUMNS - len(numeric))] + telling)[:MOST_COLUMNS]
+    return (others[: max(most // 2, most - len(numeric))] + telling)[:most]
 
 
 def shuffled_copies(

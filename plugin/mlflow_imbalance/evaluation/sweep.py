@@ -113,10 +113,11 @@ def sweep(
     saved = cuts.accumulate(weight * costs.gain(y * 1.0, amounts))[at] / weight.sum()
     (tn, fp), (fn, tp) = confusion(outcomes, prediction.decision, weight)
     false_alerts = np.maximum(cuts.flagged[at] - cuts.tp[at], 0)
+    own_cost = np.array([cost_of(prediction.decision)])
     return Sweep(
         thresholds,
         Tallies(cuts.tp[at], false_alerts, cost_of(np.zeros_like(y)) - saved, tp + fn, tn + fp),
-        Tallies(*np.array([[tp], [fp], [cost_of(prediction.decision)]]), tp + fn, tn + fp),
+        Tallies(np.array([tp]), np.array([fp]), own_cost, tp + fn, tn + fp),
     )
 
 
@@ -127,7 +128,7 @@ def telling_thresholds(cuts: Cuts) -> Floats:
         np.searchsorted(cuts.recall, shares),
         np.searchsorted(cuts.alert_rate, shares[::2]),
         np.geomspace(1, last, STEPS).round().astype(np.int64),
-        [0, last],
+        np.array([0, last]),
     ]
     return np.array(
         [cuts.threshold(cut) for cut in np.unique(np.concatenate(chosen).clip(0, last))]

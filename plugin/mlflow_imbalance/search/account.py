@@ -109,14 +109,14 @@ def leaderboard(result: StudyResult) -> list[Entrant]:
             gap = paired_effect(gain, draws, sign, len(candidates) - 1)
         return Entrant(
             name=trial.name if trial else "blend",
-            number=trial and trial.number,
+            number=trial.number if trial else None,
             learner=trial.recipe.learner.name if trial else "blend",
             objective=sign * standing.merit,
             metrics=assessment.metrics,
             gap=gap,
             misses_limits=standing.shortfall > 0,
             served=trial is served,
-            seconds=trial and trial.seconds,
+            seconds=trial.seconds if trial else None,
         )
 
     return [entrant(*each) for each in sorted(candidates, key=lambda each: each[1].standing.rank)]

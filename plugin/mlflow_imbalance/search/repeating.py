@@ -18,7 +18,7 @@ FIT_ARGUMENTS = {"(groups)": "groups", "(sample_weight)": "sample_weight"}
 
 def repeat_command(settings: Settings, trials: int) -> str:
     """Trials replace a time budget, and the workers are named, since proposals depend on both."""
-    defaults = Settings().recorded()
+    defaults = Settings.parse({}).recorded()
     options = {
         name: value
         for name, value in settings.recorded().items()

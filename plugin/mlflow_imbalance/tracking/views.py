@@ -16,6 +16,7 @@ import mlflow
 from mlflow_imbalance.components.space import KINDS
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.report.style import PALETTE
 from mlflow_imbalance.tracking.loopback import UI_HOST, UI_PORT
 from mlflow_imbalance.tracking.store import SQLITE, Run, Store, milliseconds
 
@@ -119,7 +120,7 @@ def leaderboard_state(run_id: str, policy: Policy, cost_range: Span) -> dict[str
         "orderByAsc": policy.objective.sign < 0,
         "selectedColumns": columns,
         "columnOrder": columns,
-        "columnWidths": {"attributes.`Run Name`": 290, "metrics.`cv/average_precision`": 160},
+        "columnWidths": {"metrics.`cv/average_precision`": 160},
         "isAccordionReordered": True,
         "compareRunSections": [
             {"uuid": f"s{s}", "name": name, "columns": len(charts), **SHOWN_SECTION}
@@ -147,7 +148,12 @@ def chart_sections(objective: str, policy: Policy, cost_range: Span) -> dict[str
             line_chart("cost", "threshold") | {"xAxisScaleType": "log", "range": near_the_best},
         ],
         "Components and the objective": [
-            {"type": "PARALLEL", "selectedParams": KINDS, "selectedMetrics": [objective]}
+            {
+                "type": "PARALLEL",
+                "selectedParams": KINDS,
+                "selectedMetrics": [objective],
+                "showAllRuns": True,
+            }
         ],
         "Confusion matrices, side by side in full screen": [
             {"type": "IMAGE", "imageKeys": [GRID_IMAGE], "step": 0, "showRunParams": False}
@@ -171,6 +177,12 @@ def line_chart(y: str, x: str | None = None) -> Chart:
         "lineSmoothness": 0,
         "useGlobalLineSmoothing": False,
     }
+
+
+def colour_runs(store: Store, run_ids: Sequence[str]) -> None:
+    """The UI's own colours repeat at random, and pair red with green."""
+    for run_id, colour in zip(run_ids, PALETTE, strict=False):
+        store.client.set_tag(run_id, "mlflow.runColor", colour, synchronous=True)
 
 
 def markdown_text(text: str) -> str:

@@ -1,18 +1,22 @@
 """Presents a finished study: its report, subgroup metrics, description and leaderboard."""
 
-import os
+import shlex
 from dataclasses import dataclass
 
 from mlflow_imbalance.evaluation.scorecard import prefixed
 from mlflow_imbalance.evaluation.subgroups import subgroup_metrics
 from mlflow_imbalance.report.exhibits import frame_for
+from mlflow_imbalance.report.facts import ModelFacts, StudyFacts
 from mlflow_imbalance.report.findings import verdict_lines
 from mlflow_imbalance.report.page import report_page
 from mlflow_imbalance.report.wording import shortened
 from mlflow_imbalance.search import account
 from mlflow_imbalance.search.result import StudyResult
 from mlflow_imbalance.tracking import views
+from mlflow_imbalance.tracking.store import Run
 from mlflow_imbalance.tracking.study_log import StudyLog
+
+LONGEST_VIEW_NAME = 60
 
 
 @dataclass(frozen=True)
@@ -34,14 +38,26 @@ def publish(log: StudyLog, result: StudyResult, model_uri: str) -> Published:
     metrics = prefixed(model.prefix, subgroup_metrics(breakdowns))
     run.log_files({views.REPORT: report_page(model, breakdowns, study)})
     run.log(metrics=metrics)
-    costs = frame_for(model.tuning.outcomes, model.policy, model.labels).cost_range
-    views.save_leaderboard(
-        run, f"{shortened(study.subject, 60)} · {run.id[:8]}", model.policy, costs
+    set_up_ui(log, model, study)
+    return Published(
+        run.id, run.experiment_id, model_uri, how_to_view(run), views.links(run), metrics
     )
+
+
+def set_up_ui(log: StudyLog, model: ModelFacts, study: StudyFacts) -> None:
+    run, best_first = log.run, [each.number for each in study.entrants]
+    costs = frame_for(model.tuning.outcomes, model.policy, model.labels).cost_range
+    name = f"{shortened(study.subject, LONGEST_VIEW_NAME)} · {run.id[:8]}"
+    views.save_leaderboard(run, name, model.policy, costs)
+    views.colour_runs(run.store, [log.run_ids[n] for n in best_first if n in log.run_ids])
     views.describe_run(run, verdict_lines(model, study))
-    links = views.links(run)
-    how_to_view = links["leaderboard"]
-    if views.server_address(run.store.uri) is None:
-        where = "with this MLFLOW_TRACKING_URI" if os.getenv("MLFLOW_TRACKING_URI") else "here"
-        how_to_view += f"\n       once `mlflow-imbalance ui` is running {where}"
-    return Published(run.id, run.experiment_id, model_uri, how_to_view, links, metrics)
+
+
+def how_to_view(run: Run) -> str:
+    link, store = views.links(run)["leaderboard"], run.store
+    if views.server_address(store.uri) is not None:
+        return link
+    start = "mlflow-imbalance ui"
+    if not store.has_secret:
+        start = f"MLFLOW_TRACKING_URI={shlex.quote(store.shown_uri)} {start}"
+    return f"{link}\n       Start the UI first: {start}"
