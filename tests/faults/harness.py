@@ -1,6 +1,7 @@
 """Studies that can be held at a known trial, and what must be true of them afterwards."""
 
 import os
+import signal
 import subprocess
 import time
 from contextlib import contextmanager, suppress
@@ -101,6 +102,8 @@ def started(folder, *arguments, command=COMMAND, name="command", **environment):
             stdout=out,
             stderr=err,
             process_group=0,
+            # Tests that run in a shell's background would pass on its deafness to Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
     try:
         yield Started(process, *paths)

@@ -62,6 +62,16 @@ def test_a_finished_study_is_extended_from_a_moved_table(cli, store, tmp_path, m
     assert_whole(store, run_id, 4)
 
 
+def test_a_stored_search_space_keeps_its_types(cli, tmp_path):
+    stage = Stage(tmp_path, range(2))
+    stage.space.write_text(
+        "learners: {tree: {use: 'sklearn.tree:DecisionTreeClassifier', max_depth: [1, 2], "
+        "class_weight: [{0: 1, 1: 3}]}}"
+    )
+    run_id = cli(*stage.tune, "--trials=1", "--json").json["run_id"]
+    assert cli("tune", "--resume", run_id, "--trials=2", "--json").json["trials"]["complete"] == 2
+
+
 def test_changes_are_refused_by_name(cli, store, tmp_path):
     stage = Stage(tmp_path, range(1))
     run_id = cli(*stage.tune, "--json").json["run_id"]

@@ -71,11 +71,15 @@ def test_kill_9_leaves_nothing_behind_and_loses_no_trial(cli, store, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "stop",
-    [lambda pid: os.killpg(pid, signal.SIGINT), lambda pid: os.kill(pid, signal.SIGTERM)],
+    ("stop", "status"),
+    [
+        # A launcher that lives to see its command stop calls that a failure, whatever we wrote.
+        (lambda pid: os.killpg(pid, signal.SIGINT), "FAILED"),
+        (lambda pid: os.kill(pid, signal.SIGTERM), "KILLED"),
+    ],
     ids=["ctrl-c", "sigterm to the launcher alone"],
 )
-def test_signals_reach_through_mlflow_run(store, tmp_path, stop):
+def test_signals_reach_through_mlflow_run(store, tmp_path, stop, status):
     stage = held_after_three(tmp_path)
     options = {**stage.options, "data": stage.data, "jobs": 2}
     parameters = [f"-P{name}={value}" for name, value in options.items()]
@@ -85,7 +89,8 @@ def test_signals_reach_through_mlflow_run(store, tmp_path, stop):
         command.wait()
         until(lambda: all(map(is_gone, family)))
     assert f"tune --resume {run_id}" in command.err
-    assert_whole(store, run_id, 3, "KILLED")
+    assert "Traceback" not in command.err
+    assert_whole(store, run_id, 3, status)
 
 
 @pytest.mark.slow

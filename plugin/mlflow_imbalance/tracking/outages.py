@@ -75,7 +75,10 @@ def store_error(error: BaseException, waited: float | None = None) -> StoreError
 @contextmanager
 def failing_fast(last_words: bool = False) -> Iterator[None]:
     """MLflow would retry in silence for minutes, during which no worker would be given a trial."""
-    wanted = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
+    wanted = {
+        "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+        "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    }
     wanted |= {"MLFLOW_HTTP_REQUEST_TIMEOUT": str(SECONDS_FOR_LAST_WORDS)} if last_words else {}
     database_log = logging.getLogger("mlflow.store.db.utils")
     with _environment_lock:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import psutil
+import yaml
 from mlflow.exceptions import MlflowException
 
 from mlflow_imbalance.errors import InputError
@@ -23,7 +24,7 @@ from mlflow_imbalance.search.workbench import Workbench
 from mlflow_imbalance.settings import Settings, flag_name
 from mlflow_imbalance.tracking.models import MODEL_URI_TAG
 from mlflow_imbalance.tracking.opening import StoredModel
-from mlflow_imbalance.tracking.outages import may_pass
+from mlflow_imbalance.tracking.outages import Patience, may_pass
 from mlflow_imbalance.tracking.store import Run, Store
 from mlflow_imbalance.tracking.study_record import (
     FILE_OPTIONS,
@@ -91,6 +92,7 @@ class StoredStudy:
                 f"The study {self.run.id} was started from Python. Go on with it there, with "
                 f"ImbalancedSearchCV(..., resume={self.run.id!r})."
             )
+        stored |= yaml.safe_load(self.record["documents"])
         # An old time budget must not cut short a new number of trials.
         stored |= dict.fromkeys(LIMITS) if given.keys() & set(LIMITS) else {}
         settings = Settings.parse(stored | dict(given))
@@ -145,13 +147,16 @@ def needed_file(run: Run, name: str) -> bytes:
         ) from error
 
 
-def shelve_trial(store: Store, child: Any, bench: Workbench, shelf: Shelf) -> Trial:
+def shelve_trial(
+    store: Store, child: Any, bench: Workbench, shelf: Shelf, patience: Patience
+) -> Trial:
     """The trial that a whole child run records, with its fit put on the shelf."""
     tags = child.data.tags
     trial = read_trial(bench, tags, child.info.start_time / 1000)
     if trial.state == "complete" and trial.fit_key not in shelf:
-        stored = needed_file(Run(store, child.info.run_id, child.info.experiment_id), SCORES_FILE)
-        fetch = partial(fold_models, tags[MODEL_URI_TAG])
+        run = Run(store, child.info.run_id, child.info.experiment_id)
+        stored = patience.insist(partial(needed_file, run, SCORES_FILE))
+        fetch = partial(patience.insist, partial(fold_models, tags[MODEL_URI_TAG]))
         shelf.put_earlier(trial.fit_key, np.load(io.BytesIO(stored)), fetch)
     return trial
 

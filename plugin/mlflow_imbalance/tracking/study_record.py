@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 
 from mlflow_imbalance.components.ranges import OneOf, Range
 from mlflow_imbalance.components.space import proposal_values
@@ -40,7 +41,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, bool | int | float | str | None):
         return value
     if isinstance(value, Mapping):
-        return {"none" if key is None else str(key): plain(each) for key, each in value.items()}
+        return {str(key): plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [plain(each) for each in value]
     if not isinstance(value, type):
@@ -58,9 +59,6 @@ def fingerprint(value: Any) -> str:
 
 def study_record(problem: Problem) -> dict[str, Any]:
     settings, document = problem.settings, space_document(problem.settings.search_space)
-    options = settings.recorded()
-    if isinstance(settings.search_space, str) and Path(settings.search_space).is_file():
-        options["search_space"] = plain(document)
     folds = hashlib.sha256()
     for split in problem.folds.splits:
         for rows in split:
@@ -70,7 +68,8 @@ def study_record(problem: Problem) -> dict[str, Any]:
         for each in problem.space.entries.values()
     ]
     return {
-        "settings": options,
+        "settings": settings.recorded(),
+        "documents": as_yaml(documents(settings, document)),
         "data": problem.describe(),
         "digest": problem.digest,
         "fingerprints": {
@@ -79,6 +78,22 @@ def study_record(problem: Problem) -> dict[str, Any]:
             "the folds (cv)": folds.hexdigest()[:32],
         },
     }
+
+
+def documents(settings: Settings, space: Any) -> dict[str, Any]:
+    """Options that are stored whole, so that their files need not come along."""
+    is_preset = isinstance(settings.search_space, str) and not Path(settings.search_space).is_file()
+    found = {} if is_preset else {"search_space": space}
+    inline = not isinstance(settings.cost_matrix, str | None)
+    return found | ({"cost_matrix": settings.cost_matrix} if inline else {})
+
+
+def as_yaml(options: Mapping[str, Any]) -> str | None:
+    """JSON would turn keys such as 0 into text. None for Python objects, which are given again."""
+    try:
+        return yaml.safe_dump(options, sort_keys=False)
+    except yaml.YAMLError:
+        return None
 
 
 def sitting_options(problem: Problem) -> dict[str, str]:
@@ -95,7 +110,7 @@ def sitting_options(problem: Problem) -> dict[str, str]:
 
 
 def require_same_settings(stored: Mapping[str, Any], settings: Settings) -> None:
-    before = Settings().recorded() | stored["settings"]
+    before = Settings.parse({}).recorded() | stored["settings"]
     changed = [
         f"{flag_name(name)} was {spelt(before[name])} and is now {spelt(value)}"
         for name, value in settings.recorded().items()

@@ -28,8 +28,10 @@ class Sitting:
     def earlier_trials(self) -> list[Trial]:
         log = self.log
         children = self.patience.insist(partial(log.tidy, everything=True))
-        shelve = partial(shelve_trial, log.run.store, bench=log.bench, shelf=log.shelf)
-        return [self.patience.insist(partial(shelve, children[n])) for n in sorted(children)]
+        return [
+            shelve_trial(log.run.store, children[number], log.bench, log.shelf, self.patience)
+            for number in sorted(children)
+        ]
 
     def keep(self, trial: Trial, exhibits: Exhibits | None) -> None:
         self._unsent.append((trial, exhibits))
