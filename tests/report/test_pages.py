@@ -152,6 +152,7 @@ def test_a_gain_is_not_credited_to_survivors_or_to_a_missed_limit():
     assert finding(trial(merit=0.6, shortfall=0.1)) == "unclear"
 
 
+@pytest.mark.slow
 def test_the_command_in_the_report_repeats_the_study(cli, store, tmp_path):
     gaussian_table(300, 0.2).rename(columns={"x1": "it's $x; y"}).to_csv("a b.csv", index=False)
     options = [
