@@ -103,7 +103,7 @@ def export_isolation(fitted: IsolationOfNegatives) -> Scorer:
 
 
 FOREST: dict[str, Range] = {
-    "n_estimators": Number(80, 40, 80, least=1),
+    "n_estimators": Number(80, 40, 160, least=1),
     "max_features": Number(0.3, 0.08, 0.9, log=True, least=1e-6, most=1),
     "min_samples_leaf": Number(2, 1, 20, log=True, least=1),
     "criterion": OneOf(("entropy", "gini")),

@@ -52,7 +52,7 @@ def for_small_tables() -> Iterator[Recipe]:
     yield recipe("extra_trees", min_samples_leaf=1, max_features=0.5)
     yield recipe("logistic", C=0.1, scaling="standard")
     yield recipe("lightgbm", **SLOW_RANDOM_SPLITS)
-    yield recipe("extra_trees", min_samples_leaf=5, max_features=0.7)
+    yield recipe("extra_trees", n_estimators=120, min_samples_leaf=5, max_features=0.7)
     yield recipe("random_forest", max_features=0.2)
     yield recipe("mlp", units=128, alpha=0.1, scaling="standard")
     yield recipe("svc", weight="balanced", C=0.5, gamma=0.5)

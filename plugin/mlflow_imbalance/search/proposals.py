@@ -26,7 +26,7 @@ from mlflow_imbalance.search.workbench import Workbench
 # TPE sees the best and the latest trials, so that a proposal costs the same in a long study.
 BEST_SEEN, LATEST_SEEN = 20, 30
 STARTUP_TRIALS = 5
-PAIR_EVERY = 3
+FIRST_PAIR, PAIR_EVERY = 7, 3
 STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
 
@@ -38,8 +38,10 @@ class Proposer:
         self._grid = enumerate(self.space.grid())
         if sampler == "tpe":
             starts, pairs = plan(bench)
-            paired_numbers = itertools.count(len(starts), PAIR_EVERY)
-            self.planned = dict(enumerate(starts)) | dict(zip(paired_numbers, pairs, strict=False))
+            paired_numbers = itertools.count(min(len(starts), FIRST_PAIR), PAIR_EVERY)
+            paired = dict(zip(paired_numbers, pairs, strict=False))
+            other_numbers = (number for number in itertools.count() if number not in paired)
+            self.planned = dict(zip(other_numbers, starts, strict=False)) | paired
 
     def propose(self, number: int, told: list[Trial]) -> Recipe | None:
         """None once a grid is exhausted. Numbers must rise from call to call."""
