@@ -65,7 +65,7 @@ class Sitting:
             except STORE_ERRORS as failure:
                 error.add_note(str(store_error(failure)))
             if self._unsent:
-                error.add_note(f"Not logged, and so to be repeated: {len(self._unsent)} trials.")
+                error.add_note(f"Trials not logged, and so to be repeated: {len(self._unsent)}.")
             try:
                 self.log.run.fail(status, error)
                 self.log.tidy()
