@@ -22,11 +22,11 @@ import mlflow_imbalance.model
 from mlflow_imbalance.model.loader import (
     CARD_FILE,
     FORMAT_VERSION,
-    OWN_RULE,
     PREDICTOR_FILE,
 )
 from mlflow_imbalance.model.packing import dumps
 from mlflow_imbalance.model.predictor import Predictor
+from mlflow_imbalance.tracking import served
 from mlflow_imbalance.tracking.store import Run, write_files
 
 MODEL_URI_TAG = "imbalance.model_uri"
@@ -46,6 +46,8 @@ def bundled_code() -> tuple[str, dict[str, bytes]]:
     """The `model` package under a name made from its contents, so releases cannot collide."""
     sources = sorted(Path(mlflow_imbalance.model.__file__).parent.glob("*.py"))
     contents = {source.name: source.read_bytes() for source in sources}
+    entry = Path(served.__file__)
+    contents[entry.name] = entry.read_bytes().replace(b"from mlflow_imbalance.model.", b"from .")
     name = f"imbalance_model_{hashlib.sha256(b''.join(contents.values())).hexdigest()[:12]}"
     return name, {f"{name}/{file}": content for file, content in contents.items()}
 
@@ -84,7 +86,7 @@ def signature(inputs: tuple[str, ...], labels: tuple[Any, ...]) -> ModelSignatur
                 *(ColSpec("double", name) for name in probabilities),
             ]
         ),
-        ParamSchema([ParamSpec("threshold", "double", OWN_RULE)]),
+        ParamSchema([ParamSpec("threshold", "double", served.OWN_RULE)]),
     )
 
 
@@ -100,7 +102,7 @@ def wrapping(inputs: tuple[str, ...], label_key: str, pins: tuple[str, ...]) -> 
         write_files(Path(scratch), code)
         mlflow.pyfunc.save_model(
             folder,
-            loader_module=f"{name}.loader",
+            loader_module=f"{name}.served",
             data_path=data,
             code_paths=[str(Path(scratch) / name)],
             pip_requirements=list(pins),
