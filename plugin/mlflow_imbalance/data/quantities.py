@@ -31,7 +31,7 @@ def number_column(cells: Census, options: ReadOptions, required: bool) -> Column
     unit = shared_unit(_without_gap_words(cells.sample))
     if not required and (_has_codes(cells) or not _mostly(cells, _number_test(unit))):
         return None
-    marks = [options.decimal] if options.decimal else list(OTHER_MARK)
+    marks: list[str] = [options.decimal] if options.decimal else list(OTHER_MARK)
     readings = _readings(marks, lambda mark: read_spelled_numbers(cells.values, mark, unit))
     if not readings:
         _refuse_stray_numbers(cells, marks, unit, required)
@@ -52,7 +52,7 @@ def date_column(cells: Census, options: ReadOptions, required: bool) -> Column |
         return Column(cells.name, "date", date_order=options.date_order)
     if not required and not _mostly(cells, _is_date):
         return None
-    orders = [options.date_order] if options.date_order else list(DATE_ORDERS)
+    orders: list[str] = [options.date_order] if options.date_order else list(DATE_ORDERS)
     readings = _readings(orders, lambda order: read_dates(cells.values, order))
     if not readings:
         strays = min((_strays(cells, parse_date, order) for order in orders), key=len)

@@ -110,7 +110,9 @@ def choose_ingredients(
     maps = [calibrate(method, each, y, weight) for each in scores]
     logits = np.array([log_odds(fitted(each)) for fitted, each in zip(maps, scores, strict=True)])
     weights = greedy_weights(logits, y, weight)
-    return [Ingredient(shortlist[i], maps[i], float(weights[i])) for i in np.flatnonzero(weights)]
+    return [
+        Ingredient(shortlist[i], maps[i], float(weights[i])) for i in weights.nonzero()[0].tolist()
+    ]
 
 
 def telling_rows(bench: Workbench, rows: Ints, scores: np.ndarray) -> tuple[Ints, Floats]:

@@ -17,7 +17,7 @@ LARGE_ROWS = 10_000
 FIRST_ROW_ROUNDS = 8_000_000
 FEW, SOME, MANY = 5_000, 20_000, 80_000
 
-RANDOM_SPLITS = {
+RANDOM_SPLITS: dict[str, Any] = {
     "extra_trees": True,
     "num_leaves": 32,
     "min_child_samples": 5,
@@ -25,15 +25,25 @@ RANDOM_SPLITS = {
     "reg_lambda": 3,
     "colsample_bytree": 0.7,
 }
-SLOW_RANDOM_SPLITS = RANDOM_SPLITS | {
+SLOW_RANDOM_SPLITS: dict[str, Any] = RANDOM_SPLITS | {
     "min_child_samples": 2,
     "learning_rate": 0.05,
     "reg_lambda": 1,
     "colsample_bytree": 0.4,
 }
-STUMPS = {"num_leaves": 4, "learning_rate": 0.1, "colsample_bytree": 0.3, "reg_lambda": 5}
-QUICK_TREES = {"num_leaves": 16, "learning_rate": 0.12, "colsample_bytree": 0.4, "reg_lambda": 5}
-SHARP_KERNEL = {"C": 3, "gamma": 2.5}
+STUMPS: dict[str, Any] = {
+    "num_leaves": 4,
+    "learning_rate": 0.1,
+    "colsample_bytree": 0.3,
+    "reg_lambda": 5,
+}
+QUICK_TREES: dict[str, Any] = {
+    "num_leaves": 16,
+    "learning_rate": 0.12,
+    "colsample_bytree": 0.4,
+    "reg_lambda": 5,
+}
+SHARP_KERNEL: dict[str, Any] = {"C": 3, "gamma": 2.5}
 
 
 def recipe(learner: str, rows: int = SOME, weight: str = "none", **params: Any) -> Recipe:
@@ -60,8 +70,8 @@ def for_small_tables() -> Iterator[Recipe]:
 
 def for_large_tables(rows: int) -> Iterator[Recipe]:
     """Short, coarse fits first, so that a good model exists early."""
-    short = {"max_rounds": FIRST_ROW_ROUNDS // rows, "learning_rate": 0.15}
-    longer = {"max_rounds": 4 * FIRST_ROW_ROUNDS // rows}
+    short: dict[str, Any] = {"max_rounds": FIRST_ROW_ROUNDS // rows, "learning_rate": 0.15}
+    longer: dict[str, Any] = {"max_rounds": 4 * FIRST_ROW_ROUNDS // rows}
     yield recipe("lightgbm", FEW, **RANDOM_SPLITS | short)
     yield recipe("lightgbm", FEW, **QUICK_TREES | short)
     yield recipe("logistic", FEW)
