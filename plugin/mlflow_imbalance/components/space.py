@@ -1,6 +1,5 @@
 """A search space: which components may be combined, and over which ranges."""
 
-import itertools
 import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -113,9 +112,6 @@ class Space:
             if not path:
                 return
             path[-1] += 1
-
-    def grid_size(self, at_most: int) -> int:
-        return sum(1 for _ in itertools.islice(self.grid(), at_most))
 
     def negatives_cap(self, recipe: Recipe) -> int | None:
         kinds = ("learner", "resampler")

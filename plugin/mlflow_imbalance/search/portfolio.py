@@ -27,7 +27,7 @@ RANDOM_SPLITS: dict[str, Any] = {
 }
 SLOW_RANDOM_SPLITS: dict[str, Any] = RANDOM_SPLITS | {
     "min_child_samples": 2,
-    "learning_rate": 0.05,
+    "learning_rate": 0.06,
     "reg_lambda": 1,
     "colsample_bytree": 0.4,
 }
@@ -43,6 +43,7 @@ QUICK_TREES: dict[str, Any] = {
     "colsample_bytree": 0.4,
     "reg_lambda": 5,
 }
+SMALL_TREES: dict[str, Any] = STUMPS | {"learning_rate": 0.15, "num_leaves": 6}
 SHARP_KERNEL: dict[str, Any] = {"C": 3, "gamma": 2.5}
 
 
@@ -77,8 +78,8 @@ def for_large_tables(rows: int) -> Iterator[Recipe]:
     yield recipe("logistic", FEW)
     yield recipe("mlp", FEW)
     yield recipe("extra_trees", FEW, n_estimators=40, max_features=0.2, min_samples_leaf=3)
-    yield recipe("lightgbm", **STUMPS | longer | {"learning_rate": 0.15, "num_leaves": 6})
-    yield recipe("lightgbm", **SLOW_RANDOM_SPLITS | longer | {"learning_rate": 0.07})
+    yield recipe("lightgbm", **SMALL_TREES | longer)
+    yield recipe("lightgbm", **SLOW_RANDOM_SPLITS | longer)
     yield recipe("lightgbm", **longer, num_leaves=32, learning_rate=0.07, reg_lambda=3)
     yield recipe("svc", FEW, weight="ratio", **SHARP_KERNEL)
     yield recipe("mlp", units=128, alpha=0.1, scaling="standard")

@@ -1,0 +1,31 @@
+"""The manual stays in step with the product."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from mlflow_imbalance.cli.main import commands
+from mlflow_imbalance.components.space_file import SECTIONS
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_reference_names_every_command_and_option_of_tune():
+    text = (ROOT / "docs" / "reference.md").read_text()
+    options = [name for each in commands.commands["tune"].params for name in each.opts[:1]]
+    assert [name for name in [*commands.commands, *options[1:]] if f"`{name}" not in text] == []
+
+
+def test_every_component_and_setting_is_described():
+    text = (ROOT / "docs" / "search-spaces.md").read_text()
+    components = {k: v for _, built_in, _ in SECTIONS.values() for k, v in built_in.items()}
+    names = [*components, *(name for each in components.values() for name in each.settings)]
+    assert [name for name in names if f"`{name}" not in text] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
