@@ -57,7 +57,8 @@ def test_with_equal_costs_it_predicts_the_likeliest_class():
 def test_it_pickles_without_its_training_rows():
     small, large = (search(gaussian_table(rows, 0.1)) for rows in (500, 10_000))
     assert (pickle.loads(pickle.dumps(large)).predict_proba(X) == large.predict_proba(X)).all()
-    assert len(pickle.dumps(large)) < 1.2 * len(pickle.dumps(small))
+    # The charts' curves gain some points; a single column would add eight bytes a row.
+    assert len(pickle.dumps(large)) - len(pickle.dumps(small)) < 4 * 9500
     assert not hasattr(clone(large), "classes_")
 
 
