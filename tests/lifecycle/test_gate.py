@@ -73,7 +73,13 @@ def test_a_first_model_must_beat_chance_and_the_trivial_rule():
 
 @pytest.mark.parametrize(
     ("floor", "passes"),
-    [("ap=0.2", True), ("recall>=0.99", False), ("brier=0.01", False), ("brier<=0.2", True)],
+    [
+        ("ap=0.2", True),
+        ("recall>=0.99", False),
+        ("brier=0.01", False),
+        ("ece=0.1", True),
+        ("brier<=0.2", True),
+    ],
 )
 def test_floors(floor, passes):
     assert ruling(cut(TRUTH, 0.2), floors=[floor]).passed == passes

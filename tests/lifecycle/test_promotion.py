@@ -99,6 +99,25 @@ def test_force_rollback_and_history_across_several_moves(
     ]
 
 
+def test_a_floor_may_be_on_a_subgroup(train, promote, file):
+    # Few positives with a low x0 are caught.
+    rows = file(NEW.assign(side=np.where(NEW["x0"] > 1.5, "high", "low")))
+    refused = promote(train(TABLE), "--data", rows, "--floor", "subgroup/side/recall_gap=0.1")
+    assert "above the ceiling of 0.1" in refused["reason"]
+    assert refused["metrics"]["challenger/subgroup/side/recall_gap"] > 0.5
+    assert promote(train(TABLE), "--data", rows, "--floor", "subgroup/side/high/recall=0.7")[
+        "promoted"
+    ]
+
+
+def test_a_limit_that_the_study_missed_is_not_passed_off_as_met(train, promote, store, name):
+    found = promote(train(TABLE, min_recall=0.8, min_precision=0.8), "--force")
+    assert "NOT met" in found["warnings"][-1]
+    version = store.get_model_version(name, 1)
+    assert version.tags["imbalance.limits"] == "not met"
+    assert "NOT met" in version.description
+
+
 def test_a_copied_version_brings_no_history(cli, train, promote, store, name):
     promote(train(TABLE))
     store.copy_model_version(f"models:/{name}/1", f"{name}-copy")

@@ -9,6 +9,7 @@ from mlflow_imbalance.decision.limits import Limit
 from mlflow_imbalance.decision.objectives import Objective
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.chance import SIGNIFICANCE, permutation_p_value, trivial_prediction
+from mlflow_imbalance.evaluation.subgroups import break_down, safe_keys, subgroup_metrics
 from mlflow_imbalance.production.contest import FEWEST_TO_COMPARE, Contest, Verdict, contest
 from mlflow_imbalance.production.exam import Sitting
 from mlflow_imbalance.report.wording import number, title
@@ -16,7 +17,7 @@ from mlflow_imbalance.report.wording import number, title
 CHALLENGER, CHAMPION = "the challenger", "the champion"
 # The permutation test is exact however few the rows are.
 FEWEST_AGAINST_CHANCE = 3
-FLOOR = re.compile(r"\s*(\w+)\s*([<>]?)=\s*([-+]?\d*\.?\d+(?:e[-+]?\d+)?)\s*")
+FLOOR = re.compile(r"\s*([\w/-]+)\s*([<>]?)=\s*([-+]?\d*\.?\d+(?:e[-+]?\d+)?)\s*")
 ALIASES = {"ap": "average_precision"}
 Metrics = Mapping[str, float]
 
@@ -30,8 +31,9 @@ class Floor:
 
     @property
     def sign(self) -> int:
-        lower_is_better = self.metric.removesuffix("_low").removesuffix("_high")
-        return -1 if "error" in self.metric else Objective(lower_is_better).sign
+        name = self.metric.rpartition("/")[2].removesuffix("_low").removesuffix("_high")
+        unwanted = name in ("ece", "overflow_share") or name.endswith("_gap")
+        return -1 if unwanted else Objective(name).sign
 
     def fault(self, metrics: Metrics) -> str | None:
         if self.metric not in metrics:
@@ -95,6 +97,7 @@ def rule_on(sitting: Sitting, bar: Bar) -> Ruling:
     except InputError as error:
         return Ruling.unjudged(str(error), sitting)
     metrics = {name: sitting.metrics(name) for name in sitting.answers}
+    metrics[CHALLENGER] |= subgroup_figures(sitting, bar.floors)
     limits = sitting.exam.policy.limits
     ruling = against_champion(sitting, bar, metrics) if contested else against_nothing(sitting)
     faults = [f"It {breach}." for breach in breaches(limits, metrics[CHALLENGER])]
@@ -103,6 +106,14 @@ def rule_on(sitting: Sitting, bar: Bar) -> Ruling:
         reasons = faults if ruling.passed else [ruling.reason, *faults]
         ruling = replace(ruling, passed=False, reason=" ".join(reasons))
     return replace(ruling, sitting=sitting, metrics=metrics, notes=[*sitting.notes, *ruling.notes])
+
+
+def subgroup_figures(sitting: Sitting, floors: Iterable[Floor]) -> dict[str, float]:
+    """The challenger's, for the columns that floors such as subgroup/sex/recall_gap name."""
+    keys = {floor.metric.split("/")[1] for floor in floors if floor.metric.startswith("subgroup/")}
+    exam, prediction = sitting.exam, sitting.answers[CHALLENGER].prediction
+    columns = {n: values for n, values in exam.source.frame.items() if safe_keys([n])[0] in keys}
+    return subgroup_metrics(break_down(columns, exam.outcomes, prediction, exam.policy))
 
 
 def breaches(limits: Iterable[Limit], metrics: Metrics) -> list[str]:
@@ -129,7 +140,7 @@ def against_champion(sitting: Sitting, bar: Bar, metrics: Mapping[str, Metrics])
     # Any model keeps some limits by flagging nothing, so it must also be of some use.
     if broken and not breaches(exam.policy.limits, metrics[CHALLENGER]):
         if (useful := against_nothing(sitting)).passed:
-            reason = f"The champion {broken[0]}, and the challenger does not."
+            reason = f"The champion {broken[0]}, and the challenger is not shown to."
             return replace(ruling, verdict="better", reason=reason)
         notes.append(f"The champion {broken[0]}, but the challenger is no way out. {useful.reason}")
     if bar.margin > 0 and result.gains[0] > -bar.margin:

@@ -166,6 +166,8 @@ def conclude(
             (registry.release if holds else registry.point)(REFUSED_ALIAS, version)
         attempt = Attempt(request, ending, ruling, version, champion, run.id)
         record(run, registry, attempt, exam)
+        if (card := model.classifier.card) and (limits := card.facts.get("limits")):
+            registry.annotate(version, {"imbalance.limits": "met" if limits["met"] else "not met"})
     return attempt
 
 
