@@ -193,9 +193,10 @@ def print_figures(studies):
             print(f"{table:12}{figure.name:40}{figure.published:8g}{figure.ours:11.3f} {verdict}")
 
 
-def print_default_studies(work, trials, jobs):
-    splits = {"mammography": mammography(), "adult": adult(), "card fraud": card_fraud(work)[1:]}
-    for table, (train, test) in splits.items():
+def print_default_studies(work, tables, trials, jobs):
+    splits = {"mammography": mammography, "adult": adult, "cards": lambda: card_fraud(work)[1:]}
+    for table in tables:
+        train, test = splits[table]()
         cv = StratifiedKFold(10) if table == "mammography" else 5
         search = ImbalancedSearchCV(trials=trials, cv=cv, n_jobs=jobs, track=False)
         search.fit(*train, test_data=test)
@@ -209,11 +210,15 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("work", type=Path, help="a folder for the card-fraud file")
     parser.add_argument("--default-trials", type=int, help="run default studies of this length")
+    tables = ["mammography", "adult", "cards"]
+    parser.add_argument("--tables", nargs="+", choices=tables, default=tables, help="for those")
     parser.add_argument("--full-svc", action="store_true", help="fit SVC on all 139,554 rows")
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()
     if arguments.default_trials:
-        print_default_studies(arguments.work, arguments.default_trials, arguments.jobs)
+        print_default_studies(
+            arguments.work, arguments.tables, arguments.default_trials, arguments.jobs
+        )
     elif arguments.full_svc:
         print_figures({"card fraud": full_svc_figures(arguments.work)})
     else:

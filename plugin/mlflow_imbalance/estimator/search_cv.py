@@ -173,7 +173,8 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             vectors.append(ORDER)
         settings = settings_from(parameters, vectors)
         splits = own_splits(parameters["cv"], settings, test_data is not None)
-        return pose_problem(settings, *sources, splits_for=splits)
+        test = None if test_data is None else sources[1]
+        return pose_problem(settings, sources[0], test, splits)
 
     def _checked(self, X: Any, reset: bool) -> Any:
         if hasattr(X, "to_pandas"):
@@ -210,7 +211,7 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.summary_ = "\n".join(summary_lines(result))
         self.warnings_ = result.warnings
         self.limits_ = result.describe()["limits"]
-        self.overview_ = overview(result, published and published.links)
+        self.overview_ = overview(result, published.links if published else None)
         self.run_id_ = published and published.run_id
         self.model_uri_ = published and published.model_uri
 
