@@ -27,6 +27,10 @@ def test_card_fraud(published, card_fraud):
     assert differing == {}
 
 
+def test_svc_on_all_of_card_fraud(published, card_fraud):
+    assert beyond_tolerance(published.full_svc_figures(card_fraud.parent), 1) == {}
+
+
 def test_adult(published):
     # scikit-learn's own pipeline gives the same on these columns.
     expected = {"Female, recall": pytest.approx(0.693, abs=0.005)}
