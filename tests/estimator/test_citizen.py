@@ -44,6 +44,7 @@ def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 def test_with_equal_costs_it_predicts_the_likeliest_class():
     class EqualCosts(ImbalancedSearchCV):
         def fit(self, X, y):
@@ -62,6 +63,7 @@ def test_it_pickles_without_its_training_rows():
     assert not hasattr(clone(large), "classes_")
 
 
+@pytest.mark.slow
 def test_nested_in_a_pipeline_and_cross_validate_when_the_rare_class_is_zero():
     def rare_is(label):
         return make_scorer(

@@ -32,6 +32,7 @@ REBALANCED = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rebalancing", REBALANCED, ids=str)
 def test_served_probabilities_have_the_tables_own_share(rebalancing):
     table = gaussian_table(4000, 0.03)
@@ -39,6 +40,7 @@ def test_served_probabilities_have_the_tables_own_share(rebalancing):
     assert found.predict_proba(features(table))[:, 1].mean() == pytest.approx(0.03, abs=0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"min_recall": 0.5}], ids=["f1", "promised"])
 def test_test_labels_choose_nothing(options):
     train, test = gaussian_table(1200, 0.1), gaussian_table(400, 0.1, seed=1)
@@ -87,6 +89,7 @@ def test_the_spelling_of_labels_changes_nothing(negative, positive):
     )
 
 
+@pytest.mark.slow
 def test_the_seed_alone_fixes_the_model():
     table = gaussian_table(500, 0.1)
     first, again, other = (

@@ -38,7 +38,7 @@ def study(cli, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("weighted", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_the_parents_test_metrics_are_those_of_the_loaded_model(study, store, weighted):
     options = ["--weight", "exposure"] if weighted else []
     facts = study({}, "--trials", 2, "--cost-fp", 1, "--cost-fn", 8, *options)

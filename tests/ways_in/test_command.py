@@ -47,6 +47,7 @@ def test_the_command_line_wins_over_the_config_and_the_summary_says_where_to_loo
         assert said in answer.out
 
 
+@pytest.mark.slow
 def test_a_config_finds_its_files_beside_it(cli, claims, tmp_path, monkeypatch):
     Path("space.yaml").write_text("learners: logistic")
     config = {"data": "claims.csv", "target": "target", "search_space": "space.yaml"}
@@ -56,6 +57,7 @@ def test_a_config_finds_its_files_beside_it(cli, claims, tmp_path, monkeypatch):
     assert cli("tune", "--config", "../study.yaml", "--json").json["data"]["rows"] == len(claims)
 
 
+@pytest.mark.slow
 def test_data_can_be_an_artifact(cli, store):
     run = store.create_run(store.create_experiment(f"tables of {Path.cwd().name}"))
     store.log_artifact(run.info.run_id, "claims.csv", "tables")
