@@ -91,3 +91,16 @@ def test_fingerprints_survive_a_changed_last_digit_and_never_change():
     expected = [12005781279267969189, 14514727070453961181]
     assert row_fingerprints(Inputs(numbers, codes)).tolist() == expected
     assert row_fingerprints(Inputs(resaved, codes)).tolist() == expected
+
+
+def test_repeated_negatives_do_not_hide_a_few_old_positives():
+    old, new = rows(4000, 0, 0.31), rows(2000, 1, 0.31)
+    known_frauds = part(old, np.flatnonzero(old.y)[:5])
+    covered = footprint(old, rows(800, 2, 0.31)).covers(joined(known_frauds, new))
+    assert covered.tolist() == [True] * 5 + [False] * 2000
+
+
+def test_rows_in_the_gap_are_not_judged():
+    dated = Footprint.of(replace(rows(3, 0), time=np.array([1.0, 2, 3])), None, 2, gap=10)
+    asked = replace(rows(2, 1), time=np.array([12.0, 14]))
+    assert dated.covers(asked).tolist() == [True, False]

@@ -127,3 +127,15 @@ def test_where_rollbacks_lead(steps, current, expected):
         )
         previous = int(step[-1])
     assert predecessors(moves, current) == expected
+
+
+@pytest.mark.parametrize("alerts", [0, 3])
+def test_flagging_next_to_nothing_is_no_way_out_of_a_broken_limit(alerts):
+    weak = (TRUTH + 3 * NOISE) / 4
+    timid = cut(weak, np.sort(weak)[::-1][alerts] + 1e-12)
+    found = ruling(timid, at_recall(TRUTH, 0.6), min_precision=0.7)
+    assert (found.passed, found.verdict) == (False, "worse")
+
+
+def test_a_first_model_cannot_keep_a_limit_by_flagging_nothing():
+    assert "flags nothing" in ruling(cut(TRUTH, 2), min_precision=0.7).reason

@@ -180,3 +180,12 @@ def test_rounding_never_claims_all_or_none():
 @given(st.lists(st.floats(-1e12, 1e12, allow_subnormal=False), min_size=1, max_size=3))
 def test_an_axis_has_a_few_ticks_whatever_it_spans(values):
     assert 1 <= len(spanning("", values).ticks()) <= 7
+
+
+def test_a_small_group_that_is_plainly_missed_counts_in_the_gap():
+    region = np.repeat(["a", "b", "c"], [200, 200, 19])
+    caught = np.where(region == "c", 0, np.arange(419) % 4 > 0)
+    outcomes = Outcomes.of(np.append(np.ones(419), 0))
+    prediction = Prediction(np.full(420, 0.5), np.append(caught, 0))
+    found = break_down({"region": np.append(region, "a")}, outcomes, prediction, Policy())
+    assert subgroup_metrics(found)["subgroup/region/recall_gap"] == pytest.approx(0.75)

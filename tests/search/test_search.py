@@ -156,3 +156,13 @@ def test_a_forest_on_noise_stays_small():
     bench = Workbench.of(problem_for(gaussian_table(6000, 0.3, shift=0), folds=2))
     recipe = bench.space.nearest(Recipe(Choice("extra_trees", {"min_samples_leaf": 1})))
     assert len(fit_recipe(bench, recipe, None).models.data) / 2 * 5 < 5.5e6
+
+
+def test_paired_resamplers_still_change_the_rows_of_a_thinned_table():
+    bench = Workbench.of(problem_for(gaussian_table(50_000, 0.05)))
+    starts, pairs = plan(bench)
+    plain = np.bincount(bench.training_sample(0, starts[0]).y)
+    for recipe in pairs:
+        if recipe.resampler.name in ("under", "over", "smote"):
+            counts = np.bincount(bench.training_sample(0, recipe).y)
+            assert counts[1] / counts[0] > 1.5 * plain[1] / plain[0]

@@ -58,6 +58,10 @@ def parse_period(option: str, text: str, time: Column | None) -> Period:
     return period
 
 
+def gap_length(text: str | None, time: Column | None) -> float:
+    return 0.0 if text is None else parse_period("--gap", text, time).length
+
+
 def dated_period(name: str) -> Period:
     """A bare `m` is no unit: months read as minutes would silently close a gap."""
     found = re.fullmatch(r"(\d+(?:\.\d+)?)? *([a-z]+)", name)

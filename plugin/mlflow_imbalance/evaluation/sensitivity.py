@@ -42,8 +42,10 @@ def scenarios(outcomes: Outcomes, prediction: Prediction, policy: Policy) -> lis
 
 def scenario(outcomes: Outcomes, prediction: Prediction, policy: Policy, factor: float) -> Scenario:
     costs = scaled(policy.costs_or_errors(outcomes.classes), factor, int(outcomes.counts.argmax()))
-    # An empirical cut would be judged on the very rows that chose it.
-    policy = replace(policy, costs=costs, aim="cost", empirical_costs=False)
+    # An empirical cut, or one placed at a limit, would be judged on the very rows that chose it.
+    policy = replace(
+        policy, costs=costs, aim="cost", empirical_costs=False, limits=(), capacity=None
+    )
     futile = isinstance(costs, Costs) and not costs.columns and costs.fn.factor <= costs.tp.factor
     rule = NO_ALERTS if futile else choose_rule(policy, outcomes, prediction.probability).rule
     decision = rule.decide(prediction.probability, outcomes.amounts)

@@ -178,14 +178,14 @@ def rate_of(name: str, cells: Floats, squares: Floats, drawn: Floats) -> Rate:
 
 
 def gaps_between(groups: Sequence[Group], rate: str) -> list[Gap]:
-    """Every pair of groups with enough rows, the largest gap first.
+    """The largest gap first. A small group counts only where its difference is beyond doubt.
 
     The intervals are Newcombe's, at Bonferroni's level so that they hold together.
     """
-    sure = sorted((g for g in groups if not g.rates[rate].few), key=lambda g: g.rates[rate].value)
-    pairs = list(combinations(sure, 2))
+    rated = sorted((g for g in groups if g.rates[rate].rows), key=lambda g: g.rates[rate].value)
+    pairs = list(combinations(rated, 2))
     z = float(ndtri(1 - SIGNIFICANCE / 2 / max(len(pairs), 1)))
-    ends = {group.name: group.rates[rate].interval(z) for group in sure}
+    ends = {group.name: group.rates[rate].interval(z) for group in rated}
 
     def gap(lower: Group, higher: Group) -> Gap:
         bottom, top = lower.rates[rate].value, higher.rates[rate].value
@@ -194,7 +194,9 @@ def gaps_between(groups: Sequence[Group], rate: str) -> list[Gap]:
         above = math.hypot(top_high - top, bottom - bottom_low)
         return Gap(higher, lower, top - bottom, top - bottom - below, top - bottom + above)
 
-    return sorted((gap(*pair) for pair in pairs), key=lambda each: -each.value)
+    gaps = [(gap(*pair), any(group.rates[rate].few for group in pair)) for pair in pairs]
+    kept = (each for each, small in gaps if each.low > 0 or not small)
+    return sorted(kept, key=lambda each: -each.value)
 
 
 def safe_keys(names: Sequence[str]) -> list[str]:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from mlflow_imbalance.data.features import digest
 from mlflow_imbalance.data.outcomes import Outcomes
+from mlflow_imbalance.data.periods import gap_length
 from mlflow_imbalance.data.roles import Roles
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.model.arrays import Ints
@@ -64,6 +65,10 @@ class Card:
     def scores(self, file: str) -> Scores | None:
         content = self.files.get(file)
         return None if content is None else Scores.from_bytes(content, len(self.roles.labels))
+
+    def footprint(self, learnt: Marks, unseen: Marks | None = None) -> bytes:
+        gap = gap_length(self.facts["settings"]["gap"], self.roles.time)
+        return Footprint.of(learnt, unseen, len(self.roles.labels), gap).as_bytes()
 
     def marks(self, table: pd.DataFrame, inputs: Inputs, y: Ints, roles: Roles) -> Marks:
         """`roles` are the table's, which may have the model's groups or dates by another name."""

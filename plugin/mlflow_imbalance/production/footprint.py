@@ -31,7 +31,7 @@ class Footprint:
     ----------
     keys : For each row, the first `bits` of its fingerprint, times the classes, plus its label.
     natural : For each class, how many unseen rows matched a key anyway, and of how many.
-    until : The last moment that was learnt from.
+    until : The last moment that was learnt from, plus the study's gap.
     """
 
     keys: Hashes
@@ -41,7 +41,7 @@ class Footprint:
     until: float | None = None
 
     @classmethod
-    def of(cls, learnt: Marks, unseen: Marks | None, classes: int) -> "Footprint":
+    def of(cls, learnt: Marks, unseen: Marks | None, classes: int, gap: float = 0.0) -> "Footprint":
         """Without `unseen` rows, each row is matched against the other learnt ones."""
         spare = SPARE_BITS_IF_SMALL if len(learnt.y) <= SMALL_TABLE else SPARE_BITS
         bits = len(learnt.y).bit_length() + spare
@@ -50,7 +50,7 @@ class Footprint:
         matched = copies_in(known, keys_of(sample, bits, classes)) > (unseen is None)
         natural = np.array([np.bincount(sample.y, rows, classes) for rows in (matched, None)]).T
         groups = None if learnt.groups is None else np.setdiff1d(learnt.groups, np.uint64(NO_GROUP))
-        until = None if learnt.time is None else float(learnt.time.max())
+        until = None if learnt.time is None else float(learnt.time.max()) + gap
         return cls(known, bits, natural.astype(np.int64), groups, until)
 
     def as_bytes(self) -> bytes:
@@ -83,20 +83,25 @@ class Footprint:
 
     def _copies(self, keys: Hashes) -> Flags:
         classes = np.uint64(len(self.natural))
-        learnt = copies_in(self.keys, keys)
-        if not self._exceeds_nature(learnt > 0, (keys % classes).astype(np.int64)):
-            return np.zeros(len(keys), dtype=bool)
+        learnt, y = copies_in(self.keys, keys), (keys % classes).astype(np.int64)
+        unique = self._never_repeats()
+        if not unique.all() and not self._exceeds_nature(learnt > 0, y):
+            return unique[y] & (earlier_copies(keys) < learnt)
         copies = earlier_copies(keys) < self._copies_present(keys, learnt)
         # A row whose label has been corrected since was learnt from all the same.
         values, known = keys // classes, self.keys // classes
         relabelled = (copies_in(known, values) == 1) & ~np.isin(values, values[copies])
         return copies | (relabelled & (earlier_copies(values) == 0))
 
+    def _never_repeats(self) -> Flags:
+        """For each class, whether a match can only be a row that was learnt from."""
+        classes = len(self.natural)
+        repeated = self.keys[1:][np.diff(self.keys) == 0] % np.uint64(classes)
+        return (self.natural[:, 0] == 0) & ~np.isin(np.arange(classes), repeated)
+
     def _exceeds_nature(self, matched: Flags, y: Ints) -> bool:
         """Fisher's test for each class, since old positives are few among all the rows."""
         natural, of = self.natural.T
-        if natural.sum() == 0 and (np.diff(self.keys) > 0).all():
-            return True
         found, among = (np.bincount(y, rows, len(of)).astype(np.int64) for rows in (matched, None))
         return bool(
             (hypergeom.sf(found - 1, among + of, found + natural, among) < CLEAR_EXCESS).any()

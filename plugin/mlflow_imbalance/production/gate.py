@@ -101,6 +101,8 @@ def rule_on(sitting: Sitting, bar: Bar) -> Ruling:
     limits = sitting.exam.policy.limits
     ruling = against_champion(sitting, bar, metrics) if contested else against_nothing(sitting)
     faults = [f"It {breach}." for breach in breaches(limits, metrics[CHALLENGER])]
+    if limits and metrics[CHALLENGER]["alert_rate"] == 0:
+        faults.append("It flags nothing, which keeps a limit only in name.")
     faults += filter(None, (floor.fault(metrics[CHALLENGER]) for floor in bar.floors))
     if faults:
         reasons = faults if ruling.passed else [ruling.reason, *faults]
@@ -137,12 +139,14 @@ def against_champion(sitting: Sitting, bar: Bar, metrics: Mapping[str, Metrics])
     if result.verdict == "better":
         return replace(ruling, reason=f"It is better than the champion: {result}.")
     broken = breaches(exam.policy.limits, metrics[CHAMPION])
-    # Any model keeps some limits by flagging nothing, so it must also be of some use.
     if broken and not breaches(exam.policy.limits, metrics[CHALLENGER]):
-        if (useful := against_nothing(sitting)).passed:
+        if (objection := no_way_out(sitting, metrics)) is None:
             reason = f"The champion {broken[0]}, and the challenger is not shown to."
             return replace(ruling, verdict="better", reason=reason)
-        notes.append(f"The champion {broken[0]}, but the challenger is no way out. {useful.reason}")
+        notes.append(
+            f"The champion {broken[0]}, but the challenger is no way out. {objection} "
+            "Consider `retune` on the champion."
+        )
     if bar.margin > 0 and result.gains[0] > -bar.margin:
         reason = f"It is no worse than the champion by the margin of {bar.margin:g}: {result}."
         return replace(ruling, reason=reason)
@@ -151,6 +155,23 @@ def against_champion(sitting: Sitting, bar: Bar, metrics: Mapping[str, Metrics])
     claim = f"within the margin of {bar.margin:g} of" if bar.margin else "better than"
     reason = f"It is not proven {claim} the champion: {result}."
     return replace(ruling, passed=False, reason=reason)
+
+
+def no_way_out(sitting: Sitting, metrics: Mapping[str, Metrics]) -> str | None:
+    """A model that flags next to nothing is never shown to break a limit, and is of no use."""
+    own = metrics[CHALLENGER]
+    missed = {
+        name: sum(
+            float(limit.shortfall(each[limit.metric])) for limit in sitting.exam.policy.limits
+        )
+        for name, each in metrics.items()
+    }
+    if missed[CHALLENGER] >= missed[CHAMPION]:
+        return "It is no nearer the limit."
+    if own["recall_low"] <= own["fpr_high"]:
+        return "Its alerts are not shown to be better than random ones."
+    useful = against_nothing(sitting)
+    return None if useful.passed else useful.reason
 
 
 def against_nothing(sitting: Sitting) -> Ruling:

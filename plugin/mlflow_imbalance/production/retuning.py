@@ -32,7 +32,6 @@ from mlflow_imbalance.production.card import (
 )
 from mlflow_imbalance.production.classifiers import OwnModel
 from mlflow_imbalance.production.exam import Exam, Sitting, ask, exam_roles, sit
-from mlflow_imbalance.production.footprint import Footprint
 from mlflow_imbalance.production.options import ExamOptions, decision_options
 from mlflow_imbalance.production.probes import record_answers, recorded_answers
 from mlflow_imbalance.production.scores import Scores
@@ -147,7 +146,7 @@ def fresh_evidence(
         predictor = recalibrated(predictor, inputs.take(tuning), exam.outcomes.take(tuning))
         facts["class_shares"] = exam.outcomes.take(tuning).shares.tolist()
     marks = model.card.marks(exam.source.frame, inputs, exam.outcomes.y, roles)
-    footprint = Footprint.of(marks, None, len(roles.labels)).as_bytes()
+    footprint = model.card.footprint(marks)
     files = {**model.card.files, FOOTPRINT_FILE.format(len(model.card.footprints)): footprint}
     scores = Scores(exam.outcomes, predictor.probability(inputs))
     tuned = scores.take(tuning)

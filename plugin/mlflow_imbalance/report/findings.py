@@ -103,7 +103,7 @@ def optimism_sentence(model: ModelFacts) -> str | None:
     if model.prefix == "cv":
         return (
             "No rows were held out, so these figures come from the rows that chose the model, and "
-            f"flatter it. Allowing for that, expect {title(metric)} of {fair}."
+            f"flatter it. Allowing for most of that, expect {title(metric)} of {fair}."
         )
     return (
         f"Cross-validated {title(metric)} was {number(model.metrics[f'cv/{metric}'])}, or {fair} "

@@ -48,9 +48,16 @@ def paired_trials(trials: Sequence[Trial], ranking_only: bool) -> dict[tuple[str
             name = getattr(trial.recipe, kind).name
             if name != "none" and getattr(trial.recipe, other).name == "none":
                 plain = distinct.get(key(replace(trial.recipe, class_weight=NONE, resampler=NONE)))
-                if plain is not None and plain.state == "complete":
+                if plain and plain.state == "complete" and not changed_nothing(trial, plain):
                     pairs[kind, name].append((trial, plain))
     return dict(sorted(pairs.items()))
+
+
+def changed_nothing(trial: Trial, plain: Trial) -> bool:
+    """A resampler finds nothing to do when thinning has already passed its ratio."""
+    if trial.recipe.resampler.name == "none" or trial.facts is None or plain.facts is None:
+        return False
+    return trial.facts.counts_after == plain.facts.counts_after
 
 
 def rebalancing_effects(bench: Workbench, trials: Sequence[Trial]) -> list[Correction]:

@@ -9,12 +9,14 @@ from typing import Any
 
 from mlflow_imbalance.components.preparation import MAX_INDICATORS
 from mlflow_imbalance.components.space import NONE, Choice, Recipe, Space
+from mlflow_imbalance.model.arrays import Ints
 from mlflow_imbalance.search.workbench import Workbench
 
 # Past this many training rows, forests and kernels cost too much to come first.
 LARGE_ROWS = 10_000
 # Every round scores every validation row, so this bounds the time of the first fits.
 FIRST_ROW_ROUNDS = 8_000_000
+LEAST_PAIRED_RATIO = 0.3
 FEW, SOME, MANY = 5_000, 20_000, 80_000
 
 RANDOM_SPLITS: dict[str, Any] = {
@@ -111,12 +113,15 @@ def starting_recipes(bench: Workbench) -> Iterator[Recipe]:
         yield each
 
 
-def paired_recipes(space: Space, base: Recipe) -> Iterator[Recipe]:
+def paired_recipes(space: Space, base: Recipe, counts: Ints) -> Iterator[Recipe]:
     """The base with one correction at a time, so that the effect of each can be measured."""
-    for kind in ("class_weight", "resampler"):
-        for name in space.entries[kind]:
-            correction: dict[str, Any] = {kind: Choice(name, {})}
-            yield space.nearest(replace(base, **correction))
+    for name in space.entries["class_weight"]:
+        yield space.nearest(replace(base, class_weight=Choice(name, {})))
+    # Halfway to balance from the thinned rows' own ratio, so that there is something to do.
+    present = counts.min() / min(counts.max(), base.max_negatives or counts.max())
+    ratio = max(float(present) ** 0.5, LEAST_PAIRED_RATIO)
+    for name in space.entries["resampler"]:
+        yield space.nearest(replace(base, resampler=Choice(name, {"ratio": ratio})))
 
 
 def plan(bench: Workbench) -> tuple[list[Recipe], list[Recipe]]:
@@ -133,7 +138,8 @@ def plan(bench: Workbench) -> tuple[list[Recipe], list[Recipe]]:
     ]
     weighted = bench.outcomes.is_weighted
     distinct = {space.fit_key(each, weighted): each for each in starts}
-    pairs = {space.fit_key(each, weighted): each for each in paired_recipes(space, starts[0])}
+    paired = paired_recipes(space, starts[0], bench.outcomes.counts)
+    pairs = {space.fit_key(each, weighted): each for each in paired}
     return list(distinct.values()), [each for key, each in pairs.items() if key not in distinct]
 
 

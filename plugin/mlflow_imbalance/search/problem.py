@@ -15,7 +15,7 @@ from mlflow_imbalance.data.parts import (
     make_part,
     repeated_positives,
 )
-from mlflow_imbalance.data.periods import parse_period
+from mlflow_imbalance.data.periods import gap_length
 from mlflow_imbalance.data.roles import Roles, find_roles
 from mlflow_imbalance.data.splits import Folds, Split, Splitter, given_folds
 from mlflow_imbalance.decision.costs import parse_cells
@@ -81,7 +81,7 @@ def pose_problem(
     space = parse_space(space_document(settings.search_space))
     cells = parse_cells(settings)
     roles = find_roles(source.frame, settings, settings, cells.columns if cells else [])
-    gap = 0.0 if settings.gap is None else parse_period("--gap", settings.gap, roles.time).length
+    gap = gap_length(settings.gap, roles.time)
     splitter = Splitter(settings.seed, gap)
     rows = divide_rows(settings, roles, splitter, source, test_source)
     warnings = list(rows.warnings)

@@ -123,9 +123,11 @@ def corrected(cv: dict[str, float], problem: Problem, optimism: float) -> dict[s
     """The objective and its interval, less what picking the best of many added."""
     metric, sign = problem.policy.objective.metric, problem.policy.objective.sign
     floor = -math.inf if sign < 0 or metric == "custom" else 0.0
+    # Resamples share training rows with the rows that they leave out, so some luck goes unseen.
+    worse, better = ("_low", "_high")[::sign]
     return {
-        f"{metric}_corrected{end}": max(cv[metric + end] - sign * optimism, floor)
-        for end in ("", "_low", "_high")
+        f"{metric}_corrected{end}": max(cv[metric + end] - sign * optimism * times, floor)
+        for end, times in (("", 1), (worse, 2), (better, 1))
         if metric + end in cv
     }
 

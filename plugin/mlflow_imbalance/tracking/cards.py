@@ -18,7 +18,7 @@ from mlflow_imbalance.production.card import (
     held_out_file,
     roles_facts,
 )
-from mlflow_imbalance.production.footprint import Footprint, Marks
+from mlflow_imbalance.production.footprint import Marks
 from mlflow_imbalance.production.probes import made_up_rows, record_answers
 from mlflow_imbalance.production.scores import Scores
 from mlflow_imbalance.redaction import redact
@@ -101,4 +101,4 @@ def footprint(problem: Problem, card: Card) -> bytes:
     # A test file of its own may repeat the training rows, which would then pass for natural.
     test = problem.test
     unseen = marks(test) if test and test.source is problem.train.source else None
-    return Footprint.of(Marks(**joined), unseen, len(card.roles.labels)).as_bytes()
+    return card.footprint(Marks(**joined), unseen)
