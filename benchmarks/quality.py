@@ -114,6 +114,7 @@ def scoring_times(split):
 def show(results, by, measures):
     for name in measures:
         table = results.pivot(index="table", columns=by, values=name).dropna(axis=1, how="all")
+        table = table.astype(float)
         table.loc["mean"] = table.mean()
         print(f"\n{name}\n{table.round(3).to_string()}")
 

@@ -13,6 +13,7 @@ from mlflow_imbalance.model.scorers import KernelScorer, MarginScorer, NetworkSc
 
 # Fitting a kernel machine is quadratic in its rows.
 SVC_ROWS = 3000
+WIDE = 1000
 BATCH_ROWS = 256
 EPOCHS_PER_STAGE = 2
 UPDATES_PER_STAGE = (12, 50)
@@ -22,11 +23,15 @@ MAX_FIRST_LAYER_WEIGHTS = 160_000
 def logistic(params: Params, census: Census) -> Any:
     from sklearn.linear_model import LogisticRegression
 
-    return LogisticRegression(C=params["C"], max_iter=300)
+    # L-BFGS spends most of its time on its own history when there are many weights.
+    solver = "newton-cg" if census.width > WIDE else "lbfgs"
+    return LogisticRegression(C=params["C"], solver=solver, max_iter=300)
 
 
 def export_logistic(fitted: Any) -> Scorer:
-    return NetworkScorer([fitted.coef_.T.copy()], [fitted.intercept_])
+    weights = fitted.coef_.T
+    precision = np.float32 if len(weights) > WIDE else np.float64
+    return NetworkScorer([np.ascontiguousarray(weights, precision)], [fitted.intercept_])
 
 
 class RbfMachine:

@@ -1,5 +1,6 @@
 """Judges out-of-fold scores. No learner is fitted here: it is all arithmetic on the scores."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -49,6 +50,7 @@ class Assessment:
     standing: Standing
     calibrator: ScoreMap
     rule: Rule
+    seconds: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -79,11 +81,13 @@ def cross_fit(bench: Workbench, method: Calibrator, scores_by_step: Sequence[Flo
 def assess_scores(
     bench: Workbench, method: Calibrator, raw: np.ndarray
 ) -> tuple[Assessment, Prediction]:
-    scores = raw.astype(np.float64)
+    started, scores = time.thread_time(), raw.astype(np.float64)
     crossed = cross_fit(bench, method, [scores] * len(bench.folds.steps))
     # Each fold's calibrator differs a little, which would blur the ranking across folds.
     ranking = scores[bench.folds.judged] if scores.ndim == 1 else None
-    return assess(bench, crossed, fit_map(bench, method, scores, slice(None)), scores, ranking)
+    calibrator = fit_map(bench, method, scores, slice(None))
+    assessment, prediction = assess(bench, crossed, calibrator, scores, ranking)
+    return replace(assessment, seconds=time.thread_time() - started), prediction
 
 
 def assess(

@@ -12,9 +12,9 @@ SHORTEST_TIMEOUT = 30.0
 # With nothing but failures by then, more time will not help.
 FAILURES_BEFORE_GIVING_UP = 30
 # Logging the last models, writing the report and exiting.
-FIXED_CLOSING_SECONDS = 1.3
+FIXED_CLOSING_SECONDS = 1.6
 # Comparing calibrators, blending and the intervals cost about this many trials' assessments.
-CLOSING_ASSESSMENTS = 9
+CLOSING_ASSESSMENTS, WITH_SEVERAL_CLASSES = 11, 26
 USUAL_BLEND_SIZE = 4
 LIKELY_MEMBERS = 8
 
@@ -28,13 +28,14 @@ class Budget:
         self._assessing: deque[float] = deque(maxlen=15)
         self._best: list[Trial] = []
         self._failures = 0
+        self._assessments = (
+            CLOSING_ASSESSMENTS if len(problem.counts) == 2 else WITH_SEVERAL_CLASSES
+        )
 
     def observe(self, trial: Trial) -> None:
         self._failures += trial.state == "failed"
-        if trial.facts is not None:
-            # A trial that took less time than its fit reused an earlier trial's.
-            fitted = trial.facts.seconds if trial.seconds > trial.facts.seconds else 0
-            self._assessing.append(trial.seconds - fitted)
+        if trial.assessment is not None:
+            self._assessing.append(trial.assessment.seconds)
             self._best = ranked([*self._best, trial])[:LIKELY_MEMBERS]
 
     def closing_seconds(self) -> float:
@@ -42,7 +43,7 @@ class Budget:
         blended = 0 if self.settings.no_blend else min(USUAL_BLEND_SIZE, len(per_row)) - 1
         model_per_row = per_row[0] + blended * sum(per_row) / len(per_row)
         scoring = self._held_rows * model_per_row / (os.cpu_count() or 1)
-        return FIXED_CLOSING_SECONDS + CLOSING_ASSESSMENTS * min(self._assessing) + scoring
+        return FIXED_CLOSING_SECONDS + self._assessments * min(self._assessing) + scoring
 
     def seconds_left(self) -> float | None:
         """For trials. None without a limit, and until one trial has given a model."""
@@ -51,7 +52,7 @@ class Budget:
         end = self.started_at + self.settings.time_limit - self.closing_seconds()
         return max(end - time.time(), 0.0)
 
-    def allows(self, number: int, finished: object = None) -> bool:
+    def allows(self, number: int) -> bool:
         trials = self.settings.trial_limit
         if not self._best and self._failures >= FAILURES_BEFORE_GIVING_UP:
             return False

@@ -23,7 +23,7 @@ from mlflow_imbalance.model.inputs import Inputs
 from mlflow_imbalance.model.schema import Schema
 from mlflow_imbalance.search.problem import Problem
 
-CACHE_BYTES = 128 * 2**20
+CACHE_BYTES = 64 * 2**20
 SELECTION_RESAMPLES = 50
 
 
@@ -95,7 +95,7 @@ class Workbench:
         if key in self._cache:
             return self._cache[key]
         value = make()
-        if bytes_in(value) <= CACHE_BYTES / 8:
+        if bytes_in(value) <= CACHE_BYTES / 5:
             self._cache[key] = value
         return value
 
