@@ -14,7 +14,7 @@ FAILURES_BEFORE_GIVING_UP = 30
 # Logging the last models, writing the report and exiting.
 FIXED_CLOSING_SECONDS = 1.6
 # Comparing calibrators, blending and the intervals cost about this many trials' assessments.
-CLOSING_ASSESSMENTS, WITH_SEVERAL_CLASSES = 11, 26
+CLOSING_ASSESSMENTS, WITH_SEVERAL_CLASSES = 11, 34
 USUAL_BLEND_SIZE = 4
 LIKELY_MEMBERS = 8
 
