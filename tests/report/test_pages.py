@@ -126,11 +126,20 @@ def test_a_notebook_shows_the_summary_and_plots_and_keeps_no_rows():
         revived.plot("pie")
 
 
+NO_CHANGE = ("none", "adasyn")
+
+
 def trial(state="complete", merit=0.5, shortfall=0.0, c=1, **choices):
     recipe = Recipe(Choice("logistic", {"C": c}))
     standing = SimpleNamespace(merit=merit, drawn=np.full(50, merit), shortfall=shortfall)
     recipe = replace(recipe, **{kind: Choice(name, {}) for kind, name in choices.items()})
-    return SimpleNamespace(recipe=recipe, state=state, judged=SimpleNamespace(standing=standing))
+    facts = SimpleNamespace(counts_after=[90, 10 if recipe.resampler.name in NO_CHANGE else 30])
+    judged = SimpleNamespace(standing=standing)
+    return SimpleNamespace(recipe=recipe, state=state, judged=judged, facts=facts)
+
+
+def test_a_resampler_that_changed_no_row_counts_as_untested():
+    assert paired_trials([trial(), trial(resampler="adasyn")], ranking_only=True) == {}
 
 
 def test_only_trials_that_differ_in_one_correction_are_paired():

@@ -5,6 +5,7 @@ the cluster no worker, and fits do not share an interpreter's lock.
 """
 
 import itertools
+import logging
 import queue
 import uuid
 from collections.abc import Callable
@@ -86,7 +87,9 @@ class DaskWorkers(Workers):
         return StudyError(f"The Dask scheduler at {self._address} has gone away.")
 
     def close(self) -> None:
-        self._client.close()
+        # Closing cancels any attempt to reconnect, which Dask would log with a traceback.
+        with distributed.utils.silence_logging_cmgr(logging.CRITICAL):
+            self._client.close()
 
 
 class StudyPlugin(distributed.WorkerPlugin):
