@@ -27,7 +27,7 @@ FORESTS = {
         "forest": {
             "use": "sklearn.ensemble:RandomForestClassifier",
             "n_estimators": 60,
-            "random_state": list(range(16)),
+            "random_state": list(range(32)),
         }
     }
 }
@@ -159,7 +159,7 @@ def markdown(rows):
 
 
 def measure(work, small):
-    yield "workers", fit_bound(work, *((300, 2) if small else (7000, 16)))
+    yield "workers", fit_bound(work, *((300, 2) if small else (7000, 32)))
     local, served = work / "sqlite", work / "server"
     local.mkdir()
     served.mkdir()
@@ -183,7 +183,7 @@ def main():
         print(markdown(rows), end="\n\n", flush=True)
         if options.update:
             marked = rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
-            page = re.sub(marked, markdown(rows) + "\n", options.update.read_text())
+            page = re.sub(marked, markdown(rows) + "\n", options.update.read_text(), count=1)
             options.update.write_text(page)
 
 

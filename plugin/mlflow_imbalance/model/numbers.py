@@ -83,7 +83,7 @@ def read_numbers(values: pd.Series, decimal: str, unit: str) -> Floats:
 
 def _typed_numbers(values: pd.Series) -> Floats:
     if isinstance(values.dtype, np.dtype):
-        return values.to_numpy().astype(np.float64)
+        return values.to_numpy().astype(np.float64, copy=False)
     return values.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
 
 
