@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from mlflow_imbalance.components.base import Census, Learner, Stages
 from mlflow_imbalance.components.calibrators import fit_sigmoid
 from mlflow_imbalance.components.learners import export_classifier, fit_weighted
+from mlflow_imbalance.components.resampling import Sample
 from mlflow_imbalance.components.space import Recipe
 from mlflow_imbalance.evaluation.metrics import row_log_loss
 from mlflow_imbalance.model.arrays import Floats, Ints
@@ -62,8 +63,7 @@ class FoldFit:
         totals = np.bincount(sample.y, sample.weight)
         class_weight = bench.space.component("class_weight", recipe.class_weight)
         by_class = class_weight.of(recipe.class_weight.params, totals)
-        weight = sample.weight * by_class[sample.y]
-        weight = weight / weight.mean() if np.ptp(weight) > 1e-12 * weight.max() else None
+        weight = learner_weights(sample, by_class, natural.weight.mean())
         seen = np.ones(len(totals)) if learner.balances_itself else totals * by_class
         self.offset = prior_offset(natural.shares, seen) if learner.gives_log_odds else 0.0
 
@@ -98,6 +98,18 @@ class FoldFit:
         self.scores(stage)
         scorer = self.scorer if self.stages is None else self.stages.scorer(stage)
         return FoldModel(self.fold, self.encoder, self.view, scorer, self.offset)
+
+
+def learner_weights(sample: Sample, by_class: Floats, usual_weight: float) -> Floats | None:
+    """Their sum is the number of rows that the sample stands for. None if they are all equal.
+
+    Penalties are relative to that sum. With a mean of 1, a sample of one negative in thirty
+    would be regularised thirty times as hard as the whole table.
+    """
+    weight = sample.weight * by_class[sample.y]
+    if np.ptp(weight) <= 1e-12 * weight.max():
+        return None
+    return weight * (sample.weight.sum() / usual_weight / weight.sum())
 
 
 def prior_offset(natural: Floats, seen: Floats) -> Any:
