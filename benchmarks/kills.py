@@ -23,7 +23,7 @@ from mlflow_imbalance.settings import flag_name
 
 OPTIONS = {"target": "target", "search_space": "linear", "folds": 3, "trials": 8, "jobs": 1}
 # Each study is forked from a process that has imported these, which saves most of its time.
-PRELOADED = ["mlflow_imbalance.workflows.tune", "mlflow.store.tracking.sqlalchemy_store"]
+PRELOADED = ["mlflow_imbalance.workflows.tracked", "mlflow.store.tracking.sqlalchemy_store"]
 
 
 def writes(database):

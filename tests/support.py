@@ -3,7 +3,6 @@
 import json
 import os
 import socket
-import subprocess
 import sys
 import time
 import urllib.request
@@ -46,14 +45,6 @@ class Answer:
     @property
     def json(self):
         return json.loads(self.out)
-
-
-def run_command(*arguments, **options):
-    """The command in a process of its own, which costs seconds; prefer the `cli` fixture."""
-    done = subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options
-    )
-    return Answer(done.returncode, done.stdout, done.stderr)
 
 
 def free_port():

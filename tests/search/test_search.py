@@ -166,3 +166,15 @@ def test_paired_resamplers_still_change_the_rows_of_a_thinned_table():
         if recipe.resampler.name in ("under", "over", "smote"):
             counts = np.bincount(bench.training_sample(0, recipe).y)
             assert counts[1] / counts[0] > 1.5 * plain[1] / plain[0]
+
+
+def test_a_mined_sample_is_regularised_like_the_whole_table():
+    bench = Workbench.of(problem_for(gaussian_table(60_000, 0.004), test_size=0))
+    learner = Choice("logistic", {"C": 0.01, "scaling": "standard"})
+    recipe = bench.space.nearest(Recipe(learner, max_negatives=5000))
+    thinned, rows = FoldFit(bench, recipe, 0), bench.rows(0)[0]
+    matrix = bench.encoder(0).encode(bench.inputs.take(rows), "standard")
+    whole = LogisticRegression(C=0.01).fit(matrix, bench.outcomes.y[rows])
+
+    assert thinned.counts_after[0] == 5000
+    assert thinned.scorer.weights[0][0, 0] == pytest.approx(whole.coef_[0, 0], rel=0.05)

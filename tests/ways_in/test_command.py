@@ -1,6 +1,7 @@
 """`mlflow-imbalance tune`: its options, its output and its refusals."""
 
 import inspect
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -134,3 +135,18 @@ def test_the_estimator_has_every_option_with_the_same_default():
     for name in set(OWN_PARAMETERS) - set(conventional.values()):
         del parameters[name]
     assert parameters == expected
+
+
+def test_a_downloaded_table_leaves_no_copy_behind(tmp_path):
+    table, scratch = tmp_path / "table.csv", tmp_path / "scratch"
+    table.write_text("a,b\n1,2\n")
+    scratch.mkdir()
+    program = (
+        "from mlflow_imbalance.tracking.downloads import local_file\n"
+        f"print(local_file({table.as_uri()!r}).read_text(), end='')"
+    )
+    environment = {**os.environ, "TMPDIR": str(scratch)}
+    read = subprocess.check_output([sys.executable, "-c", program], env=environment, cwd=tmp_path)
+
+    assert read == table.read_bytes()
+    assert not list(scratch.iterdir())

@@ -84,8 +84,8 @@ def predict(
     from tqdm import tqdm
 
     from mlflow_imbalance.production.safe_csv import write_csv
+    from mlflow_imbalance.tracking.downloads import local_file
     from mlflow_imbalance.tracking.opening import open_model
-    from mlflow_imbalance.tracking.store import local_file
     from mlflow_imbalance.workflows.predict import ranking_column, scored_chunks, top_rows
 
     path = local_file(data)

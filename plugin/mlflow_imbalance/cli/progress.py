@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from mlflow_imbalance.report.wording import number, title
 from mlflow_imbalance.search.problem import Problem
-from mlflow_imbalance.search.trials import Trial, ranked
+from mlflow_imbalance.search.trials import Leaders, Trial
 from mlflow_imbalance.workflows.watcher import Watcher
 
 SECONDS_BETWEEN_LOG_LINES = 5
@@ -21,12 +21,13 @@ class Progress(Watcher):
 
     def __init__(self, problem: Problem, started_at: float) -> None:
         self.problem, self.started_at = problem, started_at
-        self.best: list[Trial] = []
+        self.best = Leaders(1)
         self.count = 0
         self.bar: Any = None
 
     def began(self, run_id: str, earlier: Sequence[Trial]) -> None:
-        self.count, self.best = len(earlier), ranked(list(earlier))[:1]
+        self.count = len(earlier)
+        self.best.add(*earlier)
         self.note(f"Study {run_id}" + f" goes on after {self.count} trials" * bool(earlier))
         self.bar = tqdm(
             total=1,
@@ -39,7 +40,7 @@ class Progress(Watcher):
 
     def finished(self, trial: Trial) -> None:
         self.count += 1
-        self.best = ranked([*self.best, trial])[:1]
+        self.best.add(trial)
         if self.bar is not None:
             self.bar.set_description_str(self._text(), refresh=False)
             self.bar.update(self._share_done() - self.bar.n)
@@ -49,8 +50,8 @@ class Progress(Watcher):
 
     def _text(self) -> str:
         text = f"{self.count} trial" + "s" * (self.count != 1)
-        if self.best:
-            score = number(self.best[0].judged.metrics["objective"])
+        for best in self.best.trials:
+            score = number(best.judged.metrics["objective"])
             text += f", best {title(self.problem.policy.objective.metric)} {score}"
         return text
 

@@ -24,7 +24,7 @@ from mlflow_imbalance.settings import (
 )
 
 if TYPE_CHECKING:
-    from mlflow_imbalance.workflows.tune import Tuned
+    from mlflow_imbalance.workflows.tuned import Tuned
 
 
 @click.command()
@@ -56,7 +56,7 @@ def tune(config: str | None, as_json: bool, **values: Any) -> None:
 def study_settings(options: dict[str, Any]) -> Settings:
     settings = Settings.parse(options)
     if settings.resume is not None:
-        from mlflow_imbalance.workflows.tune import resumed_settings
+        from mlflow_imbalance.workflows.tracked import resumed_settings
 
         settings = resumed_settings(options)
         if settings.data is None:

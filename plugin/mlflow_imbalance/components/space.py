@@ -5,18 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from mlflow_imbalance.components.ranges import OneOf, Params, Range
-from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.model.arrays import Ints
 
 KINDS = ("learner", "class_weight", "resampler", "calibration")
 Suggest = Callable[[str, Range], Any]
-# A ratio barely above the present one would add or remove next to no rows.
-LEAST_RATIO_STEP = 1.2
-# Thinning by less than this would save too little time.
-LEAST_THINNING = 1.5
 
 
 @dataclass(frozen=True)
@@ -136,46 +128,3 @@ def proposal_values(recipe: Recipe) -> dict[str, Any]:
         values[kind] = choice.name
         values |= {f"{kind}.{choice.name}.{name}": value for name, value in choice.params.items()}
     return values
-
-
-def fitted_to_table(space: Space, fold_counts: list[Ints]) -> tuple[Space, list[str]]:
-    """Leaves out what this table makes impossible, and says what that was."""
-    classes = len(fold_counts[0])
-    present = max(counts.min() / counts.max() for counts in fold_counts)
-    common = max(counts.max() for counts in fold_counts)
-    rare = max(counts.min() for counts in fold_counts)
-    entries = {kind: dict(each) for kind, each in space.entries.items()}
-    left_out = []
-    for name, entry in space.entries["resampler"].items():
-        if "ratio" not in entry.ranges:
-            continue
-        possible = entry.ranges["ratio"].within(min(present * LEAST_RATIO_STEP, 1.0), 1.0)
-        if possible is None or present == 1:
-            del entries["resampler"][name]
-            left_out.append(f"{name} (the classes already have a ratio of {present:.2g})")
-        else:
-            entries["resampler"][name] = replace(entry, ranges={**entry.ranges, "ratio": possible})
-    for name, entry in space.entries["learner"].items():
-        unweighted = (
-            not entry.component.takes_class_weight and "none" not in entries["class_weight"]
-        )
-        if entry.component.two_classes_only and classes > 2:
-            left_out.append(f"{name} (it needs two classes)")
-        elif unweighted:
-            left_out.append(f"{name} (it takes no class weight)")
-        else:
-            continue
-        del entries["learner"][name]
-    if classes == 2 and "sigmoid" in entries["calibration"]:
-        entries["calibration"].pop("temperature", None)
-    for kind in ("learner", "resampler"):
-        if not entries[kind]:
-            raise InputError(
-                f"No {kind} of the search space suits this table: {'; '.join(left_out)}. "
-                f"Add another, such as {'none' if kind == 'resampler' else 'logistic'}."
-            )
-    caps = (
-        None if cap is None or cap * LEAST_THINNING >= common else int(np.maximum(cap, rare))
-        for cap in space.max_negatives.values
-    )
-    return Space(entries, OneOf(tuple(dict.fromkeys(caps)))), left_out

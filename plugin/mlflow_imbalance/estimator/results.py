@@ -11,7 +11,7 @@ from mlflow_imbalance.search.account import subgroups
 from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.result import StudyResult
 from mlflow_imbalance.search.trials import ranked
-from mlflow_imbalance.workflows.tune import Tuned
+from mlflow_imbalance.workflows.tuned import Tuned
 
 
 def labels_as_given(problem: Problem) -> np.ndarray:

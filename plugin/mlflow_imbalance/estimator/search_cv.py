@@ -35,7 +35,8 @@ from mlflow_imbalance.search.problem import Problem, pose_problem
 from mlflow_imbalance.search.proposals import as_optuna_study
 from mlflow_imbalance.search.summary import summary_lines
 from mlflow_imbalance.workers import start_workers
-from mlflow_imbalance.workflows.tune import Tuned, run_study
+from mlflow_imbalance.workflows.tune import run_study
+from mlflow_imbalance.workflows.tuned import Tuned
 
 
 class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):

@@ -112,6 +112,9 @@ class Encoder:
             return inputs
         return replace(inputs, sparse=self.sparse.weighted(inputs.sparse))
 
+    def encode(self, inputs: Inputs, view: View) -> Any:
+        return self.matrix(self.weigh(inputs), view)
+
     def matrix(self, weighed: Inputs, view: View) -> Any:
         if view == "raw":
             return weighed.raw.to_numpy() if self.trained_on_array else weighed.raw

@@ -40,7 +40,7 @@ class FoldModel:
         """`matrices` lets members of a blend share a fold's encoding."""
         key = (self.fold, self.view)
         if key not in matrices:
-            matrices[key] = self.encoder.matrix(self.encoder.weigh(inputs), self.view)
+            matrices[key] = self.encoder.encode(inputs, self.view)
         return self.scorer(matrices[key]) + self.offset
 
 

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import PurePath
 
 from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
@@ -21,7 +20,7 @@ from mlflow_imbalance.search.proposals import as_optuna_study, quiet_optuna
 from mlflow_imbalance.search.repeating import repeat_command
 from mlflow_imbalance.search.result import StudyResult
 from mlflow_imbalance.search.shelf import Shelf
-from mlflow_imbalance.search.summary import rule_line
+from mlflow_imbalance.search.summary import rule_lines
 from mlflow_imbalance.search.trials import Trial, ranked
 from mlflow_imbalance.search.verdict import Scored
 from mlflow_imbalance.search.workbench import Workbench
@@ -37,20 +36,17 @@ def model_facts(result: StudyResult) -> ModelFacts:
     def rows(name: str, scored: Scored) -> Rows:
         return Rows(name, scored.outcomes, scored.prediction, problem.policy, threshold)
 
-    tuning, promise = rows("validation", verdict.validation), verdict.promise
+    tuning = rows("validation", verdict.validation)
     before = result.selection.calibrations.get("none")
     return ModelFacts(
         name=verdict.name,
         labels=tuple(map(str, problem.roles.labels)),
         metrics=verdict.metrics,
-        prefix="test" if verdict.test else "cv",
+        prefix=verdict.prefix,
         shown=rows("held-out", verdict.test) if verdict.test else tuning,
         tuning=tuning,
         uncalibrated=before and before[1].probability,
-        notes=[
-            rule_line(result),
-            *([promise.describe(problem.roles)] if promise and promise.met else []),
-        ],
+        notes=rule_lines(result),
         warnings=list(map(redact, result.warnings)),
     )
 
@@ -89,7 +85,7 @@ def subject(problem: Problem) -> str:
     """Arrays and frames given in Python have no name to show."""
     if problem.settings.data is None:
         return f"A study of {problem.counts.sum():,} rows"
-    return f"{PurePath(redact(problem.train.source.name)).name} · {problem.roles.target}"
+    return problem.name
 
 
 def leaderboard(result: StudyResult) -> list[Entrant]:

@@ -34,6 +34,10 @@ class Blend:
     assessment: Assessment
     prediction: Prediction
 
+    @property
+    def name(self) -> str:
+        return f"blend of {len(self.ingredients)} trials"
+
 
 def distinct_fits(trials: Sequence[Trial]) -> list[Trial]:
     """The first trial of each fit, by number: which calibrator won must not leak into a fold."""

@@ -1,11 +1,12 @@
 """When a study stops: after its trials, or in time to finish within its seconds."""
 
-import os
 import time
 from collections import deque
 
+from joblib import cpu_count
+
 from mlflow_imbalance.search.problem import Problem
-from mlflow_imbalance.search.trials import Trial, ranked
+from mlflow_imbalance.search.trials import Leaders, Trial
 
 LONGEST_TRIAL = 3600.0
 SHORTEST_TIMEOUT = 30.0
@@ -26,8 +27,9 @@ class Budget:
         self.settings, self.started_at = problem.settings, started_at
         self._held_rows = sum(len(part.rows) for part in (problem.limit, problem.test) if part)
         self._assessing: deque[float] = deque(maxlen=15)
-        self._best: list[Trial] = []
+        self._best = Leaders(LIKELY_MEMBERS)
         self._failures = 0
+        self._cores = cpu_count()
         self._assessments = (
             CLOSING_ASSESSMENTS if len(problem.counts) == 2 else WITH_SEVERAL_CLASSES
         )
@@ -36,25 +38,25 @@ class Budget:
         self._failures += trial.state == "failed"
         if trial.assessment is not None:
             self._assessing.append(trial.assessment.seconds)
-            self._best = ranked([*self._best, trial])[:LIKELY_MEMBERS]
+            self._best.add(trial)
 
     def closing_seconds(self) -> float:
-        per_row = [trial.facts.scoring_seconds_per_row for trial in self._best if trial.facts]
+        per_row = [each.facts.scoring_seconds_per_row for each in self._best.trials if each.facts]
         blended = 0 if self.settings.no_blend else min(USUAL_BLEND_SIZE, len(per_row)) - 1
         model_per_row = per_row[0] + blended * sum(per_row) / len(per_row)
-        scoring = self._held_rows * model_per_row / (os.cpu_count() or 1)
+        scoring = self._held_rows * model_per_row / self._cores
         return FIXED_CLOSING_SECONDS + self._assessments * min(self._assessing) + scoring
 
     def seconds_left(self) -> float | None:
         """For trials. None without a limit, and until one trial has given a model."""
-        if self.settings.time_limit is None or not self._best:
+        if self.settings.time_limit is None or not self._best.trials:
             return None
         end = self.started_at + self.settings.time_limit - self.closing_seconds()
         return max(end - time.time(), 0.0)
 
     def allows(self, number: int) -> bool:
         trials = self.settings.trial_limit
-        if not self._best and self._failures >= FAILURES_BEFORE_GIVING_UP:
+        if not self._best.trials and self._failures >= FAILURES_BEFORE_GIVING_UP:
             return False
         return (trials is None or number < trials) and self.seconds_left() != 0
 

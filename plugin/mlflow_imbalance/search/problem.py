@@ -3,9 +3,11 @@
 import hashlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
-from mlflow_imbalance.components.space import Space, fitted_to_table
+from mlflow_imbalance.components.narrowing import fitted_to_table
+from mlflow_imbalance.components.space import Space
 from mlflow_imbalance.components.space_file import parse_space, space_document
 from mlflow_imbalance.data.features import Source, choose_features, digest, fit_schema
 from mlflow_imbalance.data.leaks import giveaway_warnings
@@ -24,6 +26,7 @@ from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.arrays import Ints
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.schema import Schema, parse_columns
+from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.search.division import divide_rows
 from mlflow_imbalance.settings import Settings
 
@@ -49,6 +52,10 @@ class Problem:
     counts: Ints
     ignored: dict[str, str]
     warnings: list[str]
+
+    @property
+    def name(self) -> str:
+        return f"{PurePath(redact(self.train.source.name)).name} · {self.roles.target}"
 
     @property
     def digest(self) -> str:

@@ -23,8 +23,6 @@ from mlflow_imbalance.search.portfolio import plan
 from mlflow_imbalance.search.trials import Trial, ranked
 from mlflow_imbalance.search.workbench import Workbench
 
-# TPE sees the best and the latest trials, so that a proposal costs the same in a long study.
-BEST_SEEN, LATEST_SEEN = 20, 30
 STARTUP_TRIALS = 5
 FIRST_PAIR, PAIR_EVERY = 7, 3
 STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
@@ -59,14 +57,13 @@ class Proposer:
             return self.space.sample(lambda name, among: suggest(asked, name, among))
 
     def _informed_study(self, told: list[Trial], seed: int) -> optuna.Study:
-        seen = {trial.number: trial for trial in ranked(told)[:BEST_SEEN] + told[-LATEST_SEEN:]}
         sampler = optuna.samplers.TPESampler(seed=seed, group=True, n_startup_trials=STARTUP_TRIALS)
         study = optuna.create_study(sampler=sampler, direction="minimize")
         # TPE only needs an order, and this one also knows of limits, ties and failures.
-        place = {trial.number: index for index, trial in enumerate(ranked(list(seen.values())))}
-        for number in sorted(seen):
-            value = place.get(number, len(seen))
-            study.add_trial(frozen(self.space, seen[number].recipe, TrialState.COMPLETE, value))
+        place = {trial.number: index for index, trial in enumerate(ranked(told))}
+        for trial in told:
+            value = place.get(trial.number, len(told))
+            study.add_trial(frozen(self.space, trial.recipe, TrialState.COMPLETE, value))
         return study
 
 

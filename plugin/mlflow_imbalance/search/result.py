@@ -7,9 +7,10 @@ from mlflow_imbalance.evaluation.surprises import negative_heft
 from mlflow_imbalance.model.rules import probability_threshold
 from mlflow_imbalance.report.wording import number, with_interval
 from mlflow_imbalance.search.problem import Problem
-from mlflow_imbalance.search.selection import Selection
+from mlflow_imbalance.search.selection import Selection, select
+from mlflow_imbalance.search.study import Study
 from mlflow_imbalance.search.trials import Trial
-from mlflow_imbalance.search.verdict import Verdict
+from mlflow_imbalance.search.verdict import Verdict, reach_verdict
 
 # When one negative weighs this share of all the positives, AP is about a tenth too high.
 NOTABLE_HEFT = 0.1
@@ -37,7 +38,7 @@ class StudyResult:
         if verdict.promise is not None and not verdict.promise.met:
             found.append(verdict.promise.describe(self.problem.roles))
         found += self._contradictions() + self._thin_negatives()
-        savings = verdict.metrics.get(f"{'test' if verdict.test else 'cv'}/savings", 0.0)
+        savings = verdict.metrics.get(f"{verdict.prefix}/savings", 0.0)
         if savings < 0:
             found.append(
                 f"These decisions cost {number(-savings)} a row more than giving every row the "
@@ -92,3 +93,9 @@ class StudyResult:
             "data": self.problem.describe(),
             "warnings": self.warnings,
         }
+
+
+def conclude(problem: Problem, study: Study, trials: list[Trial]) -> StudyResult:
+    selection = select(study.bench, trials, study.shelf, may_blend=not problem.settings.no_blend)
+    verdict = reach_verdict(problem, study.bench, trials, selection, study.shelf)
+    return StudyResult(problem, trials, selection, verdict)

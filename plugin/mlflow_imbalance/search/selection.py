@@ -19,7 +19,9 @@ Judged = tuple[Assessment, Prediction]
 
 @dataclass(frozen=True)
 class Selection:
-    """Attributes
+    """The best trial, the blend, and which of them is served.
+
+    Attributes
     ----------
     calibrations : The best trial's fit under every calibration method of the space.
     calibration : The method that did best.

@@ -12,9 +12,9 @@ from mlflow_imbalance.errors import StudyError
 from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.report.exhibits import Exhibits
 from mlflow_imbalance.search.budget import Budget
-from mlflow_imbalance.search.proposals import BEST_SEEN, LATEST_SEEN, Proposer
+from mlflow_imbalance.search.proposals import Proposer
 from mlflow_imbalance.search.shelf import Shelf
-from mlflow_imbalance.search.trials import Trial, Work, ranked, run_trial
+from mlflow_imbalance.search.trials import Leaders, Trial, Work, run_trial
 from mlflow_imbalance.search.workbench import Workbench
 from mlflow_imbalance.settings import Settings
 from mlflow_imbalance.workers import TaskFailed, Workers
@@ -25,6 +25,8 @@ LAG_PER_WORKER = 4
 LAG_OF_ONE_WORKER = 2
 BLIND_LAGS = 3
 LONGEST_WAIT = 1.0
+# TPE sees the best and the latest trials, so that a proposal costs the same in a long study.
+BEST_SEEN, LATEST_SEEN = 20, 30
 OnTrial = Callable[[Trial, Exhibits | None], None]
 
 
@@ -47,17 +49,17 @@ class Told:
 
     def __init__(self) -> None:
         self.count = 0
-        self.best: list[Trial] = []
+        self.best = Leaders(BEST_SEEN)
         self._latest: deque[Trial] = deque(maxlen=LATEST_SEEN)
 
     def add(self, trial: Trial) -> None:
         self.count += 1
-        self.best = ranked([*self.best, trial])[:BEST_SEEN]
+        self.best.add(trial)
         self._latest.append(trial)
 
     @property
     def trials(self) -> list[Trial]:
-        by_number = {trial.number: trial for trial in (*self.best, *self._latest)}
+        by_number = {trial.number: trial for trial in (*self.best.trials, *self._latest)}
         return [by_number[number] for number in sorted(by_number)]
 
 
@@ -158,8 +160,9 @@ class Study:
             self._exhausted = True
             return
         key = self.bench.space.fit_key(recipe, self.bench.outcomes.is_weighted)
-        safe = self.settings.no_prune or number in self.proposer.planned or not self._told.best
-        self._start(Asked(number, recipe, key, None if safe else self._told.best[0].fit_key))
+        best = self._told.best.trials
+        safe = self.settings.no_prune or number in self.proposer.planned or not best
+        self._start(Asked(number, recipe, key, None if safe else best[0].fit_key))
 
     def _start(self, asked: Asked) -> None:
         twin = self._by_fit.get(asked.fit_key)

@@ -8,6 +8,13 @@ from mlflow_imbalance.search.result import StudyResult
 IGNORED_SHOWN = 8
 
 
+def rule_lines(result: StudyResult) -> list[str]:
+    """A promise that is not met is among the warnings instead."""
+    promise = result.verdict.promise
+    kept = [promise.describe(result.problem.roles)] if promise and promise.met else []
+    return [rule_line(result), *kept]
+
+
 def rule_line(result: StudyResult) -> str:
     rule, policy = result.verdict.predictor.rule, result.problem.policy
     if not isinstance(rule, Cut):
@@ -111,14 +118,13 @@ def data_lines(result: StudyResult) -> list[str]:
 
 def summary_lines(result: StudyResult) -> list[str]:
     counts = ", ".join(f"{count} {state}" for state, count in result.trial_counts.items() if count)
-    chosen, promise = result.verdict.name, result.verdict.promise
+    chosen = result.verdict.name
     if result.selection.serves_blend:
         chosen += f" (best alone: {result.selection.best.name})"
     return [
         *data_lines(result),
         f"Trials: {counts}. Chosen: {chosen}.",
-        rule_line(result),
-        *([promise.describe(result.problem.roles)] if promise and promise.met else []),
+        *rule_lines(result),
         "",
         *score_lines(result),
         *([""] if result.warnings else []),

@@ -84,3 +84,14 @@ def ranked(trials: list[Trial]) -> list[Trial]:
     """The complete trials, best first."""
     complete = [trial for trial in trials if trial.state == "complete"]
     return sorted(complete, key=lambda trial: (trial.judged.standing.rank, trial.number))
+
+
+class Leaders:
+    """The best few of the trials added so far, best first."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self.trials: list[Trial] = []
+
+    def add(self, *trials: Trial) -> None:
+        self.trials = ranked([*self.trials, *trials])[: self.count]

@@ -33,7 +33,9 @@ class Scored:
 
 @dataclass(frozen=True)
 class Verdict:
-    """Attributes
+    """The frozen model, and how it did.
+
+    Attributes
     ----------
     validation : The cross-fitted prediction of the training rows.
     limit_probability : The model's probabilities for the rows that set its promised cut.
@@ -53,6 +55,11 @@ class Verdict:
         return self.test or self.validation
 
     @property
+    def prefix(self) -> str:
+        """Of the headline's metrics."""
+        return "test" if self.test else "cv"
+
+    @property
     def beats_chance(self) -> bool:
         return self.metrics["chance_p_value"] <= SIGNIFICANCE
 
@@ -63,7 +70,7 @@ def reach_verdict(
     policy, seed = problem.policy, problem.settings.seed
     assessment, prediction = selection.judged
     if selection.blend is not None and selection.serves_blend:
-        name = f"blend of {len(selection.blend.ingredients)} trials"
+        name = selection.blend.name
         predictor = blend_predictor(problem, bench, shelf, selection.blend)
     else:
         calibration = replace(selection.best.recipe.calibration, name=selection.calibration)

@@ -3,10 +3,11 @@
 import json
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
-from cachetools import LRUCache
+from cachetools import LRUCache, cachedmethod
 
 from mlflow_imbalance.components.base import Learner, Resampler
 from mlflow_imbalance.components.mining import hardest_first, mined
@@ -80,11 +81,8 @@ class Workbench:
         return bootstrap(self.judged, SELECTION_RESAMPLES, self.seed).with_left_out()
 
     @cached_property
-    def _encoders(self) -> dict[int, Encoder]:
-        return {}
-
-    @cached_property
-    def _hardness(self) -> dict[int, Ints]:
+    def _of_folds(self) -> dict[Any, Any]:
+        """What is small and dear enough never to be dropped."""
         return {}
 
     @cached_property
@@ -104,15 +102,13 @@ class Workbench:
             return self.folds.splits[fold]
         return np.arange(len(self.outcomes)), np.arange(1)
 
+    @cachedmethod(attrgetter("_of_folds"), key=lambda _, fold: ("encoder", fold))
     def encoder(self, fold: int) -> Encoder:
-        if fold not in self._encoders:
-            self._encoders[fold] = fit_encoder(self.schema, self.inputs, self.rows(fold)[0])
-        return self._encoders[fold]
+        return fit_encoder(self.schema, self.inputs, self.rows(fold)[0])
 
     def validation_matrix(self, fold: int, view: View) -> Any:
         def encode() -> Any:
-            encoder = self.encoder(fold)
-            return encoder.matrix(encoder.weigh(self.inputs.take(self.rows(fold)[1])), view)
+            return self.encoder(fold).encode(self.inputs.take(self.rows(fold)[1]), view)
 
         return encode() if view == "raw" else self._cached((fold, view), encode)
 
@@ -148,15 +144,14 @@ class Workbench:
         inputs = self.encoder(fold).weigh(self.inputs.take(rows))
         return Sample(inputs, self.outcomes.y[rows], self.outcomes.weight[rows] * stands_for)
 
+    @cachedmethod(attrgetter("_of_folds"), key=lambda _, fold, seed: ("hardness", fold))
     def _hardest_first(self, fold: int, seed: int) -> Ints:
         rows, encoder = self.rows(fold)[0], self.encoder(fold)
 
         def matrix_of(positions: Ints) -> Any:
-            return encoder.matrix(encoder.weigh(self.inputs.take(rows[positions])), "native")
+            return encoder.encode(self.inputs.take(rows[positions]), "native")
 
-        if fold not in self._hardness:
-            self._hardness[fold] = hardest_first(matrix_of, self.outcomes.y[rows], seed)
-        return self._hardness[fold]
+        return hardest_first(matrix_of, self.outcomes.y[rows], seed)
 
 
 def bytes_in(value: Any) -> int:

@@ -8,8 +8,19 @@ from pathlib import Path
 
 from filelock import FileLock
 
+SQLITE = "sqlite:///"
 # MLflow's migrations never leave a database untouched for this long.
 SECONDS_OF_CALM = 5.0
+
+
+def sqlite_file(uri: str) -> Path | None:
+    """None for any other store."""
+    if not uri.startswith(SQLITE):
+        return None
+    from sqlalchemy import make_url
+
+    name = make_url(uri).database
+    return None if name in (None, "", ":memory:") else Path(str(name)).resolve()
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shlex
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
@@ -18,10 +19,9 @@ from mlflow.tracking.context.registry import resolve_tags
 
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.redaction import redact
-from mlflow_imbalance.tracking.sqlite_file import ready_database
+from mlflow_imbalance.tracking.sqlite_file import SQLITE, ready_database, sqlite_file
 
 DEFAULT_EXPERIMENT = "mlflow-imbalance"
-SQLITE = "sqlite:///"
 LONGEST_PARAM, LONGEST_REASON = 6000, 4000
 REASON_TAG = "imbalance.reason"
 
@@ -33,28 +33,22 @@ def milliseconds(seconds: float | None = None) -> int:
 class Store:
     def __init__(self) -> None:
         self.uri: str = mlflow.get_tracking_uri()
-        database = self.sqlite_file
+        self.sqlite_file = database = sqlite_file(self.uri)
         with nullcontext() if database is None else ready_database(database):
             self.client = MlflowClient(self.uri)
         self._origin_tags: dict[str, str] | None = None
-
-    @property
-    def sqlite_file(self) -> Path | None:
-        name = self.uri.removeprefix(SQLITE).partition("?")[0]
-        return (
-            Path(name).resolve()
-            if self.uri.startswith(SQLITE) and name not in ("", ":memory:")
-            else None
-        )
 
     @property
     def shown_uri(self) -> str:
         """Safe to print, and the same store from any folder."""
         return redact(self.uri) if self.sqlite_file is None else f"{SQLITE}{self.sqlite_file}"
 
-    @property
-    def has_secret(self) -> bool:
-        return redact(self.uri) != self.uri
+    def command(self, arguments: str) -> str:
+        """A line for the shell that reaches this store, unless that would print its secret."""
+        command = f"mlflow-imbalance {arguments}"
+        if redact(self.uri) != self.uri:
+            return command
+        return f"MLFLOW_TRACKING_URI={shlex.quote(self.shown_uri)} {command}"
 
     def experiment_id(self, name: str | None) -> str:
         """The named experiment, else the one that MLflow is set to, else this package's own."""
@@ -215,13 +209,3 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
-
-
-def local_file(location: str) -> Path:
-    """A local path as it is; an artifact URI is downloaded."""
-    if Path(location).expanduser().exists() or ":/" not in location:
-        return Path(location).expanduser()
-    try:
-        return Path(mlflow.artifacts.download_artifacts(location))
-    except (MlflowException, OSError) as error:
-        raise InputError(redact(f"{location} cannot be downloaded: {error}")) from error

@@ -160,15 +160,14 @@ class StudyLog:
         child.log(params, metrics, tags, exhibits.series)
 
     def log_blend(self, blend: Blend) -> None:
-        name = f"blend of {len(blend.ingredients)} trials"
         weights = {each.trial.name: each.weight for each in blend.ingredients}
         params = {"learner": "blend"} | {
             f"blend.trial_{e.trial.number}": round(e.weight, 4) for e in blend.ingredients
         }
         bench = self.bench
         self._log_candidate(
-            child := self.run.child(name, {ROLE_TAG: "blend"}),
-            name,
+            child := self.run.child(blend.name, {ROLE_TAG: "blend"}),
+            blend.name,
             params,
             blend_predictor(self.problem, bench, self.shelf, blend),
             blend.assessment,
@@ -191,9 +190,8 @@ class StudyLog:
         exhibits = exhibit(
             shown.outcomes, shown.prediction, self.bench.policy, predictor.rule, self.bench.labels
         )
-        folder = "test" if verdict.test else "cv"
         self.run.log_files(
-            {f"{folder}/{name}": content for name, content in exhibits.files.items()}
+            {f"{verdict.prefix}/{name}": content for name, content in exhibits.files.items()}
         )
         uri = log_model(
             self.run, f"chosen · {verdict.name}", predictor, *self.cards.for_verdict(verdict)

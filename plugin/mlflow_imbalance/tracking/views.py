@@ -7,9 +7,8 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import mlflow
 
@@ -18,7 +17,8 @@ from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.report.style import PALETTE
 from mlflow_imbalance.tracking.loopback import UI_HOST, UI_PORT
-from mlflow_imbalance.tracking.store import SQLITE, Run, Store, milliseconds
+from mlflow_imbalance.tracking.sqlite_file import sqlite_file
+from mlflow_imbalance.tracking.store import Run, Store, milliseconds
 
 CLASSIC_UI = "workflowType=machine_learning"
 VIEW_TAG = "mlflow.sharedViewState."
@@ -72,9 +72,8 @@ def links(run: Run, port: int = UI_PORT) -> dict[str, str]:
 
 def existing_store() -> Store:
     """Opening a store creates its database, and an empty UI would not say what went wrong."""
-    uri = mlflow.get_tracking_uri()
-    database = Path(unquote(uri.removeprefix(SQLITE).partition("?")[0]))
-    if uri.startswith(SQLITE) and not database.exists():
+    database = sqlite_file(mlflow.get_tracking_uri())
+    if database is not None and not database.exists():
         raise InputError(
             f"There is no store at {database}. Run this in the folder where the study ran, or set "
             "MLFLOW_TRACKING_URI."

@@ -16,7 +16,7 @@ from mlflow_imbalance.production.exam import Exam, rows_of, set_exam
 from mlflow_imbalance.production.options import ExamOptions
 from mlflow_imbalance.redaction import HIDDEN
 from mlflow_imbalance.settings import ReadOptions
-from mlflow_imbalance.tracking.store import local_file
+from mlflow_imbalance.tracking.downloads import local_file
 from mlflow_imbalance.workflows.tables import read_source
 
 SUPPLY_DATA = "Supply --data with labelled rows; those that were trained on are left out."

@@ -1,6 +1,5 @@
 """Presents a finished study: its report, subgroup metrics, description and leaderboard."""
 
-import shlex
 from dataclasses import dataclass
 
 from mlflow_imbalance.evaluation.scorecard import prefixed
@@ -57,7 +56,4 @@ def how_to_view(run: Run) -> str:
     link, store = views.links(run)["leaderboard"], run.store
     if views.server_address(store.uri) is not None:
         return link
-    start = "mlflow-imbalance ui"
-    if not store.has_secret:
-        start = f"MLFLOW_TRACKING_URI={shlex.quote(store.shown_uri)} {start}"
-    return f"{link}\n       Start the UI first: {start}"
+    return f"{link}\n       Start the UI first: {store.command('ui')}"

@@ -1,6 +1,5 @@
 """One sitting of a tracked study: opens or reopens its run, and gets every trial into the store."""
 
-import shlex
 from collections import deque
 from functools import partial
 
@@ -76,7 +75,4 @@ class Sitting:
         run = self.log.run
         if self.log.problem.settings.data is None:
             return f"To go on with the study, fit again with resume={run.id!r}."
-        store = run.store
-        # A URI without its secret is of no use, and one with it must not be printed.
-        prefix = "" if store.has_secret else f"MLFLOW_TRACKING_URI={shlex.quote(store.shown_uri)} "
-        return f"To go on with the study:\n  {prefix}mlflow-imbalance tune --resume {run.id}"
+        return f"To go on with the study:\n  {run.store.command(f'tune --resume {run.id}')}"

@@ -7,7 +7,7 @@ from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.data.files import read_table
 from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.settings import ReadOptions, Settings
-from mlflow_imbalance.tracking.store import local_file
+from mlflow_imbalance.tracking.downloads import local_file
 
 
 def read_source(location: str, options: ReadOptions, as_text: Collection[str] = ()) -> Source:

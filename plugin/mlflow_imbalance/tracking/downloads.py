@@ -1,0 +1,24 @@
+"""Fetches a table that is named by an artifact URI."""
+
+import atexit
+import shutil
+import tempfile
+from pathlib import Path
+
+from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.redaction import redact
+
+
+def local_file(location: str) -> Path:
+    """A local path as it is; an artifact URI as a copy that lasts until the process ends."""
+    if Path(location).expanduser().exists() or ":/" not in location:
+        return Path(location).expanduser()
+    from mlflow.artifacts import download_artifacts
+    from mlflow.exceptions import MlflowException
+
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    try:
+        return Path(download_artifacts(location, dst_path=folder))
+    except (MlflowException, OSError) as error:
+        raise InputError(redact(f"{location} cannot be downloaded: {error}")) from error
