@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 from pandas.testing import assert_frame_equal
 
-from mlflow_imbalance.data import delimited, files, limits
+from mlflow_imbalance.data import delimited, files, limits, streams
 from mlflow_imbalance.data.files import read_chunks, read_table
 from mlflow_imbalance.data.kinds import infer_features
 from mlflow_imbalance.errors import InputError
@@ -88,6 +88,7 @@ AS_SAVED = {
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "trailing separators on data": CLEAN.replace("no\n", "no,\n").replace("yes\n", "yes,\n"),
     "title": "Claims, by city\n\n" + SEMICOLONS,
+    "title with another separator": "Claims, by city\n\n" + CLEAN.replace(",", "|"),
     "padded title": "Claims,,,,\nExported,2024-05-01,,,\n,,,,\n" + CLEAN,
     "group names": "money,place,,other,\n" + CLEAN,
     "question mark": CLEAN.replace("\n,", "\n?,"),
@@ -219,6 +220,9 @@ def test_the_rest_of_the_file_settles_a_decimal_mark(saved, text, first_column):
         ("t.csv", CLEAN.replace("label\n", "label\nEUR,,,,\n"), "looks like units"),
         ("t.csv", CLEAN.replace("12.25", "about 12"), "'about 12'.*--kinds amount=category"),
         ("t.csv.gz", gzip.compress(CLEAN.encode())[:-20], "damaged"),
+        ("t.csv.gz", gzip.compress(CLEAN.encode())[:10] + b"\xff" * 50, "damaged"),
+        ("t.csv", "a,n\n東京、大阪,1\n".encode("shift_jis"), "another encoding.*--encoding"),
+        ("t.csv", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not text in UTF-8"),
         ("t.parquet", CLEAN, "damaged"),
         ("t.xlsx", CLEAN, "damaged"),
         ("t.xls", CLEAN, "not supported"),
@@ -256,6 +260,11 @@ def test_an_accent_far_down_the_file_is_decoded(saved, encoding):
     assert read_table(saved(text.encode(encoding)), ReadOptions())["city"].iloc[-1] == "Málaga"
 
 
+def test_a_first_accent_that_straddles_two_blocks_is_decoded(saved, monkeypatch):
+    monkeypatch.setattr(streams, "_BLOCK", len("city,n\nM") + 1)
+    assert read_table(saved("city,n\nMálaga,2\n"), ReadOptions())["city"].tolist() == ["Málaga"]
+
+
 @pytest.mark.parametrize(
     ("text", "names"),
     [
@@ -265,12 +274,18 @@ def test_an_accent_far_down_the_file_is_decoded(saved, encoding):
         ("n,2023,2024\n5,6,7\n8,9,1\n", ["n", "2023", "2024"]),
         ('note\n"a, b"\nc\n', ["note"]),
         ("a,tags\n1,x|y\n2,y|z\n", ["a", "tags"]),
+        ("a,b,c\nx|z|x,y|y|z,0\nx|y,z|z|x|y,1\n", ["a", "b", "c"]),
         ("a;cost, net\n1;2,5\n2;3,5\n", ["a", "cost, net"]),
     ],
 )
 def test_unusual_headers(saved, text, names):
     table = read_table(saved(text), ReadOptions())
     assert (list(table), len(table)) == (names, 2)
+
+
+def test_a_single_column_of_text_may_hold_other_separators(saved):
+    notes = ["late; again", "fine", "x|y", "paid", "sent"]
+    assert read_table(saved("\n".join(["note", *notes])), ReadOptions())["note"].tolist() == notes
 
 
 def test_only_plain_numbers_lose_their_text(saved):
@@ -344,6 +359,15 @@ def test_a_small_archive_past_the_limits_is_refused_unparsed(saved, monkeypatch,
     path = saved(gzip.compress(piece * 1_000_000) * 500, "t.csv.gz")
     with pytest.raises(InputError, match=things):
         read_table(path, ReadOptions())
+
+
+def test_a_zip_past_the_limit_is_refused_by_its_own_record(tmp_path, monkeypatch):
+    with zipfile.ZipFile(tmp_path / "t.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("t.csv", CLEAN * 100)
+    monkeypatch.setattr(limits, "MAX_BYTES", 1000)
+    monkeypatch.delattr(streams, "open_bytes")
+    with pytest.raises(InputError, match="more than 1,000 bytes"):
+        read_table(tmp_path / "t.zip", ReadOptions())
 
 
 def test_a_stray_cell_far_away_in_a_sheet_is_refused(tmp_path):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from statistics import median_low
+from statistics import mode
 from typing import IO
 
 import pandas as pd
@@ -27,7 +27,7 @@ BLOCK_CHARACTERS = 8_000_000
 
 # In order of preference: where both fit every line, the comma is a decimal mark.
 _SEPARATORS = "\t;|,"
-_QUOTED = re.compile(r'"[^"]*"')
+_TELLING_CHARACTERS = 1_000_000
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?\n')
 
 
@@ -56,7 +56,9 @@ def read_opening(stream: IO[str], options: ReadOptions) -> Opening:
     declared = _DECLARED_SEPARATOR.match(start)
     if declared:
         start = start[declared.end() - 1 :]
-    separator = options.separator or (declared[1] if declared else _sniff_separator(start))
+    separator = options.separator or (
+        declared[1] if declared else _separator_of(start[:_TELLING_CHARACTERS])
+    )
     head = _head(start, separator)
     rows = [record.cells for record in head]
     layout = find_layout(rows, options.header)
@@ -86,28 +88,16 @@ def _next_block(stream: IO[str]) -> str:
     return stream.read(BLOCK_CHARACTERS) + read_line(stream)
 
 
-def _sniff_separator(start: str) -> str:
-    unquoted = _QUOTED.sub("x", start[:1_000_000])
-    lines = [line[:100_000] for line in unquoted.split("\n", 30)[:30] if line.strip()]
-    counts = [sum(map(line.count, _SEPARATORS)) for line in lines]
-    usual = median_low(counts[len(counts) // 2 :] or [0])
-    if not usual:
-        return ","  # A single column.
-    # The sniffer wants lines that agree. So it sees no title, and of each line only which marks
-    # it has: a ragged row is better reported later, with its line number.
-    marks = [
-        "x".join(["", *(mark for mark in _SEPARATORS if mark in line), "\n"])
-        for line, count in zip(lines, counts, strict=True)
-        if 3 * count > usual
-    ]
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(_SEPARATORS)
-    try:
-        return sniffer.sniff("".join(marks), _SEPARATORS).delimiter
-    except csv.Error:
-        raise InputError(
-            "its first lines do not agree on a separator. Name it with --separator."
-        ) from None
+def _separator_of(start: str) -> str:
+    """The one that gives the most rows one width. `csv.Sniffer` fails on titles and empty rows."""
+
+    def rows_alike(separator: str) -> int:
+        rows = csv.reader(io.StringIO(start), delimiter=separator, skipinitialspace=True)
+        widths = [len(row) for row in islice(rows, HEAD_ROWS) if row] or [1]
+        usual = mode(widths[len(widths) // 2 :])  # Titles are at the top.
+        return widths.count(usual) if usual > 1 else 0
+
+    return max(filter(rows_alike, _SEPARATORS), key=rows_alike, default=",")
 
 
 def _head(start: str, separator: str) -> list[_Record]:

@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from python_calamine import CalamineError
+from zlib_ng import zlib_ng
 
 from mlflow_imbalance.data import limits
 from mlflow_imbalance.data.delimited import read_delimited
@@ -32,7 +33,17 @@ _READERS: dict[str, Reader] = {
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], read_json_lines),
 }
 _UNSUPPORTED = {".xls", ".xlsb", ".ods", ".tar", ".tgz", ".feather", ".pkl", ".pickle"}
-_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, CalamineError)
+_DAMAGE = (
+    OSError,
+    EOFError,
+    zlib.error,
+    zlib_ng.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    CalamineError,
+    pa.ArrowInvalid,
+    pa.ArrowNotImplementedError,
+)
 
 
 def read_table(path: Path, options: ReadOptions, as_text: Collection[str] = ()) -> pd.DataFrame:
@@ -71,13 +82,11 @@ def read_table(path: Path, options: ReadOptions, as_text: Collection[str] = ()) 
     return table
 
 
-def read_chunks(
-    path: Path, options: ReadOptions, as_text: Collection[str] = ()
-) -> Iterator[pd.DataFrame]:
+def read_chunks(path: Path, options: ReadOptions) -> Iterator[pd.DataFrame]:
     """The same rows in bounded memory, in at least one chunk, each indexed from zero.
 
-    Every cell of delimited text stays a string, whether or not `as_text` names its column: a
-    few rows say too little about a column, so the trained `Column` reads them.
+    Every cell of delimited text stays a string: a few rows say too little about a column, so
+    the trained `Column` reads them.
     """
     with _failures_explained(path):
         reader = _reader(path)
@@ -139,14 +148,14 @@ def _failures_explained(path: Path) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"Cannot read {path}: {error}") from None
-    except UnicodeError as error:
+    except UnicodeError:
         raise InputError(
-            f"Cannot read {path}: it is not {getattr(error, 'encoding', 'Unicode')} text "
-            "throughout. Name its encoding with --encoding."
+            f"Cannot read {path}: it is in another encoding than was expected, or in several. "
+            "Name its encoding with --encoding."
         ) from None
     except PermissionError:
         raise InputError(f"Cannot read {path}: permission denied.") from None
-    except (*_DAMAGE, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+    except _DAMAGE as error:
         raise InputError(
             f"Cannot read {path}: it is damaged, or not what its extension says ({error})."
         ) from None

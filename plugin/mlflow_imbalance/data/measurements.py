@@ -27,7 +27,7 @@ def read_measurements(
     if is_compressed(path) or options.decimal == "," or options.skip_last_rows:
         return None
     with open_text(path, options.encoding) as stream:
-        if stream.encoding != "utf_8":
+        if stream.encoding not in ("utf-8", "utf-8-sig"):
             return None
         opening = read_opening(stream, options)
     floats = {

@@ -1,24 +1,24 @@
 """From a file, compressed or not, to lines of text."""
 
 import bz2
-import gzip
 import io
 import lzma
-import math
 import zipfile
 from collections.abc import Callable, Iterator
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import IO, Any, TextIO
 
-import charset_normalizer
+import chardet
 import numpy as np
 import pyarrow as pa
+from zlib_ng import gzip_ng
 
 from mlflow_imbalance.data import limits
 from mlflow_imbalance.errors import InputError
 
 _BLOCK = 1 << 20
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # In order of preference.
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
 
 
 def _open_zipped(path: Path) -> IO[bytes]:
@@ -40,7 +40,7 @@ def _only_member(archive: zipfile.ZipFile) -> str:
 
 
 _DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
-    ".gz": gzip.open,
+    ".gz": gzip_ng.open,  # Two to eight times as fast as the standard library.
     ".bz2": bz2.open,
     ".xz": lzma.open,
     ".zst": lambda path: pa.input_stream(path, compression="zstd"),
@@ -64,48 +64,50 @@ def open_bytes(path: Path) -> IO[bytes]:
     return _DECOMPRESSORS[path.suffix.lower()](path) if is_compressed(path) else path.open("rb")
 
 
-def check_text_size(path: Path) -> None:
-    """Counts without parsing or keeping anything, so that a huge file is refused quickly."""
-    limits.check_table_size(size=path.stat().st_size)
-    size = lines = unbroken = 0
+def _blocks(path: Path) -> Iterator[bytes]:
+    """The file's bytes, up to any line that is past the limit."""
+    unbroken = 0
     with open_bytes(path) as stream:
         while block := stream.read(_BLOCK):
-            codes = np.frombuffer(block, np.uint8)  # Several times faster than `bytes.count`.
-            ends = int(np.count_nonzero(codes == ord("\n")) or np.count_nonzero(codes == ord("\r")))
-            size, lines = size + len(block), lines + ends
-            unbroken = 0 if ends else unbroken + len(block)
-            limits.check_table_size(rows=lines - 1, size=size)
-            limits.check_line(unbroken // 4)  # No character takes more than four bytes.
-
-
-def _telling_bytes(path: Path) -> bytes:
-    """The first block that is not plain ASCII, as only that shows the encoding."""
-    with open_bytes(path) as stream:
-        unbroken = 0
-        while (block := stream.read(_BLOCK)) and block.isascii() and b"\0" not in block:
             unbroken = 0 if b"\n" in block or b"\r" in block else unbroken + len(block)
-            limits.check_line(unbroken)
-        # Two ASCII bytes at an even offset are never the middle of a character.
-        sample = bytearray(block)
-        while not sample[-2:].isascii() and len(sample) < 2 * _BLOCK and (more := stream.read(2)):
-            sample += more
-        return bytes(sample)
+            limits.check_line(unbroken // 4)  # No character takes more than four bytes.
+            yield block
+
+
+def check_text_size(path: Path) -> None:
+    """Counts without parsing or keeping anything, so that a huge file is refused quickly."""
+    limits.check_table_size(size=_recorded_size(path))
+    size = lines = 0
+    for block in _blocks(path):
+        codes = np.frombuffer(block, np.uint8)  # Several times faster than `bytes.count`.
+        lines += int(np.count_nonzero(codes == ord("\n")) or np.count_nonzero(codes == ord("\r")))
+        size += len(block)
+        limits.check_table_size(rows=lines - 1, size=size)
+
+
+def _recorded_size(path: Path) -> int:
+    """Of the compressed formats, only zip always says how much it holds."""
+    if path.suffix.lower() != ".zip":
+        return path.stat().st_size
+    with zipfile.ZipFile(path) as archive:
+        return archive.getinfo(_only_member(archive)).file_size
 
 
 def open_text(path: Path, encoding: str | None) -> TextIO:
     """The file's text, with every kind of line end turned into a line feed."""
-    if encoding is None:
-        # The library's scores suit prose: on tables they garble UTF-8 and reject Windows-1252.
-        matches = charset_normalizer.from_bytes(
-            _telling_bytes(path), cp_isolation=_ENCODINGS, threshold=math.inf
+    return io.TextIOWrapper(open_bytes(path), encoding=encoding or _encoding_of(path))
+
+
+def _encoding_of(path: Path) -> str:
+    # The file may not fit in memory, and its leading ASCII, however long, shows nothing.
+    sample = b"".join(islice(dropwhile(bytes.isascii, _blocks(path)), 2))
+    found = chardet.detect(sample, max_bytes=2 * _BLOCK, include_encodings=_ENCODINGS)
+    if found["encoding"] is None:
+        raise InputError(
+            "it is not text in UTF-8, UTF-16 or Windows-1252. Name its encoding with "
+            "--encoding or, if it is Parquet or a workbook, give it that extension."
         )
-        if not matches:
-            raise InputError(
-                "it is not text in UTF-8, UTF-16 or Windows-1252. Name its encoding with "
-                "--encoding or, if it is Parquet or a workbook, give it that extension."
-            )
-        encoding = min((match.encoding for match in matches), key=_ENCODINGS.index)
-    return io.TextIOWrapper(open_bytes(path), encoding=encoding)
+    return found["encoding"].lower()
 
 
 def read_line(stream: IO[str]) -> str:
