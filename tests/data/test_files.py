@@ -322,7 +322,7 @@ def test_a_short_file_is_read_as_the_training_file_was(saved):
 
 
 def test_chunks_are_bounded_and_have_no_row_limit(saved, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1000)
+    monkeypatch.setattr(streams, "BLOCK_CHARACTERS", 1000)
     monkeypatch.setattr(limits, "MAX_ROWS", 100)
     path = saved("a,b\n" + "".join(f"{n},x\n" for n in range(2000)))
     chunks = list(read_chunks(path, ReadOptions(skip_last_rows=3)))

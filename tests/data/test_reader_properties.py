@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from mlflow_imbalance.data import delimited
+from mlflow_imbalance.data import streams
 from mlflow_imbalance.data.files import read_chunks, read_table
 from mlflow_imbalance.data.kinds import infer_column, infer_features
 from mlflow_imbalance.errors import InputError
@@ -45,7 +45,7 @@ def test_cells_come_back_whole_and_in_chunks(
     writer.writerows([["n", "a", "b"], *written])
     path.write_bytes(text.getvalue().encode(encoding))
     options = ReadOptions(header=True)
-    with patch.object(delimited, "BLOCK_CHARACTERS", block):
+    with patch.object(streams, "BLOCK_CHARACTERS", block):
         whole = read_table(path, options, as_text=["n", "a", "b"])
         chunks = pd.concat(read_chunks(path, options))
     for table in (whole, chunks):

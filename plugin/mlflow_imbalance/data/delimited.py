@@ -1,13 +1,10 @@
 """CSV, TSV and their kin, read block by block with every cell as text."""
 
-import csv
 import io
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
-from statistics import mode
 from typing import IO
 
 import pandas as pd
@@ -15,122 +12,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from mlflow_imbalance.data import limits
-from mlflow_imbalance.data.layout import HEAD_ROWS, UNNAMED, find_layout
+from mlflow_imbalance.data.layout import UNNAMED
+from mlflow_imbalance.data.opening import Opening, read_opening
+from mlflow_imbalance.data.records import Record, read_records
 from mlflow_imbalance.data.spelling import DECIMAL_HINT, UNSETTLED
-from mlflow_imbalance.data.streams import open_text, read_line, read_lines
+from mlflow_imbalance.data.streams import open_text, read_block, read_lines
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.cells import shown
 from mlflow_imbalance.settings import ReadOptions
-
-BLOCK_CHARACTERS = 8_000_000
-
-# In order of preference: where both fit every line, the comma is a decimal mark.
-_SEPARATORS = "\t;|,"
-_TELLING_CHARACTERS = 1_000_000
-_DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?\n')
-
-
-@dataclass(frozen=True)
-class _Record:
-    cells: list[str]
-    first_line: int
-    last_line: int
-
-
-@dataclass(frozen=True)
-class Opening:
-    """What the start of a file shows, and the text that was read to see it."""
-
-    separator: str
-    names: list[str]
-    lines_above: int
-    rows: list[list[str]]
-    text: str
-
-
-def read_opening(stream: IO[str], options: ReadOptions) -> Opening:
-    # The standard library's limit is global, so it is only ever raised.
-    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE_CHARACTERS))
-    start = "".join(_first_lines(stream)).removeprefix("\ufeff")
-    declared = _DECLARED_SEPARATOR.match(start)
-    if declared:
-        start = start[declared.end() - 1 :]
-    separator = options.separator or (
-        declared[1] if declared else _separator_of(start[:_TELLING_CHARACTERS])
-    )
-    head = _head(start, separator)
-    rows = [record.cells for record in head]
-    layout = find_layout(rows, options.header)
-    lines_above = head[layout.rows_above - 1].last_line if layout.rows_above else 0
-    text = "".join(start.split("\n", lines_above)[lines_above:])
-    return Opening(separator, layout.names, lines_above, rows[layout.rows_above :], text)
-
-
-def _first_lines(stream: IO[str]) -> Iterator[str]:
-    size = 0
-    for line in islice(read_lines(stream), 10 * HEAD_ROWS):  # A row may take several lines.
-        yield line
-        if (size := size + len(line)) > BLOCK_CHARACTERS:
-            return
 
 
 def read_delimited(path: Path, options: ReadOptions) -> Iterator[pd.DataFrame]:
     with open_text(path, options.encoding) as stream:
         opening = read_opening(stream, options)
         parser = _BlockParser(stream, opening, options.skip_last_rows or 0)
-        yield as_frame(parser.parse(opening.text + _next_block(stream)), opening)
-        while block := _next_block(stream):
+        yield as_frame(parser.parse(opening.text + read_block(stream)), opening)
+        while block := read_block(stream):
             yield as_frame(parser.parse(block), opening)
-
-
-def _next_block(stream: IO[str]) -> str:
-    return stream.read(BLOCK_CHARACTERS) + read_line(stream)
-
-
-def _separator_of(start: str) -> str:
-    """The one that gives the most rows one width. `csv.Sniffer` fails on titles and empty rows."""
-
-    def rows_alike(separator: str) -> int:
-        rows = csv.reader(io.StringIO(start), delimiter=separator, skipinitialspace=True)
-        widths = [len(row) for row in islice(rows, HEAD_ROWS) if row] or [1]
-        usual = mode(widths[len(widths) // 2 :])  # Titles are at the top.
-        return widths.count(usual) if usual > 1 else 0
-
-    return max(filter(rows_alike, _SEPARATORS), key=rows_alike, default=",")
-
-
-def _head(start: str, separator: str) -> list[_Record]:
-    """The first records. One that cannot be parsed ends them, and is reported in its turn."""
-    head: list[_Record] = []
-    try:
-        head.extend(islice(_records(io.StringIO(start), separator, 0), HEAD_ROWS))
-    except InputError:
-        if not any(any(record.cells) for record in head):
-            raise
-    return head
-
-
-def _records(lines: Iterable[str], separator: str, lines_above: int) -> Iterator[_Record]:
-    line = ""
-    reader = csv.reader(
-        ((line := each) for each in lines), delimiter=separator, skipinitialspace=True, strict=True
-    )
-    while True:
-        first = lines_above + reader.line_num + 1
-        try:
-            cells = next(reader)
-        except StopIteration:
-            return
-        except csv.Error:
-            if lines_above + reader.line_num > first or line.count('"') % 2:
-                raise InputError(
-                    f"line {first} opens a quote that is not closed at the end of a cell. "
-                    "Close it, and double any quote inside the cell."
-                ) from None
-            # Text after a closing quote, such as padding, swallows no other row.
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-        yield _Record([cell.strip() for cell in cells], first, lines_above + reader.line_num)
 
 
 class _BlockParser:
@@ -185,7 +83,7 @@ class _BlockParser:
     def _rows(self, block: str, last_line: int) -> Iterator[list[str]]:
         # A quoted cell may run past the end of the block.
         lines = chain(io.StringIO(block), read_lines(self.stream))
-        records = _records(lines, self.separator, self.lines_read)
+        records = read_records(lines, self.separator, self.lines_read)
         width = len(self.names)
         for record in records:
             cells, self.lines_read = record.cells, record.last_line
@@ -197,7 +95,7 @@ class _BlockParser:
             if record.last_line >= last_line:
                 return
 
-    def _footer(self, misfit: _Record, rest: Iterator[_Record]) -> list[list[str]]:
+    def _footer(self, misfit: Record, rest: Iterator[Record]) -> list[list[str]]:
         """Stand-ins for the rows from `misfit` on, if they are all going to be skipped."""
         following = (record for record in rest if any(record.cells))
         count = 1 + sum(1 for _ in islice(following, self.footer_rows + 10))

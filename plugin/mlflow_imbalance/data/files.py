@@ -15,9 +15,10 @@ from zlib_ng import zlib_ng
 
 from mlflow_imbalance.data import limits
 from mlflow_imbalance.data.delimited import read_delimited
+from mlflow_imbalance.data.json_lines import read_json_lines
 from mlflow_imbalance.data.layout import UNNAMED, without_last_rows
 from mlflow_imbalance.data.measurements import read_measurements
-from mlflow_imbalance.data.records import check_parquet_size, read_json_lines, read_parquet
+from mlflow_imbalance.data.parquet import check_parquet_size, read_parquet
 from mlflow_imbalance.data.spelling import DECIMAL_HINT, UNSETTLED, table_decimal, typed_if_plain
 from mlflow_imbalance.data.streams import check_text_size, format_suffix, is_compressed
 from mlflow_imbalance.data.workbooks import read_workbook

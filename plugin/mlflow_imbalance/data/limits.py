@@ -15,6 +15,10 @@ MAX_CLASSES = 100
 MAX_WORKBOOK_BYTES = 1_000_000_000
 MAX_SHEET_CELLS = 50_000_000
 
+# Of Parquet and JSON Lines, as much as is unpacked at a time.
+CHUNK_CELLS = 2_000_000
+CHUNK_BYTES = 64_000_000
+
 
 def refuse_above(limit: int, count: int, things: str, remedy: str) -> None:
     if count > limit:

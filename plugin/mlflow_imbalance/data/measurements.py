@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from mlflow_imbalance.data.delimited import Opening, as_frame, read_opening, trimmed
+from mlflow_imbalance.data.delimited import as_frame, trimmed
+from mlflow_imbalance.data.opening import Opening, read_opening
 from mlflow_imbalance.data.spelling import CODE, possible_marks
 from mlflow_imbalance.data.streams import is_compressed, open_text
 from mlflow_imbalance.settings import ReadOptions

@@ -17,6 +17,8 @@ from zlib_ng import gzip_ng
 from mlflow_imbalance.data import limits
 from mlflow_imbalance.errors import InputError
 
+BLOCK_CHARACTERS = 8_000_000
+
 _BLOCK = 1 << 20
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
 
@@ -110,12 +112,26 @@ def _encoding_of(path: Path) -> str:
     return found["encoding"].lower()
 
 
-def read_line(stream: IO[str]) -> str:
+def _read_line(stream: IO[str]) -> str:
     line = stream.readline(limits.MAX_LINE_CHARACTERS + 1)
     limits.check_line(len(line))
     return line
 
 
 def read_lines(stream: IO[str]) -> Iterator[str]:
-    while line := read_line(stream):
+    while line := _read_line(stream):
         yield line
+
+
+def first_lines(stream: IO[str], most: int) -> Iterator[str]:
+    """Fewer, if they fill a block."""
+    size = 0
+    for line in islice(read_lines(stream), most):
+        yield line
+        if (size := size + len(line)) > BLOCK_CHARACTERS:
+            return
+
+
+def read_block(stream: IO[str]) -> str:
+    """Whole lines."""
+    return stream.read(BLOCK_CHARACTERS) + _read_line(stream)
