@@ -7,7 +7,7 @@ from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.bounds import Bound
 from mlflow_imbalance.decision.limits import Limit
 from mlflow_imbalance.decision.policy import Policy
-from mlflow_imbalance.decision.promises import keep_promise, plain_limits
+from mlflow_imbalance.decision.proofs import keep_promise, plain_limits
 from mlflow_imbalance.model.rules import Cost, Costs
 
 SHIFT, SHARE = 2.0, 0.1

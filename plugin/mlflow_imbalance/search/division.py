@@ -9,13 +9,13 @@ from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.parts import require_testable, require_trainable
 from mlflow_imbalance.data.roles import Roles
 from mlflow_imbalance.data.splits import Splitter
-from mlflow_imbalance.decision.policy import Policy, make_policy
-from mlflow_imbalance.decision.promises import (
+from mlflow_imbalance.decision.limit_rows import (
     LARGEST_SHARE,
     enough_rows,
     require_enough,
     share_to_set_aside,
 )
+from mlflow_imbalance.decision.policy import Policy, make_policy
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.arrays import Ints
 from mlflow_imbalance.settings import Settings
