@@ -13,9 +13,11 @@ from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.evaluation.classes import class_results
 from mlflow_imbalance.evaluation.effects import paired_effect
+from mlflow_imbalance.evaluation.grouping import grouped
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.evaluation.sensitivity import scenarios
-from mlflow_imbalance.evaluation.subgroups import break_down, grouped, safe_keys, subgroup_metrics
+from mlflow_imbalance.evaluation.subgroup_metrics import safe_keys, subgroup_metrics
+from mlflow_imbalance.evaluation.subgroups import break_down
 from mlflow_imbalance.evaluation.sweep import sweep
 from mlflow_imbalance.model.rules import Cost, Costs
 from mlflow_imbalance.report.svg import spanning

@@ -6,7 +6,7 @@ import numpy as np
 
 from mlflow_imbalance.estimator.tables import TARGET
 from mlflow_imbalance.evaluation.scorecard import prefixed
-from mlflow_imbalance.evaluation.subgroups import subgroup_metrics
+from mlflow_imbalance.evaluation.subgroup_metrics import subgroup_metrics
 from mlflow_imbalance.search.account import subgroups
 from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.result import StudyResult

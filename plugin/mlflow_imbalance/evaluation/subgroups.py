@@ -1,73 +1,22 @@
-"""A model's decisions and calibration within each value of a column."""
+"""Compares a model's rates between the values of a column."""
 
-import hashlib
 import math
-import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
-import numpy as np
-import pandas as pd
 from scipy.special import ndtri
 
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.evaluation.chance import SIGNIFICANCE
-from mlflow_imbalance.evaluation.intervals import Z, wilson
+from mlflow_imbalance.evaluation.grouping import grouped
 from mlflow_imbalance.evaluation.metrics import Prediction
-from mlflow_imbalance.evaluation.resamples import Tally, bootstrap
-from mlflow_imbalance.evaluation.scorecard import defined
+from mlflow_imbalance.evaluation.rates import Group, tally_groups
 from mlflow_imbalance.evaluation.sweep import against_the_rest, rarest_first
-from mlflow_imbalance.model.arrays import Floats, Ints
-from mlflow_imbalance.model.cells import cell_text
 
-MOST_GROUPS, BANDS = 20, 5
-FEW_ROWS = 20
-RESAMPLES = 300
-LONGEST_KEY_PART = 60
-MISSING = "(missing)"
-# Each rate's numerator and denominator, among the cells (tn, fp, fn, tp).
-RATES = {
-    "precision": ([3], [1, 3]),
-    "recall": ([3], [2, 3]),
-    "fpr": ([1], [0, 1]),
-    "selection_rate": ([1, 3], [0, 1, 2, 3]),
-    "observed": ([2, 3], [0, 1, 2, 3]),
-}
 COMPARED = ("precision", "recall", "fpr", "selection_rate")
-
-
-@dataclass(frozen=True)
-class Rate:
-    """A share, NaN of no rows. `rows` is how many independent, equal rows it is worth."""
-
-    value: float
-    rows: float
-
-    @property
-    def few(self) -> bool:
-        return round(self.rows) < FEW_ROWS
-
-    def interval(self, z: float = Z) -> tuple[float, float]:
-        return wilson(self.value, self.rows * (Z / z) ** 2) if self.rows else (np.nan, np.nan)
-
-
-@dataclass(frozen=True)
-class Group:
-    """`cells` are the weighted (tn, fp, fn, tp), and `predicted` the mean probability."""
-
-    name: str
-    rows: int
-    cells: Floats
-    rates: Mapping[str, Rate]
-    predicted: float
-
-    @property
-    def small(self) -> bool:
-        return self.rates["recall"].few or self.rates["fpr"].few
 
 
 @dataclass(frozen=True)
@@ -113,70 +62,6 @@ def break_down(
     return found
 
 
-def grouped(values: Any) -> tuple[Ints, list[str]]:
-    """Each row's group, and the groups' names. Many numbers become bands; rare names pool."""
-    codes, distinct = pd.factorize(pd.Series(values), use_na_sentinel=False)
-    texts = pd.Series([cell_text(value) for value in distinct], dtype=object)
-    known = texts.notna()
-    numbers = pd.to_numeric(texts, errors="coerce").to_numpy(np.float64)
-    numeric = bool(np.isfinite(numbers[known]).all())
-    if numeric and known.sum() > MOST_GROUPS:
-        texts[known] = band_names(numbers[known], np.bincount(codes)[known])
-    elif known.sum() > MOST_GROUPS:
-        sizes = np.where(known, np.bincount(codes), 0)
-        rare = np.argsort(-sizes, kind="stable")[MOST_GROUPS - 1 : known.sum()]
-        texts.iloc[rare] = f"({len(rare):,} others)"
-    order = np.argsort(numbers if numeric else -np.bincount(codes), kind="stable")
-    of_distinct, names = pd.factorize(texts.fillna(MISSING).iloc[order])
-    return of_distinct[np.argsort(order)][codes], list(names)
-
-
-def band_names(numbers: Floats, rows: Ints) -> list[str]:
-    shares = np.arange(1, BANDS) / BANDS
-    edges = np.quantile(numbers, shares, weights=rows, method="inverted_cdf")
-    band = np.searchsorted(edges, numbers)
-    names = {}
-    for each in np.unique(band):
-        ends = numbers[band == each].min(), numbers[band == each].max()
-        names[each] = " to ".join(dict.fromkeys(f"{end:.10g}" for end in ends))
-    return [names[each] for each in band]
-
-
-def tally_groups(
-    of_row: Ints, names: list[str], outcomes: Outcomes, prediction: Prediction, weight: Floats
-) -> list[Group]:
-    cell, size = 4 * of_row + 2 * outcomes.y + prediction.decision, 4 * len(names)
-    cells, squares = (np.bincount(cell, w, size).reshape(-1, 4) for w in (weight, weight**2))
-    drawn = np.zeros((0, len(names), 4))
-    if not outcomes.independent:
-        tally = Tally(outcomes, bootstrap(outcomes, RESAMPLES, seed=0), None)
-        drawn = tally.by_cell(cell, size).reshape(RESAMPLES, -1, 4)
-    predicted = np.bincount(of_row, weight * prediction.probability) / cells.sum(axis=1)
-    return [
-        Group(
-            name,
-            int(rows),
-            cells[g],
-            {rate: rate_of(rate, cells[g], squares[g], drawn[:, g]) for rate in RATES},
-            float(predicted[g]),
-        )
-        for g, (name, rows) in enumerate(zip(names, np.bincount(of_row), strict=True))
-    ]
-
-
-def rate_of(name: str, cells: Floats, squares: Floats, drawn: Floats) -> Rate:
-    """Unequal weights, and rows that come in groups or periods, are worth fewer rows."""
-    part, whole = RATES[name]
-    if cells[whole].sum() == 0:
-        return Rate(np.nan, 0.0)
-    rows = cells[whole].sum() ** 2 / squares[whole].sum()
-    drawn = drawn[drawn[:, whole].sum(axis=1) > 0]
-    shares = drawn[:, part].sum(axis=1) / drawn[:, whole].sum(axis=1)
-    if len(shares) and shares.var() > 0:
-        rows = min(rows, shares.mean() * (1 - shares.mean()) / shares.var())
-    return Rate(float(cells[part].sum() / cells[whole].sum()), float(rows))
-
-
 def gaps_between(groups: Sequence[Group], rate: str) -> list[Gap]:
     """The largest gap first. A small group counts only where its difference is beyond doubt.
 
@@ -197,35 +82,3 @@ def gaps_between(groups: Sequence[Group], rate: str) -> list[Gap]:
     gaps = [(gap(*pair), any(group.rates[rate].few for group in pair)) for pair in pairs]
     kept = (each for each, small in gaps if each.low > 0 or not small)
     return sorted(kept, key=lambda each: -each.value)
-
-
-def safe_keys(names: Sequence[str]) -> list[str]:
-    """Parts of metric keys that every store accepts. A name that had to change gains a digest."""
-    uses = Counter(name.casefold() for name in names)
-    keys = []
-    for name in names:
-        key = re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:LONGEST_KEY_PART]
-        if not name or key != name or uses[name.casefold()] > 1:
-            digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:6]
-            key = f"{key.strip('_')}_{digest}".lstrip("_")
-        keys.append(key)
-    return keys
-
-
-def subgroup_metrics(breakdowns: Sequence[Breakdown]) -> dict[str, float]:
-    """Such as `subgroup/sex/Female/recall` and `subgroup/sex/recall_gap`, with intervals."""
-    metrics: dict[str, float] = {}
-
-    def add(key: str, value: float, low: float, high: float) -> None:
-        metrics.update({key: value, f"{key}_low": low, f"{key}_high": high})
-
-    for each, column in zip(breakdowns, safe_keys([b.column for b in breakdowns]), strict=True):
-        for group, key in zip(each.groups, safe_keys([g.name for g in each.groups]), strict=True):
-            stem = f"subgroup/{column}/{key}"
-            metrics |= {f"{stem}/rows": group.rows, f"{stem}/predicted": group.predicted}
-            for name, rate in group.rates.items():
-                add(f"{stem}/{name}", rate.value, *rate.interval())
-        for name, gaps in each.gaps.items():
-            low, high = max(0.0, *(gap.low for gap in gaps)), max(gap.high for gap in gaps)
-            add(f"subgroup/{column}/{name}_gap", gaps[0].value, low, high)
-    return defined(metrics)

@@ -9,7 +9,8 @@ from mlflow_imbalance.decision.limits import Limit
 from mlflow_imbalance.decision.objectives import Objective
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.chance import SIGNIFICANCE, permutation_p_value, trivial_prediction
-from mlflow_imbalance.evaluation.subgroups import break_down, safe_keys, subgroup_metrics
+from mlflow_imbalance.evaluation.subgroup_metrics import safe_keys, subgroup_metrics
+from mlflow_imbalance.evaluation.subgroups import break_down
 from mlflow_imbalance.production.contest import FEWEST_TO_COMPARE, Contest, Verdict, contest
 from mlflow_imbalance.production.exam import Sitting
 from mlflow_imbalance.report.wording import number, title

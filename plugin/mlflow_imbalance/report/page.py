@@ -9,8 +9,9 @@ from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.evaluation.classes import class_results
 from mlflow_imbalance.evaluation.metrics import Prediction
+from mlflow_imbalance.evaluation.rates import FEW_ROWS
 from mlflow_imbalance.evaluation.sensitivity import scenarios
-from mlflow_imbalance.evaluation.subgroups import COMPARED, FEW_ROWS, Breakdown, break_down
+from mlflow_imbalance.evaluation.subgroups import COMPARED, Breakdown, break_down
 from mlflow_imbalance.evaluation.sweep import Tallies
 from mlflow_imbalance.model.rules import Rule, probability_threshold
 from mlflow_imbalance.report import findings

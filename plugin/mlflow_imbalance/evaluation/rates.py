@@ -1,0 +1,88 @@
+"""A model's rates within groups of rows, and how many rows each rate is worth."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlflow_imbalance.data.outcomes import Outcomes
+from mlflow_imbalance.evaluation.intervals import Z, wilson
+from mlflow_imbalance.evaluation.metrics import Prediction
+from mlflow_imbalance.evaluation.resamples import Tally, bootstrap
+from mlflow_imbalance.model.arrays import Floats, Ints
+
+FEW_ROWS = 20
+RESAMPLES = 300
+# Each rate's numerator and denominator, among the cells (tn, fp, fn, tp).
+RATES = {
+    "precision": ([3], [1, 3]),
+    "recall": ([3], [2, 3]),
+    "fpr": ([1], [0, 1]),
+    "selection_rate": ([1, 3], [0, 1, 2, 3]),
+    "observed": ([2, 3], [0, 1, 2, 3]),
+}
+
+
+@dataclass(frozen=True)
+class Rate:
+    """A share, NaN of no rows. `rows` is how many independent, equal rows it is worth."""
+
+    value: float
+    rows: float
+
+    @property
+    def few(self) -> bool:
+        return round(self.rows) < FEW_ROWS
+
+    def interval(self, z: float = Z) -> tuple[float, float]:
+        return wilson(self.value, self.rows * (Z / z) ** 2) if self.rows else (np.nan, np.nan)
+
+
+@dataclass(frozen=True)
+class Group:
+    """`cells` are the weighted (tn, fp, fn, tp), and `predicted` the mean probability."""
+
+    name: str
+    rows: int
+    cells: Floats
+    rates: Mapping[str, Rate]
+    predicted: float
+
+    @property
+    def small(self) -> bool:
+        return self.rates["recall"].few or self.rates["fpr"].few
+
+
+def tally_groups(
+    of_row: Ints, names: list[str], outcomes: Outcomes, prediction: Prediction, weight: Floats
+) -> list[Group]:
+    cell, size = 4 * of_row + 2 * outcomes.y + prediction.decision, 4 * len(names)
+    cells, squares = (np.bincount(cell, w, size).reshape(-1, 4) for w in (weight, weight**2))
+    drawn = np.zeros((0, len(names), 4))
+    if not outcomes.independent:
+        tally = Tally(outcomes, bootstrap(outcomes, RESAMPLES, seed=0), None)
+        drawn = tally.by_cell(cell, size).reshape(RESAMPLES, -1, 4)
+    predicted = np.bincount(of_row, weight * prediction.probability) / cells.sum(axis=1)
+    return [
+        Group(
+            name,
+            int(rows),
+            cells[g],
+            {rate: rate_of(rate, cells[g], squares[g], drawn[:, g]) for rate in RATES},
+            float(predicted[g]),
+        )
+        for g, (name, rows) in enumerate(zip(names, np.bincount(of_row), strict=True))
+    ]
+
+
+def rate_of(name: str, cells: Floats, squares: Floats, drawn: Floats) -> Rate:
+    """Unequal weights, and rows that come in groups or periods, are worth fewer rows."""
+    part, whole = RATES[name]
+    if cells[whole].sum() == 0:
+        return Rate(np.nan, 0.0)
+    rows = cells[whole].sum() ** 2 / squares[whole].sum()
+    drawn = drawn[drawn[:, whole].sum(axis=1) > 0]
+    shares = drawn[:, part].sum(axis=1) / drawn[:, whole].sum(axis=1)
+    if len(shares) and shares.var() > 0:
+        rows = min(rows, shares.mean() * (1 - shares.mean()) / shares.var())
+    return Rate(float(cells[part].sum() / cells[whole].sum()), float(rows))
