@@ -8,7 +8,8 @@ from scipy.stats import binomtest
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.limits import Limit
 from mlflow_imbalance.decision.policy import Policy
-from mlflow_imbalance.evaluation.chance import baseline_scorecard, permutation_p_value
+from mlflow_imbalance.evaluation.baseline import baseline_scorecard
+from mlflow_imbalance.evaluation.chance import permutation_p_value
 from mlflow_imbalance.evaluation.intervals import intervals, paired_difference
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.model.rules import Cost, Costs

@@ -8,8 +8,8 @@ from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.decision.thresholds import confusion
 from mlflow_imbalance.evaluation.metrics import Prediction
+from mlflow_imbalance.evaluation.one_class import against_the_rest, rarest_first
 from mlflow_imbalance.evaluation.rates import Rate, tally_groups
-from mlflow_imbalance.evaluation.sweep import against_the_rest, rarest_first
 
 
 @dataclass(frozen=True)

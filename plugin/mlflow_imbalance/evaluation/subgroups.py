@@ -13,8 +13,8 @@ from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.evaluation.chance import SIGNIFICANCE
 from mlflow_imbalance.evaluation.grouping import grouped
 from mlflow_imbalance.evaluation.metrics import Prediction
+from mlflow_imbalance.evaluation.one_class import against_the_rest, rarest_first
 from mlflow_imbalance.evaluation.rates import Group, tally_groups
-from mlflow_imbalance.evaluation.sweep import against_the_rest, rarest_first
 
 COMPARED = ("precision", "recall", "fpr", "selection_rate")
 

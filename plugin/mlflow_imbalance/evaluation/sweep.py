@@ -11,6 +11,7 @@ from mlflow_imbalance.decision.cuts import Cuts, ratio
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.decision.thresholds import confusion
 from mlflow_imbalance.evaluation.metrics import Prediction
+from mlflow_imbalance.evaluation.one_class import against_the_rest
 from mlflow_imbalance.model.arrays import Floats
 from mlflow_imbalance.model.rules import Costs
 
@@ -71,27 +72,6 @@ class Sweep:
         odds = thresholds / (1 - thresholds)
         model, everyone = at.tp[inside] - odds * at.fp[inside], at.positives - odds * at.negatives
         return thresholds, model / at.rows, everyone / at.rows
-
-
-def against_the_rest(
-    outcomes: Outcomes, prediction: Prediction, k: int
-) -> tuple[Outcomes, Prediction]:
-    """Class k as the positive of two. Two classes stay as they are."""
-    if outcomes.classes == 2:
-        return outcomes, prediction
-    y, decision = ((each == k).astype(np.int64) for each in (outcomes.y, prediction.decision))
-    return (
-        Outcomes(y, 2, outcomes.weight, outcomes.group, outcomes.time),
-        Prediction(prediction.probability[:, k], decision),
-    )
-
-
-def rarest_first(outcomes: Outcomes) -> list[int]:
-    """The classes to show against the rest: the positive one, or all that have rows."""
-    if outcomes.classes == 2:
-        return [1]
-    counts = outcomes.counts
-    return [int(k) for k in np.argsort(counts, kind="stable") if counts[k]]
 
 
 def sweep(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlflow_imbalance.data.features import digest
+from mlflow_imbalance.data.digests import digest
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.periods import gap_length
 from mlflow_imbalance.data.roles import Roles

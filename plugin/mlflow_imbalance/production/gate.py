@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from mlflow_imbalance.decision.limits import Limit
 from mlflow_imbalance.decision.objectives import Objective
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.evaluation.chance import SIGNIFICANCE, permutation_p_value, trivial_prediction
+from mlflow_imbalance.evaluation.baseline import trivial_prediction
+from mlflow_imbalance.evaluation.chance import SIGNIFICANCE, permutation_p_value
 from mlflow_imbalance.evaluation.subgroup_metrics import safe_keys, subgroup_metrics
 from mlflow_imbalance.evaluation.subgroups import break_down
 from mlflow_imbalance.production.contest import FEWEST_TO_COMPARE, Contest, Verdict, contest

@@ -10,11 +10,13 @@ import numpy as np
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.decision.thresholds import confusion
-from mlflow_imbalance.evaluation.chance import SIGNIFICANCE, trivial_prediction
+from mlflow_imbalance.evaluation.baseline import trivial_prediction
+from mlflow_imbalance.evaluation.chance import SIGNIFICANCE
 from mlflow_imbalance.evaluation.effects import Effect
 from mlflow_imbalance.evaluation.importance import Importances
 from mlflow_imbalance.evaluation.metrics import Measures, Prediction
-from mlflow_imbalance.evaluation.sweep import Sweep, rarest_first, sweep
+from mlflow_imbalance.evaluation.one_class import rarest_first
+from mlflow_imbalance.evaluation.sweep import Sweep, sweep
 from mlflow_imbalance.model.arrays import Floats
 
 CLASSES_DRAWN = 7

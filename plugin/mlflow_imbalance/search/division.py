@@ -6,8 +6,8 @@ import numpy as np
 
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.data.outcomes import Outcomes
-from mlflow_imbalance.data.parts import require_testable, require_trainable
 from mlflow_imbalance.data.roles import Roles
+from mlflow_imbalance.data.scarcity import require_testable, require_trainable
 from mlflow_imbalance.data.splits import Splitter
 from mlflow_imbalance.decision.limit_rows import (
     LARGEST_SHARE,

@@ -9,7 +9,8 @@ from typing import Any
 from mlflow_imbalance.components.narrowing import fitted_to_table
 from mlflow_imbalance.components.space import Space
 from mlflow_imbalance.components.space_file import parse_space, space_document
-from mlflow_imbalance.data.features import Source, choose_features, digest, fit_schema
+from mlflow_imbalance.data.digests import digest
+from mlflow_imbalance.data.features import Source, choose_features, fit_schema
 from mlflow_imbalance.data.leaks import giveaway_warnings
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.parts import (
