@@ -18,9 +18,10 @@ from sklearn.linear_model import LogisticRegression
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.production.classifiers import Answers
-from mlflow_imbalance.production.exam import set_exam, sit
+from mlflow_imbalance.production.exam import sit
 from mlflow_imbalance.production.gate import CHALLENGER, CHAMPION, Bar, against_champion
 from mlflow_imbalance.production.options import ExamOptions
+from mlflow_imbalance.production.terms import set_exam
 
 SHARE = 0.03
 TRAINING_POSITIVES = 600

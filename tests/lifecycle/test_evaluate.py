@@ -11,9 +11,10 @@ from sklearn.svm import LinearSVC
 
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.production.exam import ask, set_exam
+from mlflow_imbalance.production.exam import ask
 from mlflow_imbalance.production.options import ExamOptions
 from mlflow_imbalance.production.outputs import as_answers, parse_outputs
+from mlflow_imbalance.production.terms import set_exam
 from mlflow_imbalance.tracking.opening import StoredModel
 from support import gaussian_table, true_probability
 

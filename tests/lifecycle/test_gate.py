@@ -6,10 +6,11 @@ from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.production.classifiers import Answers
-from mlflow_imbalance.production.exam import set_exam, sit
+from mlflow_imbalance.production.exam import sit
 from mlflow_imbalance.production.gate import CHALLENGER, CHAMPION, Bar, parse_floors, rule_on
 from mlflow_imbalance.production.moves import Move, predecessors
 from mlflow_imbalance.production.options import ExamOptions
+from mlflow_imbalance.production.terms import set_exam
 from support import gaussian_table, true_probability
 
 TABLE = gaussian_table(2000, 0.1)

@@ -23,6 +23,8 @@ from mlflow_imbalance.search.corrections import measured, paired_trials
 from mlflow_imbalance.search.repeating import repeat_command
 from mlflow_imbalance.settings import Settings
 from mlflow_imbalance.tracking import views
+from mlflow_imbalance.tracking.descriptions import describe_run
+from mlflow_imbalance.tracking.links import server_address, view_key
 from mlflow_imbalance.tracking.store import Store
 from support import LOGISTIC, gaussian_table, search
 
@@ -197,18 +199,16 @@ def test_the_command_holds_no_secret_and_writes_a_file_for_what_it_cannot_spell(
 def test_users_descriptions_and_edited_views_are_left_alone(store):
     run = Store().start_run(None, "study", {})
     for line in ("first", "second"):
-        views.describe_run(run, [line])
+        describe_run(run, [line])
         assert store.get_run(run.id).data.tags["mlflow.note.content"].startswith(line)
     store.set_tag(run.id, "mlflow.note.content", "mine")
-    store.set_experiment_tag(run.experiment_id, views.VIEW_TAG + views.view_key(run), "edited")
-    views.describe_run(run, ["third"])
+    store.set_experiment_tag(run.experiment_id, views.VIEW_TAG + view_key(run), "edited")
+    describe_run(run, ["third"])
     views.save_leaderboard(run, "study", Policy(), (0, 1))
     assert store.get_run(run.id).data.tags["mlflow.note.content"] == "mine"
     assert list(store.get_experiment(run.experiment_id).tags.values()) == ["edited"]
 
 
 def test_a_link_never_holds_credentials():
-    assert (
-        views.server_address("https://me:p@ss@localhost:8/ml/?token=x") == "https://localhost:8/ml"
-    )
-    assert views.server_address("postgresql://me:pass@localhost/mlflow") is None
+    assert server_address("https://me:p@ss@localhost:8/ml/?token=x") == "https://localhost:8/ml"
+    assert server_address("postgresql://me:pass@localhost/mlflow") is None

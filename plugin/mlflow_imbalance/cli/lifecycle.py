@@ -14,6 +14,7 @@ from mlflow_imbalance.cli.options import (
     options_from,
 )
 from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.production.moves import DEFAULT_ALIAS
 from mlflow_imbalance.settings import DecisionOptions, ReadOptions, TableOptions, split_names
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 ONLY_FOR_TRAINING = ("drop", "kinds", "gap")
 ONLY_FOR_CHOOSING_A_RULE = ("confidence", "cost_threshold")
 experiment_option = click.option("--experiment", metavar="NAME", help="For this command's run.")
-alias_option = click.option("--alias", default="champion", metavar="ALIAS", show_default=True)
+alias_option = click.option("--alias", default=DEFAULT_ALIAS, metavar="ALIAS", show_default=True)
 rows_option = click.option(
     "--data", metavar="FILE", help="Labelled rows. Default: the study's held-out rows."
 )
@@ -92,7 +93,7 @@ def compare(
     if len(models) < 2:
         raise InputError("Name at least two models to compare. For one, use `evaluate`.")
     from mlflow_imbalance.tracking.opening import open_model
-    from mlflow_imbalance.workflows import evaluate as workflow
+    from mlflow_imbalance.workflows import compare as workflow
 
     options = parsed(values)
     done = workflow.compare(venue(experiment), list(map(open_model, models)), data, options)
@@ -169,7 +170,7 @@ def rollback(name: str, alias: str, force: bool, experiment: str | None, as_json
 @json_option
 def history(name: str, alias: str | None, as_json: bool) -> None:
     """List the moves of a registered model's aliases."""
-    from mlflow_imbalance.workflows import rollback as workflow
+    from mlflow_imbalance.workflows import history as workflow
 
     done = workflow.history(venue(None).store, name, alias)
     emit(as_json, done.facts, done.lines)

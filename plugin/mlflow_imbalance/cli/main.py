@@ -12,9 +12,10 @@ from collections.abc import Sequence
 import click
 
 from mlflow_imbalance import __version__
-from mlflow_imbalance.cli import lifecycle, ui
+from mlflow_imbalance.cli import lifecycle
 from mlflow_imbalance.cli.predict import predict
 from mlflow_imbalance.cli.tune import tune
+from mlflow_imbalance.cli.ui import ui
 from mlflow_imbalance.errors import InputError, StudyError
 from mlflow_imbalance.interrupts import Stopped, stopping_on_signals
 from mlflow_imbalance.redaction import redact
@@ -29,7 +30,7 @@ def commands() -> None:
     """Tune, compare and promote classifiers of rare events with MLflow."""
 
 
-for command in (tune, predict, *lifecycle.COMMANDS, *ui.COMMANDS):
+for command in (tune, predict, *lifecycle.COMMANDS, ui):
     commands.add_command(command)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import click
 
 from mlflow_imbalance.cli.main import BAD_INPUT, commands
+from mlflow_imbalance.settings import flag_name
 
 ENTRY_POINTS = {
     "main": "tune",
@@ -47,7 +48,7 @@ def command_line(command: str, pairs: Sequence[str]) -> list[str]:
     known, options, arguments = parameters(command), [], []
     for pair in pairs:
         name, _, value = pair.partition("=")
-        flag = "--" + name.replace("_", "-")
+        flag = flag_name(name)
         if name not in known:
             # MLflow appends a misspelt parameter as `--name value`; the command will refuse it.
             options.append(pair)

@@ -23,14 +23,15 @@ from mlflow_imbalance.tracking.loopback import UI_HOST, UI_PORT
 @json_option
 def ui(run_id: str | None, port: int, as_json: bool) -> None:
     """Start MLflow's UI on this machine, and print the links to a study (the latest by default)."""
-    from mlflow_imbalance.tracking import views
+    from mlflow_imbalance.tracking.links import server_address, study_links, ui_address
+    from mlflow_imbalance.tracking.lookup import existing_store, published_study
 
-    store = views.existing_store()
-    study = views.published_study(store, run_id)
-    address = views.server_address(store.uri)
+    store = existing_store()
+    study = published_study(store, run_id)
+    address = server_address(store.uri)
     if address is None:
         require_free(port)
-    links = views.links(study, port) if study else {"experiments": views.ui_address(store, port)}
+    links = study_links(study, port) if study else {"experiments": ui_address(store, port)}
     lines = [f"{name.capitalize() + ':':<13}{link}" for name, link in links.items()]
     if address is None:
         lines.append("The links work in a few seconds. Stop the UI with Ctrl-C.")
@@ -58,6 +59,3 @@ def become_server(uri: str, port: int) -> None:
     sys.stdout.flush()
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     os.execve(sys.executable, command, os.environ | settings)
-
-
-COMMANDS = [ui]

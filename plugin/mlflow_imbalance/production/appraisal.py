@@ -6,14 +6,16 @@ from typing import Any
 
 from mlflow_imbalance.data.roles import require_columns
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.evaluation.chance import SIGNIFICANCE, baseline_scorecard, permutation_p_value
+from mlflow_imbalance.evaluation.baseline import baseline_scorecard
+from mlflow_imbalance.evaluation.chance import SIGNIFICANCE, permutation_p_value
 from mlflow_imbalance.evaluation.scorecard import prefixed
-from mlflow_imbalance.evaluation.subgroups import break_down, subgroup_metrics
+from mlflow_imbalance.evaluation.subgroup_metrics import subgroup_metrics
+from mlflow_imbalance.evaluation.subgroups import break_down
 from mlflow_imbalance.model.rules import Cut
 from mlflow_imbalance.production.classifiers import Answers
 from mlflow_imbalance.production.exam import Exam, Sitting, sit
 from mlflow_imbalance.production.gate import breaches
-from mlflow_imbalance.production.tables import metric_table
+from mlflow_imbalance.production.outputs import NO_DECISIONS
 from mlflow_imbalance.report.exhibits import Series, exhibit
 from mlflow_imbalance.report.page import evaluation_page
 
@@ -70,10 +72,7 @@ def appraise(
     page = evaluation_page(
         name, outcomes, prediction, policy, labels, shown_as, answers.rule, groups
     )
-    lines = [
-        f"On {sitting.rows_line}, with 95% intervals:",
-        *metric_table(policy, {"model": figures, "no model": baseline}),
-    ]
+    lines = sitting.metric_lines({"model": figures, "no model": baseline})
     files = {**shown.files, "report.html": page}
     return Appraisal(
         sitting, prefixed(PREFIX, figures) | against, files, shown.series, warnings, lines
@@ -88,5 +87,5 @@ def cut_at(answers: Answers, threshold: float) -> Answers:
         raise InputError("A threshold needs a model that gives probabilities for two classes.")
     rule = Cut(threshold)
     decided = replace(prediction, decision=rule.decide(prediction.probability, {}))
-    notes = [note for note in answers.notes if "no decisions" not in note]
+    notes = [note for note in answers.notes if note != NO_DECISIONS]
     return replace(answers, prediction=decided, rule=rule, notes=notes)

@@ -24,7 +24,9 @@ Gives = Literal["probabilities", "scores", "labels"]
 
 @dataclass(frozen=True)
 class Answers:
-    """Attributes
+    """What a model says of an exam's rows.
+
+    Attributes
     ----------
     gives : The most that the model tells. With less than probabilities, those are stand-ins.
     learnt : The rows that it learnt from; None when that is not known.

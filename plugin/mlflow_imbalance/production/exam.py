@@ -8,16 +8,13 @@ import numpy as np
 
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.data.outcomes import Outcomes
-from mlflow_imbalance.data.roles import Roles, find_roles, require_columns
-from mlflow_imbalance.decision.costs import parse_cells
-from mlflow_imbalance.decision.policy import Policy, make_policy
+from mlflow_imbalance.data.roles import Roles
+from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.scorecard import interval_ends, scorecard
 from mlflow_imbalance.model.arrays import Ints
-from mlflow_imbalance.production.card import SINGLE_ROLES, Card
 from mlflow_imbalance.production.classifiers import Answers, Classifier
-from mlflow_imbalance.production.options import ExamOptions, decision_options
-from mlflow_imbalance.settings import DecisionOptions, TableOptions
+from mlflow_imbalance.production.tables import metric_table
 
 RANKING_METRICS = ("average_precision", "roc_auc", "precision_at_k", "ranked_", "custom")
 DECISION_METRICS = (
@@ -82,6 +79,12 @@ class Sitting:
         whose = f" ({whose})" * (len(self.learnt) > 1)
         return f"{text}, after leaving out {self.left_out:,} that were trained on{whose}"
 
+    def metric_lines(self, models: Mapping[str, Mapping[str, float]]) -> list[str]:
+        return [
+            f"On {self.rows_line}, with 95% intervals:",
+            *metric_table(self.exam.policy, models),
+        ]
+
     def describe(self) -> dict[str, Any]:
         return {
             "rows": len(self.exam.outcomes),
@@ -139,54 +142,3 @@ def sit(exam: Exam, answers: Mapping[str, Answers], all_rows: bool = False) -> S
         {name: None if rows is None else int(rows.sum()) for name, rows in learnt.items()},
         int(left_out.sum()),
     )
-
-
-def set_exam(source: Source, card: Card | None, options: ExamOptions) -> Exam:
-    """The card says what the columns are and what to judge by, except where `options` do."""
-    decision = decision_options(card, options)
-    roles = exam_roles(source, card, options, decision)
-    if card is not None and roles.labels != card.roles.labels:
-        # The card's costs and limits speak of another positive class.
-        decision = decision_options(None, options)
-        roles = exam_roles(source, card, options, decision)
-    own_k = card is not None and options.k is None
-    exam = Exam.of(source, roles, Policy())
-    rows_for_k = card.facts["rows_for_k"] if card and own_k else len(exam.outcomes)
-    return replace(exam, policy=judging_policy(decision, roles, rows_for_k))
-
-
-def judging_policy(decision: DecisionOptions, roles: Roles, rows_for_k: int) -> Policy:
-    """Judging promises nothing, so what rules out a promise does not matter."""
-    return make_policy(decision.model_copy(update={"confidence": 0.0}), roles, rows_for_k)
-
-
-def exam_roles(
-    source: Source, card: Card | None, options: ExamOptions, decision: DecisionOptions
-) -> Roles:
-    cells = parse_cells(decision)
-    cost_names = cells.columns if cells else []
-    given = options.given(TableOptions)
-    if card is None:
-        return find_roles(source.frame, TableOptions.parse(given), options, cost_names)
-    own = card.roles
-    target = options.target or own.target
-    if options.target is None and target not in source.frame:
-        raise InputError(f"The data has no column {target!r}. Name its labels with --target.")
-    require_columns(source.frame, "--target", [target])
-    known = {column.name: column for column in own.costs}
-    new_costs = [name for name in cost_names if name not in known]
-    found = own
-    if new_costs or given.keys() & {"positive", *SINGLE_ROLES}:
-        positive = own.labels[1] if len(own.labels) == 2 else None
-        table = TableOptions.parse({"positive": positive, **given, "target": target})
-        found = find_roles(source.frame, table, options, new_costs)
-    columns = {role: getattr(found, role) or getattr(own, role) for role in SINGLE_ROLES}
-    for role, column in columns.items():
-        if column is not None and column.name not in source.frame:
-            raise InputError(
-                f"The model's study had the --{role} column {column.name!r}, and the data has "
-                f"none of that name. Add it, or name it with --{role}."
-            )
-    known |= {column.name: column for column in found.costs}
-    labelled = own if options.positive is None else found
-    return replace(labelled, target=target, costs=tuple(known[n] for n in cost_names), **columns)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import hypergeom
 
 from mlflow_imbalance.model.arrays import Flags, Floats, Ints
 from mlflow_imbalance.production.arrays import pack_arrays, unpack_arrays
@@ -27,7 +26,9 @@ class Marks:
 
 @dataclass(frozen=True)
 class Footprint:
-    """Attributes
+    """Enough of a table to know its rows again.
+
+    Attributes
     ----------
     keys : For each row, the first `bits` of its fingerprint, times the classes, plus its label.
     natural : For each class, how many unseen rows matched a key anyway, and of how many.
@@ -101,6 +102,8 @@ class Footprint:
 
     def _exceeds_nature(self, matched: Flags, y: Ints) -> bool:
         """Fisher's test for each class, since old positives are few among all the rows."""
+        from scipy.stats import hypergeom  # A slow import, which most commands never need.
+
         natural, of = self.natural.T
         found, among = (np.bincount(y, rows, len(of)).astype(np.int64) for rows in (matched, None))
         return bool(

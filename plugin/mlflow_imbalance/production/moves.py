@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, Self
 
+DEFAULT_ALIAS, REFUSED_ALIAS = "champion", "challenger"
 Action = Literal["promoted", "forced", "rolled back"]
 RECORD = re.compile(
     r"(?P<time>\S+) (?P<name>.+)@(?P<alias>\S+) (?P<action>promoted|forced|rolled back) "

@@ -17,6 +17,7 @@ from mlflow_imbalance.production.classifiers import Answers, Gives, class_codes,
 
 LABEL_COLUMNS = ("prediction", "predictions", "label", "class")
 SCORE_COLUMNS = ("probability", "proba", "score")
+NO_DECISIONS = "It gives no decisions, so each row gets its likeliest class."
 NOTES: dict[Gives, list[str]] = {
     "probabilities": [],
     "scores": ["It gives scores but no probabilities, so its calibration is not judged."],
@@ -91,7 +92,7 @@ def as_answers(outputs: Outputs, roles: Roles, y: Ints) -> Answers:
         raise InputError(f"The model gave {len(prediction.decision):,} answers to {len(y):,} rows.")
     notes = list(NOTES[gives])
     if decision is None:
-        notes.append("It gives no decisions, so each row gets its likeliest class.")
+        notes.append(NO_DECISIONS)
     else:
         prediction = replace(prediction, decision=decision)
     if guessed and classes == 2:

@@ -12,8 +12,10 @@ from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.roles import Roles
 from mlflow_imbalance.data.splits import Splitter
 from mlflow_imbalance.decision.costs import bayes_threshold, parse_cells
+from mlflow_imbalance.decision.limit_rows import require_enough
 from mlflow_imbalance.decision.policy import Policy, make_policy
-from mlflow_imbalance.decision.promises import Promise, keep_promise, plain_limits, require_enough
+from mlflow_imbalance.decision.promises import Promise
+from mlflow_imbalance.decision.proofs import keep_promise, plain_limits
 from mlflow_imbalance.decision.thresholds import choose_rule
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.metrics import Prediction
@@ -31,10 +33,11 @@ from mlflow_imbalance.production.card import (
     roles_facts,
 )
 from mlflow_imbalance.production.classifiers import OwnModel
-from mlflow_imbalance.production.exam import Exam, Sitting, ask, exam_roles, sit
+from mlflow_imbalance.production.exam import Exam, Sitting, ask, sit
 from mlflow_imbalance.production.options import ExamOptions, decision_options
 from mlflow_imbalance.production.probes import record_answers, recorded_answers
 from mlflow_imbalance.production.scores import Scores
+from mlflow_imbalance.production.terms import exam_roles
 from mlflow_imbalance.settings import DecisionOptions
 
 FEWEST_TO_RETUNE = 10
@@ -100,10 +103,10 @@ def stored_evidence(model: OwnModel, decision: DecisionOptions) -> Evidence:
     numbers = [column for column in model.predictor.schema.columns if column.kind == "number"]
     known = {column.name: column for column in (*numbers, *card.roles.costs)}
     names = cells.columns if cells else []
-    for name in set(names) - set(known):
+    if unknown := [name for name in names if name not in known]:
         raise InputError(
-            f"A cost names {name!r}, which is not among the model's columns of numbers. Check "
-            "the spelling, or supply --data with that column."
+            f"A cost names {unknown[0]!r}, which is not among the model's columns of numbers. "
+            "Check the spelling, or supply --data with that column."
         )
     roles = replace(card.roles, costs=tuple(known[name] for name in names))
     policy = make_policy(decision, roles, card.facts["rows_for_k"])

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from mlflow_imbalance.decision.policy import Policy
+from mlflow_imbalance.report.headline import shown_metrics
 from mlflow_imbalance.report.wording import title, with_interval
-from mlflow_imbalance.search.summary import shown_metrics
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -12,13 +12,9 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def metric_rows(policy: Policy, models: Mapping[str, Mapping[str, float]]) -> list[list[str]]:
+def metric_table(policy: Policy, models: Mapping[str, Mapping[str, float]]) -> list[str]:
     rows = [["", *models]]
     for name in shown_metrics(policy):
         cells = [with_interval(each, name) if name in each else "" for each in models.values()]
         rows += [[title(name), *cells]] * any(cells)
-    return rows
-
-
-def metric_table(policy: Policy, models: Mapping[str, Mapping[str, float]]) -> list[str]:
-    return aligned(metric_rows(policy, models))
+    return aligned(rows)

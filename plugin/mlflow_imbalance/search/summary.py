@@ -1,7 +1,7 @@
 """A finished study in a few lines of text."""
 
-from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.model.rules import Cut
+from mlflow_imbalance.report.headline import shown_metrics
 from mlflow_imbalance.report.wording import WITH_BASELINE, number, title, with_interval
 from mlflow_imbalance.search.result import StudyResult
 
@@ -39,14 +39,6 @@ def gain(threshold: float) -> str:
     if threshold < 0:
         return f"save anything or lose at most {number(-threshold)}"
     return f"save at least {number(threshold)}"
-
-
-def shown_metrics(policy: Policy) -> list[str]:
-    names = [policy.objective.metric, "average_precision", "precision", "recall"]
-    names += ["cost", "savings"] if policy.costs else ["f1"]
-    names += [limit.metric for limit in policy.limits]
-    names += ["precision_at_k", "ranked_precision", "ranked_recall", "ranked_savings"]
-    return list(dict.fromkeys(names))
 
 
 def metric_lines(result: StudyResult, prefix: str) -> list[str]:

@@ -5,19 +5,16 @@ from dataclasses import dataclass, replace
 
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.parts import Part
-from mlflow_imbalance.decision.promises import Promise, keep_promise, plain_limits
-from mlflow_imbalance.evaluation.chance import (
-    SIGNIFICANCE,
-    baseline_scorecard,
-    permutation_p_value,
-    trivial_prediction,
-)
+from mlflow_imbalance.decision.promises import Promise
+from mlflow_imbalance.decision.proofs import keep_promise, plain_limits
+from mlflow_imbalance.evaluation.baseline import baseline_scorecard, trivial_prediction
+from mlflow_imbalance.evaluation.chance import SIGNIFICANCE, permutation_p_value
 from mlflow_imbalance.evaluation.intervals import paired_difference
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.evaluation.scorecard import defined, interval_ends, prefixed, scorecard
 from mlflow_imbalance.model.arrays import Floats
 from mlflow_imbalance.model.predictor import Predictor
-from mlflow_imbalance.model.rules import Cut, probability_threshold
+from mlflow_imbalance.report.headline import rule_metrics
 from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.selection import Selection, blend_predictor, trial_predictor
 from mlflow_imbalance.search.shelf import Shelf
@@ -151,10 +148,3 @@ def against_baseline(problem: Problem, scored: Scored) -> dict[str, float]:
     gap = paired_difference(judged, scored.prediction, trivial, policy, metric, *drawing)
     ends = {"": gap.value, "_low": gap.low, "_high": gap.high}
     return metrics | defined({f"test/{metric}_minus_baseline{end}": v for end, v in ends.items()})
-
-
-def rule_metrics(predictor: Predictor) -> dict[str, float]:
-    threshold = probability_threshold(predictor.rule)
-    if threshold is not None:
-        return {"threshold": threshold}
-    return {"gain_threshold": predictor.rule.threshold} if isinstance(predictor.rule, Cut) else {}

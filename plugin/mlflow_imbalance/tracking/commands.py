@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from mlflow_imbalance.tracking.store import Run, Store
-from mlflow_imbalance.tracking.study_record import ROLE_TAG
+from mlflow_imbalance.tracking.tags import ROLE_TAG
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,10 @@ from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.schema import as_frame
 from mlflow_imbalance.production.appraisal import appraise
 from mlflow_imbalance.production.classifiers import Classifier
-from mlflow_imbalance.production.exam import Exam, ask, set_exam
+from mlflow_imbalance.production.exam import Exam, ask
 from mlflow_imbalance.production.options import ExamOptions
 from mlflow_imbalance.production.outputs import as_answers, parse_outputs
+from mlflow_imbalance.production.terms import set_exam
 from mlflow_imbalance.tracking.foreign import ForeignModel
 from mlflow_imbalance.tracking.opening import own_model_in
 from mlflow_imbalance.tracking.store import Run, Store

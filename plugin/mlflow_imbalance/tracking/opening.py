@@ -19,6 +19,7 @@ from mlflow_imbalance.production.card import Card
 from mlflow_imbalance.production.classifiers import Classifier, OwnModel
 from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.tracking.foreign import ForeignModel, cause
+from mlflow_imbalance.tracking.lookup import unless_missing
 from mlflow_imbalance.tracking.models import DATA_FOLDER, MODEL_URI_TAG
 from mlflow_imbalance.tracking.store import Store
 
@@ -113,14 +114,8 @@ def open_model(model: str) -> StoredModel:
 
 
 def model_of_run(store: Store, run_id: str) -> str:
-    try:
-        run = store.client.get_run(run_id)
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-            raise
-        raise InputError(
-            f"There is no run {run_id} in this store. Check MLFLOW_TRACKING_URI."
-        ) from error
+    if (run := unless_missing(store.client.get_run, run_id)) is None:
+        raise InputError(f"There is no run {run_id} in this store. Check MLFLOW_TRACKING_URI.")
     if MODEL_URI_TAG in run.data.tags:
         return run.data.tags[MODEL_URI_TAG]
     logged = run.outputs.model_outputs if run.outputs else []

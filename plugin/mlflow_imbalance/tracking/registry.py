@@ -3,14 +3,17 @@
 import re
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mlflow.exceptions import MlflowException
 
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.production.moves import Action, Move
-from mlflow_imbalance.tracking.opening import StoredModel
+from mlflow_imbalance.tracking.lookup import unless_missing
 from mlflow_imbalance.tracking.store import Run, Store
+
+if TYPE_CHECKING:
+    from mlflow_imbalance.tracking.opening import StoredModel
 
 DIGEST_TAG, MOVE_TAG = "imbalance.model_digest", "imbalance.move."
 DESCRIPTION_MARK = "**Gate: "
@@ -34,18 +37,21 @@ class Registry:
     def __init__(self, store: Store, name: str) -> None:
         self.client, self.name = store.client, name
 
+    @classmethod
+    def existing(cls, store: Store, name: str, alias: str) -> "Registry":
+        check_names(name, alias)
+        registry = cls(store, name)
+        if registry._entry() is None:
+            raise InputError(
+                f"There is no registered model {name!r}. Check the name and MLFLOW_TRACKING_URI."
+            )
+        return registry
+
     def uri(self, version: int) -> str:
         return f"models:/{self.name}/{version}"
 
     def _entry(self) -> Any:
         return unless_missing(self.client.get_registered_model, self.name)
-
-    def require(self) -> None:
-        if self._entry() is None:
-            raise InputError(
-                f"There is no registered model {self.name!r}. Check the name and "
-                "MLFLOW_TRACKING_URI."
-            )
 
     def aliases(self) -> dict[str, int]:
         entry = self._entry()
@@ -62,7 +68,7 @@ class Registry:
             if not (token := page.token):
                 return
 
-    def version_of(self, model: StoredModel) -> int | None:
+    def version_of(self, model: "StoredModel") -> int | None:
         """The first version that holds this model, whoever registered it."""
         logged = self._logged_uri(model)
         aliased = {f"models:/{self.name}@{alias}": to for alias, to in self.aliases().items()}
@@ -77,14 +83,14 @@ class Registry:
                 return number
         return None
 
-    def _logged_uri(self, model: StoredModel) -> str | None:
+    def _logged_uri(self, model: "StoredModel") -> str | None:
         """A folder may be a changed copy of the logged model whose id it bears."""
         model_id = model.description.model_id
         if not model_id or not model.uri.startswith(("models:/", "runs:/")):
             return None
         return unless_missing(self.client.get_logged_model, model_id) and f"models:/{model_id}"
 
-    def register(self, model: StoredModel, run: Run) -> int:
+    def register(self, model: "StoredModel", run: Run) -> int:
         """A model from outside the store is first copied into `run`, where it cannot vanish."""
         if (version := self.version_of(model)) is not None:
             return version
@@ -147,12 +153,3 @@ class Registry:
             for key, text in version.tags.items():
                 if key.startswith(MOVE_TAG) and (number := key.removeprefix(MOVE_TAG)).isdigit():
                     yield int(number), text
-
-
-def unless_missing(get: Any, name: str) -> Any:
-    try:
-        return get(name)
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-            raise
-        return None

@@ -22,6 +22,7 @@ from mlflow_imbalance.search.shelf import Shelf
 from mlflow_imbalance.search.trials import Trial
 from mlflow_imbalance.search.workbench import Workbench
 from mlflow_imbalance.settings import Settings, flag_name
+from mlflow_imbalance.tracking.lookup import unless_missing
 from mlflow_imbalance.tracking.models import MODEL_URI_TAG
 from mlflow_imbalance.tracking.opening import StoredModel
 from mlflow_imbalance.tracking.outages import Patience, may_pass
@@ -29,7 +30,6 @@ from mlflow_imbalance.tracking.store import Run, Store
 from mlflow_imbalance.tracking.study_record import (
     FILE_OPTIONS,
     LIMITS,
-    ROLE_TAG,
     RUNNING_OPTIONS,
     SCORES_FILE,
     STUDY_FILE,
@@ -39,6 +39,7 @@ from mlflow_imbalance.tracking.study_record import (
     require_same_settings,
     require_same_study,
 )
+from mlflow_imbalance.tracking.tags import ROLE_TAG
 
 COORDINATOR_TAG = "imbalance.coordinator"
 
@@ -122,12 +123,9 @@ class StoredStudy:
 
 
 def find_run(store: Store, run_id: str) -> Any:
-    try:
-        if re.fullmatch(r"\w[\w-]*", run_id, re.ASCII):
-            return store.client.get_run(run_id)
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-            raise
+    is_id = re.fullmatch(r"\w[\w-]*", run_id, re.ASCII)
+    if is_id and (found := unless_missing(store.client.get_run, run_id)):
+        return found
     raise InputError(
         f"--resume is {run_id!r}, but {store.shown_uri} has no such run. Check the id, and set "
         "MLFLOW_TRACKING_URI to the study's store."

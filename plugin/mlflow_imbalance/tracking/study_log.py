@@ -13,13 +13,14 @@ from mlflow_imbalance.evaluation.scorecard import prefixed
 from mlflow_imbalance.model.predictor import Predictor
 from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.report.exhibits import Exhibits, exhibit
+from mlflow_imbalance.report.headline import rule_metrics
 from mlflow_imbalance.search.assessment import Assessment
 from mlflow_imbalance.search.blend import Blend
 from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.selection import blend_predictor, trial_predictor
 from mlflow_imbalance.search.shelf import Shelf
 from mlflow_imbalance.search.trials import Trial
-from mlflow_imbalance.search.verdict import Verdict, rule_metrics
+from mlflow_imbalance.search.verdict import Verdict
 from mlflow_imbalance.search.workbench import Workbench
 from mlflow_imbalance.tracking.cards import ModelCards
 from mlflow_imbalance.tracking.models import MODEL_URI_TAG, log_model
@@ -28,7 +29,6 @@ from mlflow_imbalance.tracking.store import LONGEST_REASON, REASON_TAG, Run
 from mlflow_imbalance.tracking.study_record import (
     NUMBER_TAG,
     RECORD_TAG,
-    ROLE_TAG,
     RUNNING_OPTIONS,
     SCORES_FILE,
     STATE_TAG,
@@ -39,6 +39,7 @@ from mlflow_imbalance.tracking.study_record import (
     study_record,
     trial_record,
 )
+from mlflow_imbalance.tracking.tags import ROLE_TAG, limits_tag
 from mlflow_imbalance.tracking.tidying import tidy_children
 from mlflow_imbalance.tracking.views import IMAGE_GRID_TAGS, image_grid_files
 
@@ -198,6 +199,6 @@ class StudyLog:
         )
         tags = {MODEL_URI_TAG: uri, "imbalance.chosen": verdict.name}
         if verdict.promise is not None:
-            tags["imbalance.limits"] = "met" if verdict.promise.met else "not met"
+            tags |= limits_tag(verdict.promise.met)
         self.run.log(metrics=verdict.metrics, tags=tags)
         return uri

@@ -25,7 +25,7 @@ from mlflow_imbalance.tracking.store import REASON_TAG
 
 STUDY_FORMAT_VERSION = 1
 STUDY_FILE, SCORES_FILE = "study.json", "validation_scores.npy"
-ROLE_TAG, STATE_TAG = "imbalance.role", "imbalance.state"
+STATE_TAG = "imbalance.state"
 VERSION_TAG, NUMBER_TAG = "imbalance.format_version", "imbalance.trial"
 RECORD_TAG = "imbalance.record"
 LIMITS = ("trials", "time_budget")

@@ -8,7 +8,8 @@ from typing import Any
 from mlflow.entities import Metric
 
 from mlflow_imbalance.tracking.store import Run
-from mlflow_imbalance.tracking.study_record import NUMBER_TAG, ROLE_TAG, STATE_TAG
+from mlflow_imbalance.tracking.study_record import NUMBER_TAG, STATE_TAG
+from mlflow_imbalance.tracking.tags import ROLE_TAG
 
 SUPERSEDED_TAG = "imbalance.superseded"
 RULE_METRICS = {"threshold", "gain_threshold"}

@@ -1,21 +1,14 @@
-"""Reports on any MLflow classifier, and compares several on the same rows."""
+"""Logs the full report of any MLflow classifier."""
 
-from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 
-from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.evaluation.chance import SIGNIFICANCE
-from mlflow_imbalance.evaluation.scorecard import prefixed
 from mlflow_imbalance.production.appraisal import appraise
-from mlflow_imbalance.production.classifiers import Answers
-from mlflow_imbalance.production.contest import FEWEST_TO_COMPARE, contest
-from mlflow_imbalance.production.exam import Exam, Sitting, ask, set_exam, sit
+from mlflow_imbalance.production.exam import ask
 from mlflow_imbalance.production.options import ExamOptions
-from mlflow_imbalance.production.tables import aligned, metric_rows
 from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.tracking.commands import Venue
 from mlflow_imbalance.tracking.opening import StoredModel
-from mlflow_imbalance.workflows.later_tables import exam_for, held_out_source
+from mlflow_imbalance.workflows.later_tables import exam_for
 from mlflow_imbalance.workflows.outcome import Outcome, record_files, warning_lines
 
 
@@ -41,71 +34,3 @@ def evaluate(
         run.log_files({**appraisal.files, **record_files("evaluation", facts, lines)})
         run.log(told, appraisal.metrics, series=appraisal.series)
     return Outcome(facts, lines)
-
-
-def compare(
-    venue: Venue, models: Sequence[StoredModel], data: str | None, options: ExamOptions
-) -> Outcome:
-    """Each against the first, by the terms of the first that has any."""
-    named = {f"model {number}": model for number, model in enumerate(models, start=1)}
-    sitting = fullest_sitting(named, data, options)
-    sitting.require_rows(FEWEST_TO_COMPARE, "Supply --data with rows that are new to them all.")
-    metric, (first, *others) = sitting.common_metric(), named
-    # The comparisons share the risk, or one of many equals would come out better by luck.
-    risk, reference = SIGNIFICANCE / len(others), sitting.answers[first].prediction
-    contests = {
-        name: contest(sitting.exam, sitting.answers[name].prediction, reference, metric, risk)
-        for name in others
-    }
-    figures = {name: sitting.metrics(name) for name in named}
-    table = metric_rows(sitting.exam.policy, figures)
-    lines = [f"{name}: {model.shown}" for name, model in named.items()]
-    lines += ["", f"On {sitting.rows_line}, with 95% intervals:", *aligned(table), ""]
-    lines += [f"{name} against {first}: {c.verdict}, {c}." for name, c in contests.items()]
-    with venue.run("comparison", f"compare {len(models)} models", {}) as run:
-        facts = {
-            "run_id": run.id,
-            "metric": metric,
-            "models": [
-                {"model_uri": model.shown, "metrics": figures[name]}
-                | (contests[name].describe() if name in contests else {})
-                for name, model in named.items()
-            ],
-            "data": sitting.describe(),
-            "warnings": sitting.notes,
-        }
-        lines += [*warning_lines(sitting.notes), "", f"Record: run {run.id}"]
-        run.log_files(record_files("comparison", facts, lines))
-        for name, model in named.items():
-            key = name.replace(" ", "_")
-            run.log({f"compare.{key}": model.shown}, prefixed(key, figures[name]))
-    return Outcome(facts, lines)
-
-
-def fullest_sitting(
-    named: Mapping[str, StoredModel], data: str | None, options: ExamOptions
-) -> Sitting:
-    """Without `data`, on whichever study's held-out rows leave the most rare rows to judge by."""
-
-    def sitting_on(exam: Exam) -> Sitting:
-        return sit(exam, {name: answers_of(model, exam) for name, model in named.items()})
-
-    own = [model.own("") for model in named.values() if model.is_own]
-    if data is not None or not own:
-        return sitting_on(exam_for(own[0] if own else None, data, options))
-    sittings, failures = [], []
-    for model in {str(each.card.facts["held_out"]): each for each in own}.values():
-        try:
-            sittings.append(sitting_on(set_exam(held_out_source(model), own[0].card, options)))
-        except InputError as error:
-            failures.append(error)
-    if not sittings:
-        raise failures[0]
-    return max(sittings, key=lambda sitting: sitting.exam.scarce_class[1])
-
-
-def answers_of(model: StoredModel, exam: Exam) -> Answers:
-    try:
-        return ask(exam, model.classifier)
-    except InputError as error:
-        raise InputError(f"{model.shown} cannot be compared. {error}") from error

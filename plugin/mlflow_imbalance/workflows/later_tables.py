@@ -1,76 +1,32 @@
 """Reads a table for a finished model: a new one, or its study's held-out rows again."""
 
-from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from mlflow_imbalance.data.demo import DEMO
 from mlflow_imbalance.data.features import Source
-from mlflow_imbalance.data.files import read_chunks
-from mlflow_imbalance.data.streams import open_text
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.production.card import Card, held_out_digest
 from mlflow_imbalance.production.classifiers import Classifier, OwnModel
-from mlflow_imbalance.production.exam import Exam, rows_of, set_exam
+from mlflow_imbalance.production.exam import Exam, rows_of
 from mlflow_imbalance.production.options import ExamOptions
+from mlflow_imbalance.production.terms import set_exam
 from mlflow_imbalance.redaction import HIDDEN
 from mlflow_imbalance.settings import ReadOptions
 from mlflow_imbalance.tracking.downloads import local_file
-from mlflow_imbalance.workflows.tables import read_source
+from mlflow_imbalance.workflows.later_reading import like_reading, require_width
+from mlflow_imbalance.workflows.tables import read_source, text_columns
 
 SUPPLY_DATA = "Supply --data with labelled rows; those that were trained on are left out."
-
-
-def like_reading(path: Path, given: ReadOptions, model: OwnModel) -> ReadOptions:
-    """`given`, with what the study was told about its own file wherever this one needs it.
-
-    A file that shows the model's columns without help gets none. Rows are never skipped unasked.
-    """
-    told = {
-        name: value
-        for name, value in model.card.options(ReadOptions).items()
-        if value is not None and getattr(given, name) is None
-    }
-    # Detection takes every legacy encoding for Windows-1252, so here the study knows better.
-    if "encoding" in told and not is_unicode(path):
-        given = given.model_copy(update={"encoding": told["encoding"]})
-    if "sheet" in told and shows_columns(
-        path, given.model_copy(update={"sheet": told["sheet"]}), model
-    ):
-        return given.model_copy(update={"sheet": told["sheet"]})
-    candidates = list(readings(given, told))
-    if len(candidates) == 1:
-        return given
-    return next((each for each in candidates if shows_columns(path, each, model)), candidates[-1])
-
-
-def readings(given: ReadOptions, told: dict[str, object]) -> Iterator[ReadOptions]:
-    """From the least borrowed to the most."""
-    yield given
-    for name in ("encoding", "separator", "sheet", "header"):
-        if name in told:
-            yield (given := given.model_copy(update={name: told[name]}))
-
-
-def is_unicode(path: Path) -> bool:
-    with suppress(InputError, OSError), open_text(path, None) as text:
-        return text.encoding.startswith("utf")
-    return False
-
-
-def shows_columns(path: Path, reading: ReadOptions, model: OwnModel) -> bool:
-    with suppress(InputError), closing(read_chunks(path, reading)) as chunks:  # type: ignore[type-var]
-        return set(model.predictor.schema.names()) <= set(next(chunks).columns)
-    return False
 
 
 def spelt_columns(card: Card | None, options: ExamOptions) -> list[str]:
     """As the study read them."""
     told = card.facts["settings"] if card else {}
-    kinds = {**told.get("kinds", {}), **options.kinds}
-    names = [name for name, kind in kinds.items() if kind in ("category", "text")]
-    return names + [group for group in (told.get("group"), options.group) if group]
+    return text_columns(
+        {**told.get("kinds", {}), **options.kinds}, told.get("group"), options.group
+    )
 
 
 def later_source(location: str, model: Classifier | None, options: ExamOptions) -> Source:
@@ -86,15 +42,6 @@ def later_source(location: str, model: Classifier | None, options: ExamOptions) 
     if reading.header is False and told["header"] is False:
         require_width(source.frame.shape[1], [model.card.facts["table"]["width"]])
     return replace(source, name=location)
-
-
-def require_width(width: int, allowed: list[int]) -> None:
-    if width not in allowed:
-        raise InputError(
-            f"Without a header, columns are known by their place. This file has {width}, and the "
-            f"training table had {max(allowed)}. Give the same columns, or a header that names "
-            "them column_1, column_2, ..."
-        )
 
 
 def held_out_source(model: Classifier | None) -> Source:

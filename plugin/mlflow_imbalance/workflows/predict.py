@@ -14,7 +14,7 @@ from mlflow_imbalance.model.rules import Cut
 from mlflow_imbalance.model.schema import numbered_names
 from mlflow_imbalance.production.classifiers import OwnModel
 from mlflow_imbalance.settings import ReadOptions
-from mlflow_imbalance.workflows.later_tables import like_reading, require_width
+from mlflow_imbalance.workflows.later_reading import like_reading, require_width
 
 
 def scored_chunks(

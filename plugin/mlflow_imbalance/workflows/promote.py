@@ -8,20 +8,19 @@ from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.scorecard import prefixed
 from mlflow_imbalance.production.exam import Exam, ask, sit
 from mlflow_imbalance.production.gate import CHALLENGER, CHAMPION, Bar, Ruling, rule_on
-from mlflow_imbalance.production.moves import Action
+from mlflow_imbalance.production.moves import DEFAULT_ALIAS, REFUSED_ALIAS, Action
 from mlflow_imbalance.production.options import ExamOptions
-from mlflow_imbalance.production.tables import metric_table
 from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.tracking.commands import Venue
+from mlflow_imbalance.tracking.descriptions import DESCRIPTION_TAG, markdown_text
 from mlflow_imbalance.tracking.opening import StoredModel
 from mlflow_imbalance.tracking.registry import DESCRIPTION_MARK, Registry, check_names
 from mlflow_imbalance.tracking.serving_check import serving_fault
-from mlflow_imbalance.tracking.store import Run
-from mlflow_imbalance.tracking.views import markdown_text
+from mlflow_imbalance.tracking.store import REASON_TAG, Run
+from mlflow_imbalance.tracking.tags import limits_tag
 from mlflow_imbalance.workflows.later_tables import exam_for
 from mlflow_imbalance.workflows.outcome import record_files, warning_lines
 
-DEFAULT_ALIAS, REFUSED_ALIAS = "champion", "challenger"
 MOVED_MEANWHILE = "The alias moved while the gate ran. Run it again, against the new champion."
 Ending = Literal["passed", "forced", "refused", "unchanged"]
 
@@ -90,8 +89,7 @@ class Attempt:
         lines.append(ruling.reason)
         if ruling.sitting and ruling.metrics:
             models = {name.removeprefix("the "): each for name, each in ruling.metrics.items()}
-            lines += ["", f"On {ruling.sitting.rows_line}, with 95% intervals:"]
-            lines += metric_table(ruling.sitting.exam.policy, models)
+            lines += ["", *ruling.sitting.metric_lines(models)]
         return [*lines, *warning_lines(ruling.notes), "", f"Record: run {self.run_id}"]
 
 
@@ -167,7 +165,7 @@ def conclude(
         attempt = Attempt(request, ending, ruling, version, champion, run.id)
         record(run, registry, attempt, exam)
         if (card := model.classifier.card) and (limits := card.facts.get("limits")):
-            registry.annotate(version, {"imbalance.limits": "met" if limits["met"] else "not met"})
+            registry.annotate(version, limits_tag(limits["met"]))
     return attempt
 
 
@@ -176,7 +174,7 @@ def record(run: Run, registry: Registry, attempt: Attempt, exam: Exam | None) ->
     tags = {
         "imbalance.gate": attempt.ending,
         "imbalance.verdict": ruling.verdict,
-        "imbalance.reason": ruling.reason,
+        REASON_TAG: ruling.reason,
     }
     params = {
         "alias": request.alias,
@@ -195,7 +193,7 @@ def record(run: Run, registry: Registry, attempt: Attempt, exam: Exam | None) ->
     run.log(
         {f"gate.{name}": value for name, value in params.items() if value not in (None, "")},
         metrics | attempt.metrics(),
-        {**tags, "mlflow.note.content": description},
+        {**tags, DESCRIPTION_TAG: description},
     )
     run.log_files(record_files("promotion", facts, attempt.lines()))
     registry.annotate(attempt.version, {**tags, "imbalance.gate_run": run.id}, description)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from mlflow_imbalance.evaluation.scorecard import prefixed
-from mlflow_imbalance.evaluation.subgroups import subgroup_metrics
+from mlflow_imbalance.evaluation.subgroup_metrics import subgroup_metrics
 from mlflow_imbalance.report.exhibits import frame_for
 from mlflow_imbalance.report.facts import ModelFacts, StudyFacts
 from mlflow_imbalance.report.findings import verdict_lines
@@ -12,6 +12,8 @@ from mlflow_imbalance.report.wording import shortened
 from mlflow_imbalance.search import account
 from mlflow_imbalance.search.result import StudyResult
 from mlflow_imbalance.tracking import views
+from mlflow_imbalance.tracking.descriptions import describe_run
+from mlflow_imbalance.tracking.links import REPORT, server_address, study_links
 from mlflow_imbalance.tracking.store import Run
 from mlflow_imbalance.tracking.study_log import StudyLog
 
@@ -35,11 +37,11 @@ def publish(log: StudyLog, result: StudyResult, model_uri: str) -> Published:
     model, study = account.study_facts(result, log.bench, log.shelf)
     breakdowns = account.subgroups(result)
     metrics = prefixed(model.prefix, subgroup_metrics(breakdowns))
-    run.log_files({views.REPORT: report_page(model, breakdowns, study)})
+    run.log_files({REPORT: report_page(model, breakdowns, study)})
     run.log(metrics=metrics)
     set_up_ui(log, model, study)
     return Published(
-        run.id, run.experiment_id, model_uri, how_to_view(run), views.links(run), metrics
+        run.id, run.experiment_id, model_uri, how_to_view(run), study_links(run), metrics
     )
 
 
@@ -49,11 +51,11 @@ def set_up_ui(log: StudyLog, model: ModelFacts, study: StudyFacts) -> None:
     name = f"{shortened(study.subject, LONGEST_VIEW_NAME)} · {run.id[:8]}"
     views.save_leaderboard(run, name, model.policy, costs)
     views.colour_runs(run.store, [log.run_ids[n] for n in best_first if n in log.run_ids])
-    views.describe_run(run, verdict_lines(model, study))
+    describe_run(run, verdict_lines(model, study))
 
 
 def how_to_view(run: Run) -> str:
-    link, store = views.links(run)["leaderboard"], run.store
-    if views.server_address(store.uri) is not None:
+    link, store = study_links(run)["leaderboard"], run.store
+    if server_address(store.uri) is not None:
         return link
     return f"{link}\n       Start the UI first: {store.command('ui')}"

@@ -9,11 +9,12 @@ from mlflow_imbalance.production import retuning
 from mlflow_imbalance.production.options import COSTS, LIMITS, ExamOptions
 from mlflow_imbalance.production.tables import metric_table
 from mlflow_imbalance.redaction import redact
-from mlflow_imbalance.search.verdict import rule_metrics
+from mlflow_imbalance.report.headline import rule_metrics
 from mlflow_imbalance.settings import DecisionOptions, flag_name
 from mlflow_imbalance.tracking.commands import Venue
 from mlflow_imbalance.tracking.models import MODEL_URI_TAG, log_model
 from mlflow_imbalance.tracking.opening import StoredModel
+from mlflow_imbalance.tracking.tags import limits_tag
 from mlflow_imbalance.workflows.later_tables import later_source
 from mlflow_imbalance.workflows.outcome import Outcome, record_files, warning_lines
 
@@ -38,7 +39,7 @@ def retune(
     name = f"retuned · {card.facts['name'].removeprefix('retuned · ')}"
     tags = {"imbalance.retuned_from": origin, "imbalance.study": card.facts["study_run_id"]}
     if new.promise is not None:
-        tags["imbalance.limits"] = "met" if new.promise.met else "not met"
+        tags |= limits_tag(new.promise.met)
     recalibrated = data is not None and recalibrate
     told = {k: v for k, v in card.options(DecisionOptions).items() if v is not None}
     params = {**told, "data": data and redact(data), "recalibrated": recalibrated}

@@ -1,28 +1,16 @@
-"""Lists an alias's moves, and undoes the last one."""
-
-from dataclasses import asdict
+"""Undoes an alias's last move."""
 
 from mlflow_imbalance.errors import InputError, StudyError
 from mlflow_imbalance.production.moves import predecessors
-from mlflow_imbalance.production.tables import aligned
 from mlflow_imbalance.tracking.commands import Venue
 from mlflow_imbalance.tracking.opening import StoredModel
-from mlflow_imbalance.tracking.registry import Registry, check_names
+from mlflow_imbalance.tracking.registry import Registry
 from mlflow_imbalance.tracking.serving_check import serving_fault
-from mlflow_imbalance.tracking.store import Store
 from mlflow_imbalance.workflows.outcome import Outcome, warning_lines
-from mlflow_imbalance.workflows.promote import DEFAULT_ALIAS
-
-
-def existing(store: Store, name: str, alias: str) -> Registry:
-    check_names(name, alias)
-    registry = Registry(store, name)
-    registry.require()
-    return registry
 
 
 def rollback(venue: Venue, name: str, alias: str, force: bool) -> Outcome:
-    registry = existing(venue.store, name, alias)
+    registry = Registry.existing(venue.store, name, alias)
     current, versions = registry.aliases().get(alias), registry.versions()
     earlier = predecessors((move for move in registry.moves() if move.alias == alias), current)
     version = next((each for each in earlier if each in versions), None)
@@ -51,17 +39,3 @@ def rollback(venue: Venue, name: str, alias: str, force: bool) -> Outcome:
     replaced = f", in place of version {current}" * (current is not None)
     line = f"Rolled back: version {version} is {name}@{alias} again{replaced}."
     return Outcome(facts, [line, *warning_lines(notes)])
-
-
-def history(store: Store, name: str, alias: str | None) -> Outcome:
-    registry = existing(store, name, alias or DEFAULT_ALIAS)
-    moves = [move for move in registry.moves() if alias in (None, move.alias)]
-    aliases = registry.aliases()
-    rows = [
-        [m.time, f"@{m.alias}", m.action, str(m.previous or "-"), str(m.version), m.run_id]
-        for m in moves
-    ]
-    table = aligned([["time", "alias", "move", "from", "to", "run"], *rows])
-    now = ", ".join(f"@{each} is version {version}" for each, version in sorted(aliases.items()))
-    lines = [*(table if rows else ["No moves are recorded."]), f"Now: {now or 'no aliases'}."]
-    return Outcome({"name": name, "aliases": aliases, "moves": list(map(asdict, moves))}, lines)

@@ -1,6 +1,6 @@
 """Finds and reads the table that an option names."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from mlflow_imbalance.data.demo import DEMO, demo_table
 from mlflow_imbalance.data.features import Source
@@ -19,11 +19,16 @@ def read_source(location: str, options: ReadOptions, as_text: Collection[str] = 
     return Source(name, read_table(path, options, as_text))
 
 
+def text_columns(kinds: Mapping[str, str], *groups: str | None) -> list[str]:
+    """Those that are kept as they are spelt, even if they look like numbers."""
+    named = [name for name, kind in kinds.items() if kind in ("category", "text")]
+    return [*named, *filter(None, groups)]
+
+
 def study_sources(settings: Settings) -> tuple[Source, Source | None]:
     """The training table, and the test file if there is one."""
     assert settings.data is not None
-    spelt = [name for name, kind in settings.kinds.items() if kind in ("category", "text")]
-    spelt += [settings.group] if settings.group else []
+    spelt = text_columns(settings.kinds, settings.group)
     source = read_source(settings.data, settings, spelt)
     if settings.test_data is None:
         return source, None

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from mlflow_imbalance.errors import InputError, StudyError
-from mlflow_imbalance.evaluation.chance import baseline_scorecard
+from mlflow_imbalance.evaluation.baseline import baseline_scorecard
 from mlflow_imbalance.interrupts import uninterrupted
 from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.result import StudyResult, conclude
@@ -17,7 +17,7 @@ from mlflow_imbalance.tracking.outages import PATIENCE_AT_FIRST, Patience
 from mlflow_imbalance.tracking.resumption import StoredStudy
 from mlflow_imbalance.tracking.store import Run, Store
 from mlflow_imbalance.tracking.study_log import StudyLog
-from mlflow_imbalance.tracking.study_record import ROLE_TAG
+from mlflow_imbalance.tracking.tags import ROLE_TAG
 from mlflow_imbalance.tracking.tidying import replacing_ending
 from mlflow_imbalance.workflows.publish import Published, publish
 from mlflow_imbalance.workflows.registration import check_registration, register_study
