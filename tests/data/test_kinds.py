@@ -2,9 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from mlflow_imbalance.data.features import Source, choose_features
 from mlflow_imbalance.data.kinds import infer_column, infer_features
+from mlflow_imbalance.data.roles import Roles
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.settings import ReadOptions
+from mlflow_imbalance.settings import ReadOptions, Settings
 
 ROWS = 400
 COUNT = np.arange(ROWS)
@@ -97,12 +99,13 @@ def test_an_override_keeps_a_column():
     ("overrides", "message"),
     [
         ({"y": "text"}, "--kinds names 'y'"),
-        ({"x": "string"}, "Use number, boolean"),
+        ({"x": "string"}, "--kinds is 'string', but it should be 'number', 'boolean'"),
         ({"x": "number"}, "should hold numbers, but 'a'"),
         ({"x": "date"}, "should hold dates, but 'a'"),
         ({"x": "boolean"}, "'a', which is not true or false"),
     ],
 )
 def test_an_impossible_override_is_refused(overrides, message):
+    source = Source("table", pd.DataFrame({"x": ["a", "b"], "label": [0, 1]}))
     with pytest.raises(InputError, match=message):
-        infer_features(pd.DataFrame({"x": ["a", "b"]}), ReadOptions(), overrides)
+        choose_features(source, Settings.parse({"kinds": overrides}), Roles("label", (0, 1)), False)

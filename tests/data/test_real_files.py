@@ -5,7 +5,7 @@ import pytest
 
 from mlflow_imbalance.data.files import read_table
 from mlflow_imbalance.data.kinds import infer_features
-from mlflow_imbalance.data.target import read_target
+from mlflow_imbalance.data.target import encode_labels, read_target
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.settings import ReadOptions
 
@@ -39,8 +39,9 @@ def test_messy_files(real_data, name):
             read_table(path, options)
         options = ReadOptions(header=False)
     table = read_table(path, options)
-    target = read_target(expected["target"], table.pop(expected["target"]), None)
-    assert (len(table), target.codes.sum()) == (expected["rows"], expected["positives"])
+    labels = table.pop(expected["target"])
+    codes = encode_labels("y", labels, read_target("y", labels, None).labels, False)
+    assert (len(table), codes.sum()) == (expected["rows"], expected["positives"])
     features, ignored = infer_features(table, options, {})
     numbers = sum(column.kind == "number" for column in features)
     ids = [name for name, reason in ignored.items() if "the same value" not in reason]

@@ -6,6 +6,10 @@ from mlflow_imbalance.data.target import encode_labels, read_target
 from mlflow_imbalance.errors import InputError
 
 
+def codes(target, cells):
+    return encode_labels("y", pd.Series(cells), target.labels, target.one_against_rest).tolist()
+
+
 @pytest.mark.parametrize(
     ("cells", "labels"),
     [
@@ -22,7 +26,7 @@ from mlflow_imbalance.errors import InputError
 )
 def test_the_rarer_class_is_positive_under_the_users_own_label(cells, labels):
     target = read_target("y", pd.Series(cells), None)
-    assert (target.labels, target.codes.tolist()) == (labels, [0, 0, 1, -1])
+    assert (target.labels, codes(target, cells)) == (labels, [0, 0, 1, -1])
     assert list(map(type, target.labels)) == list(map(type, labels))
 
 
@@ -45,9 +49,9 @@ def test_a_chosen_positive(cells, positive, labels):
 def test_several_classes():
     values = pd.Series(["NA", "EU", None, "APAC"])
     target = read_target("y", values, None)
-    assert (target.labels, target.codes.tolist()) == (("APAC", "EU", "NA"), [2, 1, -1, 0])
+    assert (target.labels, codes(target, values)) == (("APAC", "EU", "NA"), [2, 1, -1, 0])
     target = read_target("y", values, "eu")
-    assert (target.labels, target.codes.tolist()) == (("not EU", "EU"), [0, 1, -1, 0])
+    assert (target.labels, codes(target, values)) == (("not EU", "EU"), [0, 1, -1, 0])
     assert target.one_against_rest
 
 

@@ -1,9 +1,7 @@
 """Deciding what each column holds, and which columns are features."""
 
 import re
-from collections import Counter
 from collections.abc import Mapping
-from typing import get_args
 
 import pandas as pd
 
@@ -36,14 +34,8 @@ def infer_features(
     Columns named in `overrides`, and with `keep_all` every column, are kept.
     """
     limits.check_width(frame.shape[1])
-    names = Counter(map(str, frame.columns))
-    for name in [*overrides, *names]:
-        if name not in names:
-            raise InputError(f"--kinds names {name!r}, which is not among the feature columns.")
-        if names[name] > 1:
-            raise InputError(f"{names[name]} columns are named {name!r}. Rename all but one.")
     features, ignored = [], {}
-    for name, (_, values) in zip(names, frame.items(), strict=True):
+    for name, values in frame.rename(columns=str).items():
         cells = Census(name, values)
         column = _infer(cells, options, overrides.get(name))
         if not keep_all and name not in overrides and (reason := reason_to_ignore(column, cells)):
@@ -61,10 +53,6 @@ def infer_column(
 
 
 def _infer(cells: Census, options: ReadOptions, kind: Kind | None) -> Column:
-    if kind is not None and kind not in get_args(Kind):
-        raise InputError(
-            f"--kinds gives {cells.name!r} the kind {kind!r}. Use {', '.join(get_args(Kind))}."
-        )
     try:
         return _of_kind(cells, options, kind or _declared_kind(cells.values))
     except CellError as cell:

@@ -10,10 +10,11 @@ from unicodedata import normalize
 import pandas as pd
 
 from mlflow_imbalance.data import limits
+from mlflow_imbalance.data.spelling import is_number
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.cells import GAP_WORDS, cell_text, shown
 from mlflow_imbalance.model.dates import DATE_ORDERS, parse_date
-from mlflow_imbalance.model.numbers import OTHER_MARK, parse_number
+from mlflow_imbalance.model.schema import numbered_names
 
 HEAD_ROWS = 100
 UNNAMED = re.compile(r"Unnamed: \d+")
@@ -29,7 +30,7 @@ _TOTAL = re.compile(
 
 
 @dataclass(frozen=True)
-class Layout:
+class Heading:
     names: list[str]
     rows_above: int  # Rows before the first row of data, the header included.
 
@@ -52,7 +53,7 @@ def column_names(header: Iterable[str]) -> list[str]:
     return names
 
 
-def find_layout(head: Sequence[Row], header: bool | None) -> Layout:
+def find_layout(head: Sequence[Row], header: bool | None) -> Heading:
     """Looks at the first rows, whose cells are trimmed text."""
     filled = [position for position, row in enumerate(head) if any(row)]
     if not filled:
@@ -62,11 +63,11 @@ def find_layout(head: Sequence[Row], header: bool | None) -> Layout:
     if header is False:
         width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
         first = next(n for n, row in enumerate(rows) if len(row) > 1 or width == 1)
-        return Layout([f"column_{n + 1}" for n in range(width)], filled[first])
+        return Heading(numbered_names(width), filled[first])
     first = _header_position(rows)
     if header is None:
         _refuse_doubtful_header(rows[first], rows[first + 1 :])
-    return Layout(column_names(rows[first]), filled[first] + 1)
+    return Heading(column_names(rows[first]), filled[first] + 1)
 
 
 def _header_position(rows: Sequence[Row]) -> int:
@@ -86,8 +87,7 @@ def _header_position(rows: Sequence[Row]) -> int:
 def _is_quantity(cell: str) -> bool:
     text = cell_text(cell) or ""
     return text.lower() not in GAP_WORDS and (
-        any(parse_number(text, mark) is not None for mark in OTHER_MARK)
-        or any(parse_date(text, order) is not None for order in DATE_ORDERS)
+        is_number(text) or any(parse_date(text, order) is not None for order in DATE_ORDERS)
     )
 
 

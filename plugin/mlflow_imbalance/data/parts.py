@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from mlflow_imbalance.data.digests import row_hashes
@@ -25,10 +24,6 @@ class Part:
     inputs: Inputs
     outcomes: Outcomes
     hashes: NDArray[np.uint64]
-
-    @property
-    def frame(self) -> pd.DataFrame:
-        return self.source.frame.iloc[self.rows]
 
 
 def make_part(

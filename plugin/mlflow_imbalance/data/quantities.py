@@ -3,12 +3,13 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from mlflow_imbalance.data.census import Census
-from mlflow_imbalance.data.spelling import CODE, DECIMAL_HINT, UNSETTLED, shared_unit
+from mlflow_imbalance.data.spelling import CODE, DECIMAL_HINT, UNSETTLED, is_number, shared_unit
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.arrays import Floats
 from mlflow_imbalance.model.cells import GAP_WORDS, CellError, shown
@@ -29,7 +30,7 @@ def number_column(cells: Census, options: ReadOptions, required: bool) -> Column
     if cells.values.dtype.kind in "fiubm" or not cells.sample:
         return Column(cells.name, "number", decimal=usual)
     unit = shared_unit(_without_gap_words(cells.sample))
-    if not required and (_has_codes(cells) or not _mostly(cells, _number_test(unit))):
+    if not required and (_has_codes(cells) or not _mostly(cells, partial(is_number, unit=unit))):
         return None
     marks: list[str] = [options.decimal] if options.decimal else list(OTHER_MARK)
     readings = _readings(marks, lambda mark: read_spelled_numbers(cells.values, mark, unit))
@@ -78,10 +79,6 @@ def _mostly(cells: Census, test: Callable[[str], bool]) -> bool:
     return 2 * sum(map(test, texts)) > len(texts)
 
 
-def _number_test(unit: str) -> Callable[[str], bool]:
-    return lambda text: any(parse_number(text, mark, unit) is not None for mark in OTHER_MARK)
-
-
 def _is_date(text: str) -> bool:
     if text.isdigit():
         return False  # Among codes, 20240131 is one more code.
@@ -124,7 +121,7 @@ def _refuse_stray_numbers(cells: Census, marks: list[str], unit: str, required: 
 
 
 def _are_slips(strays: list[str], cells: Census, unit: str) -> bool:
-    if all(map(_number_test(unit), strays)):
+    if all(is_number(text, unit) for text in strays):
         return True  # Numbers all, but with two decimal marks.
     if sum(bool(_LETTERED_CODE.fullmatch(text)) for text in strays) >= 3:
         return False  # Such as the diagnoses 428, 250.83 and V57.
@@ -134,11 +131,7 @@ def _are_slips(strays: list[str], cells: Census, unit: str) -> bool:
 
 
 def _stray_error(cells: Census, stray: str, kind: str, option: str, required: bool) -> InputError:
-    problem = (
-        f"Column {cells.name!r} should hold {kind}"
-        if required
-        else f"Column {cells.name!r} holds {kind}"
-    )
+    problem = f"Column {cells.name!r} {'should hold' if required else 'holds'} {kind}"
     remedy = "" if required else f", or pass --kinds {cells.name}=category"
     return InputError(
         f"{problem}, but {shown(stray)} is not one, or is spelled unlike the rest. Correct that "

@@ -9,7 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mlflow_imbalance.model.numbers import OTHER_MARK, parse_number, plain_numbers
+from mlflow_imbalance.model.cells import cast_if_plain
+from mlflow_imbalance.model.numbers import OTHER_MARK, parse_number
 
 # The key in a frame's `attrs` for the decimal mark of the file that it came from.
 DECIMAL_HINT = "imbalance.decimal"
@@ -42,6 +43,10 @@ def possible_marks(texts: Sequence[str], unit: str) -> list[str]:
     ]
 
 
+def is_number(text: str, unit: str = "") -> bool:
+    return bool(possible_marks([text], unit))
+
+
 def table_decimal(table: pd.DataFrame, points_seen: bool) -> str | None:
     """The mark shown by every column that shows one, which settles 1,234 in the others."""
     shown = {"."} if points_seen else set()
@@ -57,13 +62,13 @@ def table_decimal(table: pd.DataFrame, points_seen: bool) -> str | None:
 def typed_if_plain(values: pd.Series, decimal: str | None) -> pd.Series:
     """A column of text as numbers, if nothing is lost or guessed by that; else unchanged."""
     text = pa.chunked_array(pa.array(values.array))
-    numbers = plain_numbers(text, pa.float64())
+    numbers = cast_if_plain(text, pa.float64())
     if numbers is None or _has_codes(text):
         return values
     floats = numbers.to_numpy()
     if decimal in (",", UNSETTLED) and pc.any(pc.match_substring(text, ".")).as_py():
         return values
-    if not text.null_count and (whole := plain_numbers(text, pa.int64())) is not None:
+    if not text.null_count and (whole := cast_if_plain(text, pa.int64())) is not None:
         return pd.Series(whole.to_numpy(), copy=True)
     if (np.abs(floats) >= _LARGEST_EXACT_FLOAT).any():
         return values

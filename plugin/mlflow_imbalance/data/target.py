@@ -37,14 +37,11 @@ class Target:
     ----------
     labels
         The user's own labels: `(negative, positive)` for two classes, sorted for more.
-    codes
-        For each row an index into `labels`, or -1 where the row has no label.
     one_against_rest
         Whether several classes were folded into `("not X", "X")`.
     """
 
     labels: tuple[Any, ...]
-    codes: Ints
     one_against_rest: bool = False
 
 
@@ -58,11 +55,11 @@ def read_target(name: str, values: pd.Series, positive: Any | None) -> Target:
     elif len(labels) == 2:
         chosen = min(reversed(labels), key=rows.__getitem__)
     else:
-        return Target(tuple(labels), encode_labels(name, values, tuple(labels), False))
+        return Target(tuple(labels))
     others = [label for label in labels if label != chosen]
     against_rest = len(others) > 1
     pair = (f"not {chosen}", str(chosen)) if against_rest else (others[0], chosen)
-    return Target(pair, encode_labels(name, values, pair, against_rest), against_rest)
+    return Target(pair, against_rest)
 
 
 def encode_labels(
@@ -71,13 +68,13 @@ def encode_labels(
     """Each row's index into known `labels`, or -1 for no label. An unknown label is refused."""
     codes = _codes_by_key(labels)
     if one_against_rest:
-        keys = {_key(text) for text in _spellings(name, values)}
-        codes = dict.fromkeys(keys - _gap_keys(keys), 0) | {_key(labels[1]): 1}
+        keys = {label_key(text) for text in _spellings(name, values)}
+        codes = dict.fromkeys(keys - _gap_keys(keys), 0) | {label_key(labels[1]): 1}
 
     def encode(cell: Any) -> int:
-        key = _key(cell)
+        key = label_key(cell)
         if key not in codes and key not in GAP_WORDS:
-            raise CellError(cell, f"is not among the known labels, {_listed(labels)}")
+            raise CellError(cell, f"is not among the known labels, {listed_labels(labels)}")
         return codes.get(key, -1)
 
     try:
@@ -90,7 +87,8 @@ def _unreadable(name: str, cell: CellError) -> InputError:
     return InputError(f"The target {name!r} holds {cell}. Correct it, or check --target.")
 
 
-def _key(label: Any) -> str:
+def label_key(label: Any) -> str:
+    """The same for every spelling of one class."""
     key = folded(cell_text(label) or "")
     if key == "n.a":
         return "na"
@@ -98,7 +96,7 @@ def _key(label: Any) -> str:
 
 
 def _codes_by_key(labels: Iterable[Any]) -> dict[str, int]:
-    codes = {_key(label): code for code, label in enumerate(labels)}
+    codes = {label_key(label): code for code, label in enumerate(labels)}
     return {_SAME_TRUTH[key]: code for key, code in codes.items() if key in _SAME_TRUTH} | codes
 
 
@@ -122,7 +120,7 @@ def _rows_by_label(name: str, values: pd.Series) -> dict[Any, int]:
     rows: Counter[str] = Counter()
     spelling: dict[str, str] = {}
     for text, count in _spellings(name, values).most_common():
-        key = _key(text)
+        key = label_key(text)
         rows[key] += count
         spelling.setdefault(key, text)
     for key in _gap_keys(rows):
@@ -136,7 +134,7 @@ def _rows_by_label(name: str, values: pd.Series) -> dict[Any, int]:
 
 def _refuse_unusable(name: str, rows: dict[Any, int], positive: Any | None) -> None:
     if len(rows) < 2:
-        found = f"only one class, {_listed(rows)}" if rows else "no labels"
+        found = f"only one class, {listed_labels(rows)}" if rows else "no labels"
         raise InputError(f"The target {name!r} has {found}. It needs two or more; check --target.")
     numeric = all(_NUMBER.fullmatch(str(label)) for label in rows)
     fractions = numeric and any(not str(label).lstrip("+-").isdigit() for label in rows)
@@ -144,7 +142,7 @@ def _refuse_unusable(name: str, rows: dict[Any, int], positive: Any | None) -> N
     if len(rows) > 2 and (fractions or (numeric and scattered and positive is None)):
         raise InputError(
             f"The target {name!r} looks continuous, with {len(rows):,} different numbers such as "
-            f"{_listed(rows, 3)}. Give --target a column of classes."
+            f"{listed_labels(rows, 3)}. Give --target a column of classes."
         )
     if len(rows) > MAX_CLASSES and positive is None:
         raise InputError(
@@ -154,13 +152,14 @@ def _refuse_unusable(name: str, rows: dict[Any, int], positive: Any | None) -> N
 
 
 def _find_positive(name: str, labels: list[Any], positive: Any) -> Any:
-    code = _codes_by_key(labels).get(_key(positive))
+    code = _codes_by_key(labels).get(label_key(positive))
     if code is None:
         raise InputError(
-            f"--positive {shown(positive)} is not a label of {name!r}, which has {_listed(labels)}."
+            f"--positive {shown(positive)} is not a label of {name!r}, which has "
+            f"{listed_labels(labels)}."
         )
     return labels[code]
 
 
-def _listed(labels: Collection[Any], most: int = 10) -> str:
+def listed_labels(labels: Collection[Any], most: int = 10) -> str:
     return ", ".join(map(shown, list(labels)[:most])) + (" ..." if len(labels) > most else "")

@@ -10,8 +10,10 @@ import pandas as pd
 
 from mlflow_imbalance.data.files import read_table
 from mlflow_imbalance.data.kinds import infer_column
+from mlflow_imbalance.data.target import label_key
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.rules import Cost, CostMatrix, Costs
+from mlflow_imbalance.model.schema import parse_columns
 from mlflow_imbalance.settings import DecisionOptions, ReadOptions
 
 
@@ -102,17 +104,12 @@ def read_matrix(source: Any, labels: Sequence[Any]) -> np.ndarray:
     if isinstance(source, str | Path):
         reading = ReadOptions(header=True, skip_last_rows=0)
         table = read_table(Path(source), reading)
-        source = pd.DataFrame(
-            {
-                n: infer_column(n, table[n], reading, "number").read(table[n])
-                for n in table.columns[1:]
-            },
-            index=table.iloc[:, 0],
-        )
+        columns = [infer_column(name, table[name], reading, "number") for name in table.columns[1:]]
+        source = pd.DataFrame(parse_columns(columns, table), index=table.iloc[:, 0])
     if isinstance(source, pd.DataFrame | dict):
         frame = source if isinstance(source, pd.DataFrame) else pd.DataFrame(source).T
-        frame = frame.rename(index=folded, columns=folded)
-        wanted = list(map(folded, labels))
+        frame = frame.rename(index=label_key, columns=label_key)
+        wanted = list(map(label_key, labels))
         if not sorted(frame.index) == sorted(frame.columns) == sorted(wanted):
             raise InputError(
                 "--cost-matrix must name each class once in its first column (true) and once "
@@ -126,10 +123,6 @@ def read_matrix(source: Any, labels: Sequence[Any]) -> np.ndarray:
     if cells.shape != (len(labels), len(labels)) or not np.isfinite(cells).all():
         raise InputError(f"--cost-matrix must hold {len(labels)} by {len(labels)} finite numbers.")
     return cells
-
-
-def folded(label: Any) -> str:
-    return str(label).strip().casefold()
 
 
 def unit_costs(classes: int) -> Costs | CostMatrix:

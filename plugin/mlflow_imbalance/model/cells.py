@@ -116,3 +116,12 @@ def arrow_text(values: pd.Series) -> pa.ChunkedArray | None:
         return None
     text = pa.array(values, from_pandas=True)
     return text if isinstance(text, pa.ChunkedArray) else pa.chunked_array([text])
+
+
+def cast_if_plain(text: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:
+    """The cells converted, if every one is spelled as a program would spell it."""
+    try:
+        text[:16].cast(kind)  # Arrow is slow to fail on many cells, so try a few first.
+        return text.cast(kind)
+    except pa.ArrowInvalid:
+        return None

@@ -4,7 +4,6 @@ import calendar
 import datetime
 import math
 import re
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -14,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .arrays import Floats
-from .cells import GAP_WORDS, CellError, arrow_text, cell_text, map_cells
+from .cells import GAP_WORDS, CellError, arrow_text, cast_if_plain, cell_text, map_cells
 
 DATE_ORDERS = ("dmy", "mdy")
 
@@ -113,11 +112,12 @@ def read_dates(values: pd.Series, order: str | None) -> Floats:
     if values.dtype.kind == "M":
         return _typed_seconds(values)
     text = arrow_text(values)
-    for zone in (None, "UTC") if text is not None else ():
-        with suppress(pa.ArrowInvalid):
-            return _iso_seconds(text, pa.timestamp("us", zone))
-    if text is not None and (seconds := _days_plus_clocks(text, order)) is not None:
-        return seconds
+    if text is not None:
+        for zone in (None, "UTC"):
+            if (moments := cast_if_plain(text, pa.timestamp("us", zone))) is not None:
+                return _seconds(moments.to_numpy())
+        if (seconds := _days_plus_clocks(text, order)) is not None:
+            return seconds
     return map_cells(values, lambda cell: _cell_seconds(cell, order), np.float64)
 
 
@@ -144,11 +144,6 @@ def _typed_seconds(values: pd.Series) -> Floats:
     if isinstance(values.dtype, pd.ArrowDtype):
         return _seconds(np.asarray(pa.array(values)))
     return _seconds(values.array.to_numpy("M8[us]"))
-
-
-def _iso_seconds(text: pa.ChunkedArray, kind: pa.DataType) -> Floats:
-    text[:16].cast(kind)  # Arrow is slow to fail on many cells, so try a few first.
-    return _seconds(text.cast(kind).to_numpy())
 
 
 def _cell_seconds(cell: Any, order: str | None) -> float:

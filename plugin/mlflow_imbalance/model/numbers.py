@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .arrays import Floats
-from .cells import GAP_WORDS, CellError, arrow_text, cell_text, map_cells
+from .cells import GAP_WORDS, CellError, arrow_text, cast_if_plain, cell_text, map_cells
 
 OTHER_MARK = {".": ",", ",": "."}
 BOOLEAN_PAIRS = (("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y"), ("0", "1"))
@@ -104,7 +104,7 @@ def read_spelled_numbers(values: pd.Series, decimal: str, unit: str) -> Floats:
 
 def _regular_numbers(text: pa.ChunkedArray, decimal: str, unit: str) -> Floats:
     """Vectorised, with NaN for every cell that needs a closer look."""
-    if decimal == "." and (plain := plain_numbers(text, pa.float64())) is not None:
+    if decimal == "." and (plain := cast_if_plain(text, pa.float64())) is not None:
         return plain.to_numpy().copy()
     text = pc.utf8_trim_whitespace(text)
     if unit:
@@ -113,15 +113,6 @@ def _regular_numbers(text: pa.ChunkedArray, decimal: str, unit: str) -> Floats:
     for grouping in (OTHER_MARK[decimal], " ", "'"):
         text = pc.replace_substring(text, grouping, "")
     return pc.replace_substring(text, decimal, ".").cast(pa.float64()).to_numpy().copy()
-
-
-def plain_numbers(text: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:
-    """The cells converted, if every one is spelled as a program would spell it."""
-    try:
-        text[:16].cast(kind)  # Arrow is slow to fail on many cells, so try a few first.
-        return text.cast(kind)
-    except pa.ArrowInvalid:
-        return None
 
 
 def _cell_number(cell: Any, decimal: str, unit: str) -> float:
