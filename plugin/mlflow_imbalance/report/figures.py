@@ -27,6 +27,7 @@ from mlflow_imbalance.model.arrays import Floats
 from mlflow_imbalance.report.style import GRID, INK, MUTED, VERMILION, series_style
 
 OWN_RULE = "The model's rule"
+RULE_WIDTH = 1.2
 CLASSES_WITH_COUNTS = 10
 CLASSES_IN_LEGEND = 20
 _drawing = threading.Lock()
@@ -69,8 +70,10 @@ class Sheet:
     def reference(self, x: Sequence[float], y: Sequence[float], label: str) -> None:
         self.axes.plot(x, y, color=MUTED, linestyle="--", linewidth=1, label=label)
 
-    def key(self, where: Any, point: str) -> None:
-        self.axes.plot([], [], "o", color=VERMILION, label=point)
+    def key(self, where: Any, rule: str | None, look: str = "o") -> None:
+        """`rule` names the mark of the model's rule, where one is drawn."""
+        if rule is not None:
+            self.axes.plot([], [], look, color=VERMILION, linewidth=RULE_WIDTH, label=rule)
         self.axes.legend(loc=where, fontsize=8, frameon=False)
 
     def log_scale(self, axis: Any, lowest: float) -> None:
@@ -108,7 +111,9 @@ class Sheet:
                     )
                 )
             elif len(lines) == 1:
-                drawn.append(Line2D(self.axes.get_xlim(), [y, y], color=colour, linewidth=1.2))
+                drawn.append(
+                    Line2D(self.axes.get_xlim(), [y, y], color=colour, linewidth=RULE_WIDTH)
+                )
         # The background must be saved before any curve joins the axes.
         return self.render(self.axes.add_artist(line) for line in drawn)
 
@@ -132,7 +137,8 @@ class Sheet:
         return self.render(artists())
 
 
-def curve_sheets(frame: Frame) -> dict[str, Sheet]:
+def curve_sheets(frame: Frame, has_threshold: bool) -> dict[str, Sheet]:
+    """A rule that is no one threshold has no place on an axis of probability, only a cost."""
     binary = len(frame.labels) == 2
     legend = () if binary else frame.labels
     subject = f" for “{frame.labels[1]}”" if binary else ", each class against the rest"
@@ -161,9 +167,9 @@ def curve_sheets(frame: Frame) -> dict[str, Sheet]:
         reliability.log_scale(reliability.axes.yaxis, lowest)
         precision.reference(unit, [frame.prevalence] * 2, "Chance")
         precision.key("upper right" if frame.prevalence < 0.5 else "lower left", OWN_RULE)
-        reliability.key("upper left", "Threshold")
+        reliability.key("upper left", "Threshold" if has_threshold else None)
         cost.reference(cost.axes.get_xlim(), [frame.trivial_cost] * 2, "Best rule with no model")
-        cost.key("lower left", OWN_RULE)
+        cost.key("lower left", OWN_RULE, "o" if has_threshold else "-")
     return {"precision_recall": precision, "roc": roc, "reliability": reliability, "cost": cost}
 
 
@@ -182,8 +188,8 @@ def confusion_sheet(labels: Sequence[str]) -> Sheet:
 
 
 @lru_cache(maxsize=2)
-def sheets_for(frame: Frame) -> tuple[dict[str, Sheet], Sheet]:
-    return curve_sheets(frame), confusion_sheet(frame.labels)
+def sheets_for(frame: Frame, has_threshold: bool) -> tuple[dict[str, Sheet], Sheet]:
+    return curve_sheets(frame, has_threshold), confusion_sheet(frame.labels)
 
 
 def draw_figures(curves: Curves, frame: Frame) -> dict[str, bytes]:
@@ -194,7 +200,7 @@ def draw_figures(curves: Curves, frame: Frame) -> dict[str, bytes]:
     }
     # The font lacks some scripts; a box in a label is better than a warning for every trial.
     with _drawing, warnings.catch_warnings(action="ignore", category=UserWarning):
-        sheets, confusion = sheets_for(frame)
+        sheets, confusion = sheets_for(frame, bool(np.isfinite(curves.classes[0].cost.point[0])))
         files = {
             f"{name}.png": sheet.lines(
                 [getattr(each, name) for each in curves.classes], **looks.get(name, {})
