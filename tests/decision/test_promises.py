@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from labels import outcomes_of
 from scipy.special import expit, logit, ndtr
 from scipy.stats import binomtest
 
@@ -90,7 +91,7 @@ def test_limits_that_exclude_each_other_are_never_promised():
 
 
 def test_the_bound_is_clopper_and_pearsons():
-    outcomes, flagged = Outcomes.of(np.ones(60)), np.arange(60) >= 4
+    outcomes, flagged = outcomes_of(np.ones(60)), np.arange(60) >= 4
     exact = binomtest(56, 60, alternative="greater").proportion_ci(0.95).low
     assert Bound(RECALL, 0.05).at(outcomes, flagged) == pytest.approx((56 / 60, exact))
 
@@ -98,7 +99,7 @@ def test_the_bound_is_clopper_and_pearsons():
 def test_the_rows_said_to_be_needed_are_just_enough():
     needed = RECALL.rows_needed(0.05)
     proved = [
-        Bound(RECALL, 0.05).proved_at(Outcomes.of(np.ones(rows)), np.ones(rows, dtype=bool))
+        Bound(RECALL, 0.05).proved_at(outcomes_of(np.ones(rows)), np.ones(rows, dtype=bool))
         for rows in (needed - 1, needed)
     ]
     assert (needed, proved) == (29, [False, True])

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from labels import outcomes_of
 
 from mlflow_imbalance.components.calibrators import CALIBRATORS, calibrate
 from mlflow_imbalance.data.outcomes import Outcomes
@@ -67,7 +68,7 @@ def test_a_precision_floor_takes_the_lowest_cut_that_meets_it(seed):
 def test_one_lucky_alert_does_not_meet_a_precision_floor():
     y = np.array([1] + [0, 0, 0, 1] * 30)
     policy = Policy(aim="recall", limits=(Limit("precision", 0.9),))
-    assert choose_rule(policy, Outcomes.of(y), np.linspace(1, 0, len(y))).shortfall > 0.4
+    assert choose_rule(policy, outcomes_of(y), np.linspace(1, 0, len(y))).shortfall > 0.4
 
 
 @pytest.mark.parametrize("costs", [CONSTANT, PER_ROW])
@@ -82,8 +83,8 @@ def test_costs_flag_exactly_when_flagging_is_expected_to_cost_less(costs):
 def test_saturated_scores_keep_their_ranking(name):
     y, raw = np.array([0, 0, 1, 1]), np.array([40.0, 41, 42, 43])
     probability = calibrate(CALIBRATORS[name], raw, y, np.ones(4))(raw)
-    decision = choose_rule(Policy(), Outcomes.of(y), probability).rule.decide(probability, {})
-    measures = Measures(Outcomes.of(y), Prediction(probability, decision), Policy())
+    decision = choose_rule(Policy(), outcomes_of(y), probability).rule.decide(probability, {})
+    measures = Measures(outcomes_of(y), Prediction(probability, decision), Policy())
     assert (measures.average_precision[0], measures.f1[0]) == (1, 1)
 
 

@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from labels import outcomes_of
 from scipy.special import expit, ndtr, ndtri
 from scipy.stats import binomtest
 
-from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.limits import Limit
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.evaluation.baseline import baseline_scorecard
@@ -20,7 +20,7 @@ COSTLY_MISSES = Policy(aim="cost", costs=Costs(Cost(1), Cost(50)))
 def scored(shift, seed=0, rows=250, positives=50, cut=1.0):
     y = (np.arange(rows) < positives).astype(int)
     x = np.random.default_rng(seed).normal(size=rows) + shift * y
-    return Outcomes.of(y), Prediction(expit(x), (x > cut).astype(int))
+    return outcomes_of(y), Prediction(expit(x), (x > cut).astype(int))
 
 
 def width(ends):

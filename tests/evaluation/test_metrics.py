@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from labels import outcomes_of
 from scipy.special import expit, logit
 from sklearn import metrics as sk
 from sklearn.linear_model import LogisticRegression
@@ -100,8 +101,8 @@ def test_bundled_rows_and_coarse_levels_barely_move_a_resampled_ranking():
     random = np.random.default_rng(0)
     y = (random.random(30_000) < 0.2).astype(int)
     score = random.normal(size=len(y)) + y
-    resamples = bootstrap(Outcomes.of(y), 2, seed=0)
-    drawn = Measures(Outcomes.of(y), Prediction(score, y), Policy(), resamples)
+    resamples = bootstrap(outcomes_of(y), 2, seed=0)
+    drawn = Measures(outcomes_of(y), Prediction(score, y), Policy(), resamples)
     weight = resamples.counts[0, resamples.unit_of_row]
     exact = sk.average_precision_score(y, score, sample_weight=weight)
     assert drawn.average_precision[0] == pytest.approx(exact, abs=3e-4)
@@ -111,7 +112,7 @@ def test_bundled_rows_and_coarse_levels_barely_move_a_resampled_ranking():
 
 def test_precision_at_k_counts_rows_tied_at_the_cut_in_part():
     y, score = np.array([1, 0, 1, 0, 0, 0]), np.array([0.9, 0.8, 0.5, 0.5, 0.1, 0.1])
-    measures = Measures(Outcomes.of(y), Prediction(score, y), Policy(top_share=3 / 6))
+    measures = Measures(outcomes_of(y), Prediction(score, y), Policy(top_share=3 / 6))
     assert measures.precision_at_k[0] == pytest.approx(1.5 / 3)
 
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from labels import outcomes_of
 from mlflow.utils.validation import _validate_metric_name
 from scipy.stats import binomtest
 from sklearn.metrics import confusion_matrix, precision_score, recall_score
@@ -49,7 +50,7 @@ def test_the_sweep_equals_deciding_at_each_threshold():
 def test_net_benefit_is_catches_less_false_alerts_at_the_odds():
     y, prediction = scored()
     thresholds, model, everyone = sweep(
-        Outcomes.of(y), prediction, Policy(), 1, [0.2]
+        outcomes_of(y), prediction, Policy(), 1, [0.2]
     ).net_benefit()
     _, fp, _, tp = confusion_matrix(y, prediction.decision).ravel()
     assert model[thresholds == 0.2] == pytest.approx((tp - fp / 4) / len(y))
@@ -58,7 +59,7 @@ def test_net_benefit_is_catches_less_false_alerts_at_the_odds():
 
 def test_costs_that_are_off_move_the_threshold_as_bayes_says():
     y, prediction = scored(20_000)
-    found = scenarios(Outcomes.of(y), prediction, Policy(aim="cost", costs=Costs(Cost(1), Cost(4))))
+    found = scenarios(outcomes_of(y), prediction, Policy(aim="cost", costs=Costs(Cost(1), Cost(4))))
     assert [each.threshold for each in found] == pytest.approx(
         [1 / (1 + 4 * factor) for factor in (0.1, 0.5, 1, 2, 10)]
     )
@@ -69,7 +70,7 @@ def test_costs_that_are_off_move_the_threshold_as_bayes_says():
 def test_nothing_is_flagged_once_a_miss_costs_less_than_a_review():
     y, prediction = scored()
     policy = Policy(aim="cost", costs=Costs(fp=Cost(1), fn=Cost(8), tp=Cost(3)))
-    cheap = scenarios(Outcomes.of(y), prediction, policy)[0]
+    cheap = scenarios(outcomes_of(y), prediction, policy)[0]
     assert (cheap.threshold, cheap.recall, cheap.cost) == pytest.approx((1, 0, 0.1 * 0.8))
     _, fp, fn, tp = confusion_matrix(y, prediction.decision).ravel()
     assert cheap.cost_unchanged == pytest.approx((fp + 0.8 * fn + 3 * tp) / len(y))
@@ -90,7 +91,7 @@ def test_a_dozen_useless_corrections_seldom_include_a_finding():
 def test_subgroup_metrics_equal_scikit_learns():
     y, prediction = scored()
     sex = np.random.default_rng(1).choice(["F", "M"], len(y))
-    metrics = subgroup_metrics(break_down({"sex": sex}, Outcomes.of(y), prediction, Policy()))
+    metrics = subgroup_metrics(break_down({"sex": sex}, outcomes_of(y), prediction, Policy()))
     recalls = []
     for name in "FM":
         truth, decided = y[sex == name], prediction.decision[sex == name]
@@ -114,7 +115,7 @@ def test_the_largest_gap_among_equal_groups_is_seldom_called_real():
     for seed in range(60):
         y, prediction = scored(2000, 0.2, seed)
         groups = {"g": np.arange(len(y)) % 8}
-        metrics = subgroup_metrics(break_down(groups, Outcomes.of(y), prediction, Policy()))
+        metrics = subgroup_metrics(break_down(groups, outcomes_of(y), prediction, Policy()))
         called.append(metrics["subgroup/g/recall_gap_low"] > 0)
     assert np.mean(called) <= 0.1
 
@@ -125,7 +126,7 @@ def test_a_noisy_small_group_does_not_hide_a_sure_gap_between_large_ones():
         [np.arange(n) < k for n, k in ((5000, 2500), (5000, 2000), (20, 12), (20, 7), (3, 0))]
     )
     prediction = Prediction(decision * 0.9, decision.astype(int))
-    outcomes = Outcomes.of(np.ones(len(names)))
+    outcomes = outcomes_of(np.ones(len(names)))
     (found,) = break_down({"g": names}, outcomes, prediction, Policy())
     pairs = [(g.higher.name, g.lower.name) for rate, g in found.notable_gaps() if rate == "recall"]
     assert pairs == [("c", "d"), ("a", "b")]
@@ -166,7 +167,7 @@ def test_any_names_give_distinct_keys_that_mlflow_accepts(names):
 def test_each_class_is_scored_as_scikit_learn_does():
     random = np.random.default_rng(0)
     y, decision = random.choice(3, (2, 500), p=[0.6, 0.1, 0.3])
-    found = class_results(Outcomes.of(y), Prediction(np.eye(3)[decision], decision), Policy())
+    found = class_results(outcomes_of(y), Prediction(np.eye(3)[decision], decision), Policy())
     for rate, score in (("recall", recall_score), ("precision", precision_score)):
         expected = score(y, decision, average=None)[[1, 2, 0]]
         assert [getattr(each, rate).value for each in found] == pytest.approx(expected)
@@ -187,7 +188,7 @@ def test_an_axis_has_a_few_ticks_whatever_it_spans(values):
 def test_a_small_group_that_is_plainly_missed_counts_in_the_gap():
     region = np.repeat(["a", "b", "c"], [200, 200, 19])
     caught = np.where(region == "c", 0, np.arange(419) % 4 > 0)
-    outcomes = Outcomes.of(np.append(np.ones(419), 0))
+    outcomes = outcomes_of(np.append(np.ones(419), 0))
     prediction = Prediction(np.full(420, 0.5), np.append(caught, 0))
     found = break_down({"region": np.append(region, "a")}, outcomes, prediction, Policy())
     assert subgroup_metrics(found)["subgroup/region/recall_gap"] == pytest.approx(0.75)

@@ -10,12 +10,13 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from labels import outcomes_of
 from reports import Parsed, report_of, text_of
 
 from mlflow_imbalance.components.space import Choice, Recipe
-from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.evaluation.baseline import baseline_scorecard
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.evaluation.scorecard import prefixed, scorecard
 from mlflow_imbalance.report.page import evaluation_page
@@ -106,9 +107,10 @@ def test_users_text_stays_text(store, labels):
 
 
 def test_another_tools_model_gets_the_sections_that_need_no_search():
-    outcomes, policy = Outcomes.of([0, 0, 0, 1, 1, 0]), Policy()
+    outcomes, policy = outcomes_of([0, 0, 0, 1, 1, 0]), Policy()
     constant = Prediction(np.zeros(6), np.zeros(6, dtype=int))
     metrics = prefixed("test", scorecard(outcomes, constant, policy))
+    metrics |= prefixed("baseline", baseline_scorecard(outcomes, outcomes, policy))
     arguments = outcomes, constant, policy, ["ok", "bad"], metrics
     page = evaluation_page("theirs", *arguments, subgroups={"shop": list("aabbcc")}).decode()
     assert sections(page) == ["verdict", "threshold", "curves", "subgroups"]

@@ -19,10 +19,6 @@ class Outcomes:
     time: Floats | None = None
     amounts: Mapping[str, Floats] = field(default_factory=dict)
 
-    @classmethod
-    def of(cls, y: Ints) -> "Outcomes":
-        return cls(np.asarray(y, dtype=np.int64), max(int(np.max(y)) + 1, 2), np.ones(len(y)))
-
     def __len__(self) -> int:
         return len(self.y)
 

@@ -1,6 +1,6 @@
 """Everything that the user said about decisions, checked against the table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.periods import parse_period
 from mlflow_imbalance.data.roles import Roles
 from mlflow_imbalance.decision.costs import read_costs, unit_costs
-from mlflow_imbalance.decision.limits import Capacity, Limit, read_limits
+from mlflow_imbalance.decision.limits import LIMIT_OPTIONS, Capacity, Limit, read_limits
 from mlflow_imbalance.decision.objectives import (
     Objective,
     left_free,
@@ -30,20 +30,14 @@ DECISION_METRICS = (
     "precision",
     "recall",
 )
-TWO_CLASS_OPTIONS = (
-    "min_recall",
-    "min_precision",
-    "max_fpr",
-    "max_alert_rate",
-    "max_alerts",
-    "prevalence",
-    "k",
-)
+TWO_CLASS_OPTIONS = (*LIMIT_OPTIONS.values(), "max_alerts", "prevalence", "k")
 
 
 @dataclass(frozen=True)
 class Policy:
-    """Attributes
+    """How a model is judged, and how its rule is chosen.
+
+    Attributes
     ----------
     aim : The metric that the threshold is chosen for.
     top_share : The share of rows that precision at K looks at.
@@ -63,8 +57,9 @@ class Policy:
     @property
     def row_costs(self) -> Costs | None:
         """The costs, when each row is decided by its own."""
-        decisive = isinstance(self.costs, Costs) and self.costs.columns and self.aim == "cost"
-        return self.costs if decisive and isinstance(self.costs, Costs) else None
+        if self.aim == "cost" and isinstance(self.costs, Costs) and self.costs.columns:
+            return self.costs
+        return None
 
     @property
     def promises(self) -> bool:
@@ -83,6 +78,10 @@ class Policy:
             return outcomes.weight
         wanted = np.array([1 - self.prevalence, self.prevalence])
         return outcomes.weight * wanted[outcomes.y] / outcomes.shares[outcomes.y]
+
+    def shares(self, outcomes: Outcomes) -> Floats:
+        """Of each class, under those weights."""
+        return replace(outcomes, weight=self.weights(outcomes)).shares
 
     def prior_shift(self, outcomes: Outcomes) -> float:
         if self.prevalence is None:

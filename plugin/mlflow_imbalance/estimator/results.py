@@ -27,7 +27,7 @@ def all_metrics(tuned: Tuned) -> dict[str, float]:
     if tuned.published is not None:
         return {**result.verdict.metrics, **tuned.published.metrics}
     by_subgroup = subgroup_metrics(subgroups(result))
-    return result.verdict.metrics | prefixed("test" if result.verdict.test else "cv", by_subgroup)
+    return result.verdict.metrics | prefixed(result.verdict.prefix, by_subgroup)
 
 
 def cv_results(result: StudyResult) -> dict[str, list[Any]]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mlflow_imbalance.evaluation.calibration import BINS, reliability
+from mlflow_imbalance.evaluation.calibration import BINS, as_two_classes, reliability
 from mlflow_imbalance.evaluation.intervals import wilson
 from mlflow_imbalance.model.arrays import Floats, Ints
 
@@ -16,8 +16,7 @@ def reliability_bands(
 
     Bins hold equally many rows, or with `by_cases` equally many expected positives.
     """
-    if probability.ndim == 2:
-        y, probability = (probability.argmax(axis=1) == y).astype(np.int64), probability.max(axis=1)
+    probability, y = as_two_classes(probability, y)
     count, equal = (BINS_OF_CASES, weight * probability) if by_cases else (BINS, None)
     bins = reliability(probability, y, weight, count, equal)
     worth = weight.mean() ** 2 / (weight**2).mean()

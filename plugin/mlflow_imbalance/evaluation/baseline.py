@@ -11,9 +11,7 @@ from mlflow_imbalance.model.arrays import Floats, Ints
 
 def trivial_prediction(trained_on: Outcomes, judged: Outcomes, policy: Policy) -> Prediction:
     """The training share as every row's probability, and the best decision that ignores the row."""
-    weight = policy.weights(trained_on)
-    shares = np.bincount(trained_on.y, weight, trained_on.classes) / weight.sum()
-    probability = np.tile(shares, (len(judged), 1))
+    probability = np.tile(policy.shares(trained_on), (len(judged), 1))
     if judged.classes == 2:
         probability = probability[:, 1]
     decision = trivial_decision(judged, probability, policy)
@@ -48,7 +46,6 @@ def baseline_scorecard(trained_on: Outcomes, judged: Outcomes, policy: Policy) -
     trivial = trivial_prediction(trained_on, judged, policy)
     card = scorecard(judged, trivial, policy)
     card["cost"] = float(Measures(judged, trivial, policy).constant_costs.min())
-    card["accuracy"] = float(np.bincount(judged.y, policy.weights(judged)).max())
-    card["accuracy"] /= float(policy.weights(judged).sum())
+    card["accuracy"] = float(policy.shares(judged).max())
     card |= {name: 0.0 for name in ("savings", "savings_share") if name in card}
     return {name: value for name, value in card.items() if not name.startswith("calibration_")}

@@ -35,10 +35,16 @@ def reliability(
     return Reliability(predicted / mass[used], observed / mass[used], mass[used], rows[used])
 
 
+def as_two_classes(probability: Floats, y: Ints) -> tuple[Floats, Ints]:
+    """Of several classes: the likeliest one's probability, and whether it was right."""
+    if probability.ndim == 1:
+        return probability, y
+    return probability.max(axis=1), (probability.argmax(axis=1) == y).astype(np.int64)
+
+
 def calibration_metrics(probability: Floats, y: Ints, weight: Floats) -> dict[str, float]:
     """For several classes, these describe the probability of the likeliest one."""
-    if probability.ndim == 2:
-        y, probability = (probability.argmax(axis=1) == y).astype(np.int64), probability.max(axis=1)
+    probability, y = as_two_classes(probability, y)
     bins = reliability(probability, y, weight)
     share, prevalence = bins.weight / bins.weight.sum(), np.average(y, weights=weight)
     score, positive, mass = summarise(log_odds(probability), y, weight)

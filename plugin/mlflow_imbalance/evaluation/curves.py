@@ -13,6 +13,7 @@ from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.decision.thresholds import confusion
 from mlflow_imbalance.evaluation.calibration import reliability
 from mlflow_imbalance.evaluation.metrics import Prediction
+from mlflow_imbalance.evaluation.one_class import against_the_rest
 from mlflow_imbalance.model.arrays import Floats
 from mlflow_imbalance.model.rules import Costs
 
@@ -54,10 +55,10 @@ def curves(
     if outcomes.classes == 2:
         costs = policy.costs_or_errors(2)
         return Curves([class_curves(outcomes, prediction, weight, costs, threshold)], cells)
-    each = []
-    for k in range(outcomes.classes):
-        one = Prediction(prediction.probability[:, k], (prediction.decision == k).astype(np.int64))
-        each.append(class_curves(Outcomes.of(outcomes.y == k), one, weight, unit_costs(2), None))
+    each = [
+        class_curves(*against_the_rest(outcomes, prediction, k), weight, unit_costs(2), None)
+        for k in range(outcomes.classes)
+    ]
     return Curves(each, cells)
 
 

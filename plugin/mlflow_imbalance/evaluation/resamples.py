@@ -33,6 +33,15 @@ class Resamples:
         """These resamples, followed by the units that each of them left out."""
         return Resamples(self.unit_of_row, np.vstack([self.counts, self.counts == 0]))
 
+    def with_rows(self, counts: Floats) -> "Resamples":
+        """For one more row, a unit by itself, for each column of `counts`."""
+        units = self.counts.shape[1] + np.arange(counts.shape[1])
+        return replace(
+            self,
+            unit_of_row=np.append(self.unit_of_row, units),
+            counts=np.hstack([self.counts, counts]),
+        )
+
 
 def dependence_units(outcomes: Outcomes) -> Ints:
     """Rows that must be drawn together: a block of time, a group, or a single row."""

@@ -5,8 +5,6 @@ miss. So each resample also gets a fraction of a row of each class that the mode
 another class. With half a row each way, that is what Jeffreys' prior does for a proportion.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from mlflow_imbalance.data.outcomes import Outcomes
@@ -33,17 +31,12 @@ def with_top_negative(
     Where each negative stands for many, the positives above the highest one seem to have a
     precision of 1 only because the negatives among them were not sampled.
     """
-    repeats, units = resamples.counts.shape
+    repeats = len(resamples.counts)
     drawn = np.random.default_rng([seed, 2]).gamma(worth, size=(repeats, 1))
     rows, negatives = np.arange(len(outcomes)), np.flatnonzero(outcomes.y == 0)
     typical = negatives[np.argsort(outcomes.weight[negatives])[len(negatives) // 2]]
-    extended = replace(
-        resamples,
-        unit_of_row=np.append(resamples.unit_of_row, units),
-        counts=np.hstack([resamples.counts, drawn]),
-    )
     looks = prediction.take(np.append(rows, prediction.scores.argmax()))
-    return outcomes.take(np.append(rows, typical)), looks, extended
+    return outcomes.take(np.append(rows, typical)), looks, resamples.with_rows(drawn)
 
 
 def with_surprises(
@@ -57,7 +50,7 @@ def with_surprises(
     present = np.flatnonzero(outcomes.counts)
     if len(present) < 2:
         return outcomes, prediction, resamples
-    repeats, units = resamples.counts.shape
+    repeats = len(resamples.counts)
     each = max(CANDIDATES // len(present), 1)
     truths, looks = [np.arange(len(outcomes))], [np.arange(len(outcomes))]
     counts = np.zeros((len(present), repeats, each))
@@ -66,9 +59,5 @@ def with_surprises(
         looks.append(random.choice(np.flatnonzero(outcomes.y != label), each))
         chosen = random.integers(each, size=repeats)
         drawn[np.arange(repeats), chosen] = random.gamma(worth / len(present), size=repeats)
-    extended = replace(
-        resamples,
-        unit_of_row=np.append(resamples.unit_of_row, units + np.arange(each * len(present))),
-        counts=np.hstack([resamples.counts, *counts]),
-    )
+    extended = resamples.with_rows(np.hstack(list(counts)))
     return outcomes.take(np.concatenate(truths)), prediction.take(np.concatenate(looks)), extended

@@ -12,6 +12,7 @@ from mlflow_imbalance.decision.costs import bayes_threshold
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.evaluation.curves import Curves, classification_report, curves
 from mlflow_imbalance.evaluation.metrics import Measures, Prediction
+from mlflow_imbalance.evaluation.one_class import rarest_first
 from mlflow_imbalance.model.rules import Costs, Rule, probability_threshold
 from mlflow_imbalance.report.figures import Frame, draw_figures
 from mlflow_imbalance.report.style import plain
@@ -53,8 +54,7 @@ def exhibit(
 
 
 def frame_for(outcomes: Outcomes, policy: Policy, labels: Sequence[Any]) -> Frame:
-    weight = policy.weights(outcomes)
-    shares = np.bincount(outcomes.y, weight) / weight.sum()
+    shares = policy.shares(outcomes)
     if outcomes.classes == 2:
         perfect = Measures(outcomes, Prediction(outcomes.y * 1.0, outcomes.y), policy)
         prevalence, least, trivial = shares[1], perfect.cost[0], perfect.constant_costs.min()
@@ -76,8 +76,7 @@ def frame_for(outcomes: Outcomes, policy: Policy, labels: Sequence[Any]) -> Fram
 
 def curve_series(drawn: Curves, frame: Frame, outcomes: Outcomes) -> dict[str, Series]:
     """Of the positive class, or the rarest of several. Steps are percents where they can be."""
-    counts = np.where(outcomes.counts > 0, outcomes.counts, np.inf)
-    each = drawn.classes[0 if outcomes.classes == 2 else int(counts.argmin())]
+    each = drawn.classes[0 if outcomes.classes == 2 else rarest_first(outcomes)[0]]
     at_recall = np.searchsorted(each.precision_recall.x, RECALL_PERCENTS / 100 - 1e-9)
     precision = each.precision_recall.y[at_recall.clip(max=len(each.precision_recall.y) - 1)]
     thresholds = np.geomspace(frame.lowest_probability, 0.9, COST_POINTS)

@@ -1,7 +1,7 @@
 """What a page is told: plain numbers and names, with no model and nothing of the search."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,6 @@ import numpy as np
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.decision.thresholds import confusion
-from mlflow_imbalance.evaluation.baseline import trivial_prediction
 from mlflow_imbalance.evaluation.chance import SIGNIFICANCE
 from mlflow_imbalance.evaluation.effects import Effect
 from mlflow_imbalance.evaluation.importance import Importances
@@ -60,7 +59,9 @@ class Rows:
 
 @dataclass(frozen=True)
 class ModelFacts:
-    """Attributes
+    """One model's results.
+
+    Attributes
     ----------
     shown : The rows that the figures in `metrics` under `prefix` come from.
     tuning : The rows on which thresholds may be tried. They are `shown` if there are no others.
@@ -97,11 +98,7 @@ class ModelFacts:
 
     @cached_property
     def baseline(self) -> dict[str, float]:
-        if logged := under("baseline", self.metrics):
-            return logged
-        outcomes = self.shown.outcomes
-        trivial = trivial_prediction(outcomes, outcomes, self.policy)
-        return Measures(outcomes, trivial, self.policy).values()
+        return under("baseline", self.metrics)
 
 
 def under(prefix: str, metrics: Mapping[str, float]) -> dict[str, float]:
@@ -159,4 +156,4 @@ class StudyFacts:
     parameters: Mapping[str, float]
     importances: Importances
     command: str
-    data: Mapping[str, Any] = field(default_factory=dict)
+    data: Mapping[str, Any]

@@ -53,11 +53,11 @@ class Axis:
         return f"{value:,.8f}".rstrip("0").rstrip(".") + "%" * self.percent
 
 
-def spanning(title: str, values: Any, **look: Any) -> Axis:
+def spanning(title: str, values: Any) -> Axis:
     """An axis with a little room around the values, even if they are all equal."""
     low, high = float(np.nanmin(values)), float(np.nanmax(values))
     room = 0.05 * (high - low if high - low > 1e-9 * abs(high) else abs(high) or 1.0)
-    return Axis(title, low - room * (low != 0), high + room, **look)
+    return Axis(title, low - room * (low != 0), high + room)
 
 
 @dataclass(frozen=True)
