@@ -55,6 +55,12 @@ def parse_cells(options: DecisionOptions) -> Costs | None:
     return Costs(**{name: parse_cost(f"--cost-{name}", text) for name, text in cells.items()})
 
 
+def cost_names(options: DecisionOptions) -> list[str]:
+    """The columns that per-row costs are read from."""
+    costs = parse_cells(options)
+    return costs.columns if costs else []
+
+
 def read_costs(options: DecisionOptions, labels: Sequence[Any]) -> Costs | CostMatrix | None:
     costs = parse_cells(options)
     if costs is not None and len(labels) > 2:

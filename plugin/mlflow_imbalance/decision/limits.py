@@ -1,6 +1,7 @@
 """Operating limits, and review capacity."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +41,11 @@ class Limit:
     def shortfall(self, value: Any) -> Floats:
         missed = self.bound - value if self.is_floor else value - self.bound
         return np.where(missed > ROUNDING, missed, 0.0)
+
+    def clearly_missed(self, metrics: Mapping[str, float], prefix: str = "") -> bool:
+        """Whether the metric's whole interval misses the limit."""
+        kinder_end = "high" if self.is_floor else "low"
+        return bool(self.shortfall(metrics[f"{prefix}{self.metric}_{kinder_end}"]))
 
     def rows_needed(self, risk: float) -> float:
         """The fewest rows that can prove the limit, even if none of them goes wrong."""

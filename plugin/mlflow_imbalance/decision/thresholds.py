@@ -31,11 +31,9 @@ def choose_rule(policy: Policy, outcomes: Outcomes, probability: Floats) -> Chos
     limits = list(policy.limits)
     if policy.capacity is not None and outcomes.time is not None:
         limits.append(Limit("alert_rate", policy.capacity.alert_rate(outcomes.time)))
-    bayes = None
-    if policy.aim == "cost" and isinstance(policy.costs, Costs) and not policy.empirical_costs:
-        bayes = Cut(bayes_threshold(policy.costs), policy.row_costs)
-        if not limits:
-            return ChosenRule(bayes)
+    bayes = bayes_cut(policy)
+    if bayes is not None and not limits:
+        return ChosenRule(bayes)
 
     priority = Cut(0, policy.row_costs).priority(probability, outcomes.amounts)
     cuts = Cuts(priority, outcomes.y, policy.weights(outcomes))
@@ -52,6 +50,13 @@ def choose_rule(policy: Policy, outcomes: Outcomes, probability: Floats) -> Chos
     if bayes is not None and value[best] == 0:
         return ChosenRule(bayes, shortfall)
     return ChosenRule(Cut(cuts.threshold(best), policy.row_costs), shortfall)
+
+
+def bayes_cut(policy: Policy) -> Cut | None:
+    """The cut of least expected cost, for a policy that aims at it. It needs no scores."""
+    if policy.aim == "cost" and isinstance(policy.costs, Costs) and not policy.empirical_costs:
+        return Cut(bayes_threshold(policy.costs), policy.row_costs)
+    return None
 
 
 def total_shortfall(limits: list[Limit], cuts: Cuts, positives: int) -> Floats:

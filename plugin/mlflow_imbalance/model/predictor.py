@@ -131,9 +131,7 @@ class Predictor:
             return self.rule.decide(probability, self.amounts(table))
         if len(self.labels) > 2:
             raise InputError("A threshold needs two classes; this model has several.")
-        if not 0 <= threshold <= 1:
-            raise InputError(f"The threshold is {threshold}, but must be from 0 to 1.")
-        return Cut(threshold).decide(probability, {})
+        return Cut.given(threshold).decide(probability, {})
 
     def predict(self, table: Any, threshold: float | None = None) -> pd.DataFrame:
         probability = self.probability(self.schema.read(table))

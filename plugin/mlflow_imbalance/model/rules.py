@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .arrays import Floats, Ints
+from .errors import InputError
 
 Amounts = Mapping[str, Floats]
 """The columns that costs are read from, by name."""
@@ -71,6 +72,13 @@ class Cut:
 
     threshold: float
     row_costs: Costs | None = None
+
+    @classmethod
+    def given(cls, threshold: float) -> "Cut":
+        """A user's own threshold on the probability."""
+        if not 0 <= threshold <= 1:
+            raise InputError(f"The threshold is {threshold}, but must be from 0 to 1.")
+        return cls(threshold)
 
     def priority(self, probability: Floats, amounts: Amounts) -> Floats:
         return probability if self.row_costs is None else self.row_costs.gain(probability, amounts)

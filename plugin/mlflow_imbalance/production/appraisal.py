@@ -81,11 +81,9 @@ def appraise(
 
 def cut_at(answers: Answers, threshold: float) -> Answers:
     prediction = answers.prediction
-    if not 0 <= threshold <= 1:
-        raise InputError(f"The threshold is {threshold}, but must be from 0 to 1.")
     if answers.gives != "probabilities" or prediction.probability.ndim > 1:
         raise InputError("A threshold needs a model that gives probabilities for two classes.")
-    rule = Cut(threshold)
+    rule = Cut.given(threshold)
     decided = replace(prediction, decision=rule.decide(prediction.probability, {}))
     notes = [note for note in answers.notes if note != NO_DECISIONS]
     return replace(answers, prediction=decided, rule=rule, notes=notes)

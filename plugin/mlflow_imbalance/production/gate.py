@@ -125,7 +125,7 @@ def breaches(limits: Iterable[Limit], metrics: Metrics) -> list[str]:
     return [
         f"breaks the limit {limit}, with {number(metrics[limit.metric])}"
         for limit in limits
-        if limit.shortfall(metrics[limit.metric + ("_high" if limit.is_floor else "_low")]) > 0
+        if limit.clearly_missed(metrics)
     ]
 
 

@@ -8,7 +8,9 @@ import numpy as np
 from mlflow_imbalance.report.facts import Correction, ModelFacts, StudyFacts
 from mlflow_imbalance.report.wording import (
     WITH_BASELINE,
+    correction_name,
     count,
+    no_better_than_chance,
     number,
     percent,
     shortened,
@@ -86,12 +88,7 @@ def money_sentence(model: ModelFacts) -> str | None:
 
 
 def chance_sentence(model: ModelFacts) -> str | None:
-    if not model.at_chance:
-        return None
-    return (
-        "This model is no better than chance: shuffled labels score as well (permutation test, "
-        f"p = {model.metrics['chance_p_value']:.2f}). Do not act on it."
-    )
+    return no_better_than_chance(model.metrics["chance_p_value"]) if model.at_chance else None
 
 
 def optimism_sentence(model: ModelFacts) -> str | None:
@@ -162,7 +159,7 @@ def score_rows(model: ModelFacts) -> list[Card]:
 
 def names_of(corrections: Sequence[Correction], finding: str) -> str:
     found = [each for each in corrections if each.effect.finding == finding]
-    return ", ".join(each.name + " weights" * (each.kind == "class_weight") for each in found)
+    return ", ".join(correction_name(each.kind, each.name) for each in found)
 
 
 def rebalancing_sentence(corrections: Sequence[Correction], metric: str) -> str:

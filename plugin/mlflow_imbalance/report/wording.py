@@ -31,6 +31,17 @@ def title(metric: str) -> str:
     return TITLES.get(metric, metric.replace("_", " "))
 
 
+def correction_name(kind: str, name: str) -> str:
+    return f"{name} weights" if kind == "class_weight" else name
+
+
+def no_better_than_chance(p_value: float) -> str:
+    return (
+        "This model is no better than chance: shuffled labels score as well (permutation test, "
+        f"p = {p_value:.2f}). Do not act on it."
+    )
+
+
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 

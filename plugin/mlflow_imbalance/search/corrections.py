@@ -15,6 +15,7 @@ from mlflow_imbalance.evaluation.metrics import row_log_loss
 from mlflow_imbalance.evaluation.resamples import Tally, bootstrap
 from mlflow_imbalance.model.arrays import Floats
 from mlflow_imbalance.report.facts import Correction
+from mlflow_imbalance.report.wording import correction_name
 from mlflow_imbalance.search.assessment import at_prevalence, fit_map
 from mlflow_imbalance.search.selection import Selection
 from mlflow_imbalance.search.shelf import Shelf
@@ -89,7 +90,7 @@ def measured(kind: str, name: str, pairs: Sequence[Pair], sign: int, family: int
 def untested(space: Space, tested: Sequence[Correction]) -> list[str]:
     known = {(each.kind, each.name) for each in tested}
     return [
-        name + " weights" * (kind == "class_weight")
+        correction_name(kind, name)
         for kind in REBALANCING
         for name in space.entries[kind]
         if name != "none" and (kind, name) not in known

@@ -21,7 +21,7 @@ from mlflow_imbalance.data.parts import (
 from mlflow_imbalance.data.periods import gap_length
 from mlflow_imbalance.data.roles import Roles, find_roles
 from mlflow_imbalance.data.splits import Folds, Split, Splitter, given_folds
-from mlflow_imbalance.decision.costs import parse_cells
+from mlflow_imbalance.decision.costs import cost_names
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.arrays import Ints
@@ -87,8 +87,7 @@ def pose_problem(
     splits_for: SplitsFor | None = None,
 ) -> Problem:
     space = parse_space(space_document(settings.search_space))
-    cells = parse_cells(settings)
-    roles = find_roles(source.frame, settings, settings, cells.columns if cells else [])
+    roles = find_roles(source.frame, settings, settings, cost_names(settings))
     gap = gap_length(settings.gap, roles.time)
     splitter = Splitter(settings.seed, gap)
     rows = divide_rows(settings, roles, splitter, source, test_source)

@@ -5,7 +5,7 @@ from typing import Any
 
 from mlflow_imbalance.evaluation.surprises import negative_heft
 from mlflow_imbalance.model.rules import probability_threshold
-from mlflow_imbalance.report.wording import number, with_interval
+from mlflow_imbalance.report.wording import no_better_than_chance, number, with_interval
 from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.selection import Selection, select
 from mlflow_imbalance.search.study import Study
@@ -45,11 +45,7 @@ class StudyResult:
                 "same answer."
             )
         if not verdict.beats_chance:
-            found.append(
-                "The model is no better than chance: shuffled labels score as well "
-                f"(permutation test, p = {verdict.metrics['chance_p_value']:.2f}). "
-                "Do not act on it."
-            )
+            found.append(no_better_than_chance(verdict.metrics["chance_p_value"]))
         return found
 
     def _contradictions(self) -> list[str]:
@@ -60,7 +56,7 @@ class StudyResult:
         found = []
         for limit in self.problem.policy.limits:
             key = f"test/{limit.metric}"
-            if limit.shortfall(metrics[key + ("_high" if limit.is_floor else "_low")]):
+            if limit.clearly_missed(metrics, "test/"):
                 found.append(
                     f"The held-out rows clearly miss the limit {limit}, with "
                     f"{with_interval(metrics, key)}. Do not rely on it: they may differ from the "
