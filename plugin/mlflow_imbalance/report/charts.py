@@ -134,7 +134,7 @@ def threshold_charts(model: ModelFacts) -> dict[str, Chart]:
                 Series("Flag every row", thresholds, 1000 * everyone, 2),
                 Series("Flag nothing", [lowest, 1], [0, 0]),
             ],
-            "Catches less false alerts, each weighed by the odds of the threshold. The model is "
+            "Catches minus false alerts, each weighed by the odds of the threshold. The model is "
             "worth using where it lies above both other lines.",
         ),
     }

@@ -40,9 +40,14 @@ def money(per_row: float) -> str:
     return count(PER_ROWS * per_row)
 
 
+def interval_of(model: ModelFacts, metric: str) -> list[float]:
+    """Its two ends, or nothing."""
+    keys = f"{metric}_low", f"{metric}_high"
+    return [model.scores[key] for key in keys if key in model.scores]
+
+
 def interval(model: ModelFacts, metric: str, shown: Callable[[float], str] = number) -> str:
-    ends = [model.scores.get(f"{metric}_{end}") for end in ("low", "high")]
-    return " to ".join(shown(end) for end in ends if end is not None)
+    return " to ".join(map(shown, interval_of(model, metric)))
 
 
 def outcome_sentence(model: ModelFacts) -> str:
@@ -121,7 +126,9 @@ def cards(model: ModelFacts) -> list[Card]:
     common, mean = int(shares.argmax()), "" if model.binary else "mean over the classes"
 
     def share(name: str, metric: str, context: str) -> Card:
-        return Card(name, percent(scores[metric][0]), interval(model, metric, percent), context)
+        ends = interval_of(model, metric)
+        between = " to ".join(percent(end, *ends) for end in ends)
+        return Card(name, percent(scores[metric][0]), between, context)
 
     by_chance = percent(model.baseline["average_precision"])
     always = f"always answering {quoted(model.labels[common])}"

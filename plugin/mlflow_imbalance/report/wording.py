@@ -1,6 +1,7 @@
 """Names of metrics, and numbers as people read them."""
 
 import math
+import re
 from collections.abc import Mapping
 
 TITLES = {
@@ -47,9 +48,17 @@ def capital(text: str) -> str:
 
 
 def number(value: float) -> str:
-    if abs(value) >= 100:
-        return f"{value:,.0f}"
-    return f"{value:.3f}" if abs(value) >= 0.01 or value == 0 else f"{value:.2g}"
+    """Three decimals only up to 1, since 38.807 could be taken for thousands."""
+    size = abs(value)
+    if size >= 100:
+        return with_minus(f"{value:,.0f}")
+    if size > 1:
+        return with_minus(f"{value:.{1 if size >= 10 else 2}f}")
+    return with_minus(f"{value:.3f}" if size >= 0.01 or value == 0 else f"{value:.2g}")
+
+
+def with_minus(digits: str) -> str:
+    return re.sub("^-", "−", digits)
 
 
 def with_interval(metrics: Mapping[str, float], key: str) -> str:
@@ -67,17 +76,20 @@ def signed(value: float) -> str:
 def count(value: float) -> str:
     """A number of rows or a sum of money. Weights and prices may leave a fraction."""
     if abs(value) >= 100 or math.isclose(value, round(value), abs_tol=1e-9):
-        return f"{round(value):,}"
-    return f"{value:.3g}"
+        return with_minus(f"{round(value):,}")
+    return with_minus(f"{value:.3g}")
 
 
-def percent(share: float) -> str:
-    """Never rounds to 0% or 100% what is not."""
+def percent(share: float, *beside: float) -> str:
+    """Never rounds to 0% or 100% what is not. It has as many decimals as those `beside` it."""
     if math.isnan(share):
         return "–"
+    return f"{100 * share:.{max(map(percent_decimals, (share, *beside)))}f}%"
+
+
+def percent_decimals(share: float) -> int:
     distance = min(abs(share), abs(1 - share))
-    decimals = 0 if distance < 1e-9 else max(1, -math.floor(math.log10(100 * distance)) + 1)
-    return f"{100 * share:.{decimals}f}%"
+    return 0 if distance < 1e-9 else max(1, -math.floor(math.log10(100 * distance)) + 1)
 
 
 def shortened(text: object, longest: int) -> str:
