@@ -16,8 +16,9 @@ from uv import find_uv_bin
 
 from mlflow_imbalance.model.loader import FORMAT_VERSION
 from mlflow_imbalance.tracking import models
+from mlflow_imbalance.tracking.fresh_process import REPLAY, fresh_process
 from mlflow_imbalance.tracking.opening import StoredModel
-from mlflow_imbalance.tracking.serving_check import REPLAY, serving_fault
+from mlflow_imbalance.tracking.serving_check import serving_fault
 from support import free_port, serving
 
 ROWS = mixed_table(40, seed=1).drop(columns="target")
@@ -123,8 +124,8 @@ def test_a_model_loads_in_a_clean_environment_from_its_own_requirements(train, t
     assert subprocess.run(
         [python, "-Ic", "import mlflow_imbalance"], capture_output=True
     ).returncode
-    (tmp_path / "rows").write_bytes(pickle.dumps([ROWS]))
-    subprocess.run([python, "-I", REPLAY, folder, "rows", "answers"], check=True)
+    questions = pickle.dumps(str(folder)) + pickle.dumps([ROWS])
+    subprocess.run([python, "-I", REPLAY, "answers"], input=questions, check=True)
     assert_same(pickle.loads((tmp_path / "answers").read_bytes())[0], predictions(model, ROWS))
 
 
@@ -174,4 +175,13 @@ def test_a_model_that_answers_otherwise_in_a_new_process_gets_no_alias(
     assert "does not reproduce" in answer.out
     assert "champion" not in store.get_registered_model(name).aliases
     next(folder.glob("code/*/rules.py")).unlink()
-    assert "No module named" in serving_fault(StoredModel(str(folder)))
+    with fresh_process() as fresh:
+        fresh.load(folder)
+        assert "No module named" in serving_fault(fresh, StoredModel(str(folder)))
+
+
+def test_a_new_process_that_is_not_needed_is_ended():
+    with fresh_process() as fresh:
+        assert fresh.process.poll() is None
+    assert fresh.process.returncode is not None
+    assert not fresh.answers_file.parent.exists()

@@ -16,6 +16,7 @@ from mlflow_imbalance.cli.options import (
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.production.moves import DEFAULT_ALIAS
 from mlflow_imbalance.settings import DecisionOptions, ReadOptions, TableOptions, split_names
+from mlflow_imbalance.tracking.fresh_process import fresh_process
 
 if TYPE_CHECKING:
     from mlflow_imbalance.production.options import ExamOptions
@@ -138,13 +139,16 @@ def promote(
 
     It is judged by its own study's objective, costs and limits. A refusal exits with 3.
     """
-    from mlflow_imbalance.production.gate import Bar, parse_floors
-    from mlflow_imbalance.tracking.opening import open_model
-    from mlflow_imbalance.workflows import promote as workflow
+    with fresh_process() as fresh:
+        from mlflow_imbalance.production.gate import Bar, parse_floors
+        from mlflow_imbalance.tracking.opening import open_model
+        from mlflow_imbalance.workflows.attempt import Request
+        from mlflow_imbalance.workflows.promote import Candidacy
 
-    options, bar = parsed(values), Bar(margin, parse_floors(split_names(",".join(floor))))
-    request = workflow.Request(name, alias, bar, force)
-    attempt = workflow.promote(venue(experiment), open_model(model), request, data, options)
+        options, bar = parsed(values), Bar(margin, parse_floors(split_names(",".join(floor))))
+        request = Request(name, alias, bar, force)
+        candidacy = Candidacy(venue(experiment), open_model(model), request, fresh)
+        attempt = candidacy.on_table(data, options)
     emit(as_json, attempt.facts(), attempt.lines())
     if not attempt.promoted:
         raise SystemExit(PROMOTION_REFUSED)
@@ -158,9 +162,10 @@ def promote(
 @json_option
 def rollback(name: str, alias: str, force: bool, experiment: str | None, as_json: bool) -> None:
     """Undo the last move of an alias. Repeat it to go further back."""
-    from mlflow_imbalance.workflows import rollback as workflow
+    with fresh_process() as fresh:
+        from mlflow_imbalance.workflows import rollback as workflow
 
-    done = workflow.rollback(venue(experiment), name, alias, force)
+        done = workflow.rollback(venue(experiment), name, alias, force, fresh)
     emit(as_json, done.facts, done.lines)
 
 

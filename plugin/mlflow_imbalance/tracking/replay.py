@@ -1,13 +1,20 @@
-"""Run as a script: loads a model as a server would, with none of this package imported."""
+"""Run as a script: loads a model as a server would, with none of this package imported.
 
+Standard input brings two pickles: the model's folder, and later the tables to score.
+"""
+
+import gc
 import pickle
 import sys
 from pathlib import Path
 
 if __name__ == "__main__":
+    # Searching the libraries' objects for garbage slows both their import and the exit.
+    gc.disable()
     import mlflow.pyfunc
 
-    folder, questions, answers = sys.argv[1:]
-    model = mlflow.pyfunc.load_model(folder)
-    tables = pickle.loads(Path(questions).read_bytes())
-    Path(answers).write_bytes(pickle.dumps([model.predict(table) for table in tables]))
+    model = mlflow.pyfunc.load_model(pickle.load(sys.stdin.buffer))
+    gc.freeze()
+    gc.enable()
+    answers = [model.predict(table) for table in pickle.load(sys.stdin.buffer)]
+    Path(sys.argv[1]).write_bytes(pickle.dumps(answers))

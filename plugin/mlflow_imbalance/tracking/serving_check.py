@@ -1,11 +1,5 @@
 """Before an alias moves, the model must load in a new process and answer as it did."""
 
-import pickle
-import subprocess
-import sys
-import tempfile
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,18 +8,20 @@ import pandas as pd
 from mlflow_imbalance.production.card import PROBE_FILE
 from mlflow_imbalance.production.exam import Exam
 from mlflow_imbalance.production.probes import recorded_answers
+from mlflow_imbalance.tracking.fresh_process import FreshProcess, NoAnswer
 from mlflow_imbalance.tracking.models import DATA_FOLDER
 from mlflow_imbalance.tracking.opening import StoredModel
 
-REPLAY = Path(__file__).with_name("replay.py")
 ROWS_REPLAYED = 200
-PATIENCE_SECONDS = 900
 # Another processor or BLAS rounds single-precision learners differently.
 TOLERANCE = 1e-4
 
 
-def serving_fault(model: StoredModel, exam: Exam | None = None) -> str | None:
-    """Replays the answers recorded at training, and those just given to some of `exam`."""
+def serving_fault(fresh: FreshProcess, model: StoredModel, exam: Exam | None = None) -> str | None:
+    """Replays the answers recorded at training, and those just given to some of `exam`.
+
+    `fresh` has been told to load `model`.
+    """
     cases = []
     probe = model.folder / DATA_FOLDER / PROBE_FILE
     if probe.is_file():
@@ -35,27 +31,12 @@ def serving_fault(model: StoredModel, exam: Exam | None = None) -> str | None:
         features = model.classifier.features(sample.source, sample.roles)
         cases.append((features, model.classifier.predict(features)))
     try:
-        answers = answers_elsewhere(model.folder, [table for table, _ in cases])
-    except subprocess.TimeoutExpired:
-        return f"In a new process it gave no answer within {PATIENCE_SECONDS} seconds."
-    except subprocess.CalledProcessError as failure:
-        last = failure.stderr.strip().rpartition("\n")[2][-300:] or f"status {failure.returncode}"
-        return f"It cannot be loaded and run in a new process: {last}"
+        answers = fresh.answers([table for table, _ in cases])
+    except NoAnswer as fault:
+        return str(fault)
     if not all(map(agree, answers, (expected for _, expected in cases))):
         return "In a new process it does not reproduce its recorded predictions."
     return None
-
-
-def answers_elsewhere(folder: Path, tables: Sequence[Any]) -> list[Any]:
-    with tempfile.TemporaryDirectory(prefix="mlflow-imbalance-") as scratch:
-        questions, answers = Path(scratch, "questions"), Path(scratch, "answers")
-        questions.write_bytes(pickle.dumps(tables))
-        # -P keeps the script's neighbours off the path.
-        command = [sys.executable, "-P", *map(str, (REPLAY, folder, questions, answers))]
-        subprocess.run(
-            command, check=True, capture_output=True, errors="replace", timeout=PATIENCE_SECONDS
-        )
-        return pickle.loads(answers.read_bytes())
 
 
 def agree(first: Any, second: Any) -> bool:

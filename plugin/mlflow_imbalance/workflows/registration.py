@@ -5,13 +5,16 @@ from typing import Any
 
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.production.exam import Exam, rows_of
+from mlflow_imbalance.production.moves import DEFAULT_ALIAS
 from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.result import StudyResult
 from mlflow_imbalance.tracking.commands import Venue
+from mlflow_imbalance.tracking.fresh_process import fresh_process
 from mlflow_imbalance.tracking.opening import StoredModel
 from mlflow_imbalance.tracking.registry import Registry, check_names
 from mlflow_imbalance.tracking.store import Store
-from mlflow_imbalance.workflows.promote import DEFAULT_ALIAS, Request, conclude, hear
+from mlflow_imbalance.workflows.attempt import Request
+from mlflow_imbalance.workflows.promote import Candidacy
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,10 @@ def check_registration(store: Store, problem: Problem) -> None:
 def register_study(store: Store, result: StudyResult, model_uri: str) -> Registration:
     problem, test = result.problem, result.problem.test
     assert test is not None
-    request, model = Request(problem.settings.register_as or ""), StoredModel(model_uri)
-    registry = Registry(store, request.name)
-    champion = registry.aliases().get(request.alias)
     exam = Exam(rows_of(test.source, test.rows), test.outcomes, problem.roles, problem.policy)
-    ruling = hear(registry, model, champion, exam, request)
-    study = store.client.get_run(model.description.run_id).info
-    venue = Venue(store, experiment_id=study.experiment_id)
-    attempt = conclude(venue, model, request, champion, ruling, exam)
+    with fresh_process() as fresh:
+        request, model = Request(problem.settings.register_as or ""), StoredModel(model_uri)
+        study = store.client.get_run(model.description.run_id).info
+        venue = Venue(store, experiment_id=study.experiment_id)
+        attempt = Candidacy(venue, model, request, fresh).on_exam(exam)
     return Registration(attempt.promoted, attempt.facts(), attempt.lines())

@@ -3,13 +3,14 @@
 from mlflow_imbalance.errors import InputError, StudyError
 from mlflow_imbalance.production.moves import predecessors
 from mlflow_imbalance.tracking.commands import Venue
+from mlflow_imbalance.tracking.fresh_process import FreshProcess
 from mlflow_imbalance.tracking.opening import StoredModel
 from mlflow_imbalance.tracking.registry import Registry
 from mlflow_imbalance.tracking.serving_check import serving_fault
 from mlflow_imbalance.workflows.outcome import Outcome, warning_lines
 
 
-def rollback(venue: Venue, name: str, alias: str, force: bool) -> Outcome:
+def rollback(venue: Venue, name: str, alias: str, force: bool, fresh: FreshProcess) -> Outcome:
     registry = Registry.existing(venue.store, name, alias)
     current, versions = registry.aliases().get(alias), registry.versions()
     earlier = predecessors((move for move in registry.moves() if move.alias == alias), current)
@@ -22,11 +23,8 @@ def rollback(venue: Venue, name: str, alias: str, force: bool) -> Outcome:
         f"Version {gone} is deleted, so it is skipped."
         for gone in earlier[: earlier.index(version)]
     ]
-    if not force and (fault := serving_fault(StoredModel(registry.uri(version)))):
-        raise StudyError(
-            f"Nothing changed: version {version} failed its check. {fault} If it works where it "
-            "is served, use --force."
-        )
+    if not force:
+        require_servable(fresh, StoredModel(registry.uri(version)), version)
     tags = {"imbalance.registered_model": name}
     with venue.run("rollback", f"roll back {name}@{alias}", tags) as run:
         params = {"alias": alias, "version": version, "previous_version": current, "force": force}
@@ -39,3 +37,12 @@ def rollback(venue: Venue, name: str, alias: str, force: bool) -> Outcome:
     replaced = f", in place of version {current}" * (current is not None)
     line = f"Rolled back: version {version} is {name}@{alias} again{replaced}."
     return Outcome(facts, [line, *warning_lines(notes)])
+
+
+def require_servable(fresh: FreshProcess, model: StoredModel, version: int) -> None:
+    fresh.load(model.folder)
+    if fault := serving_fault(fresh, model):
+        raise StudyError(
+            f"Nothing changed: version {version} failed its check. {fault} If it works where it "
+            "is served, use --force."
+        )
