@@ -13,7 +13,7 @@ from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.periods import gap_length
 from mlflow_imbalance.data.roles import Roles
 from mlflow_imbalance.decision.policy import Policy
-from mlflow_imbalance.model.arrays import Ints
+from mlflow_imbalance.model.arrays import Flags, Ints
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.inputs import Inputs
 from mlflow_imbalance.model.rules import CostMatrix, Costs
@@ -69,6 +69,9 @@ class Card:
     def footprint(self, learnt: Marks, unseen: Marks | None = None) -> bytes:
         gap = gap_length(self.facts["settings"]["gap"], self.roles.time)
         return Footprint.of(learnt, unseen, len(self.roles.labels), gap).as_bytes()
+
+    def has_learnt(self, marks: Marks) -> Flags:
+        return np.any([footprint.covers(marks) for footprint in self.footprints], axis=0)
 
     def marks(self, table: pd.DataFrame, inputs: Inputs, y: Ints, roles: Roles) -> Marks:
         """`roles` are the table's, which may have the model's groups or dates by another name."""

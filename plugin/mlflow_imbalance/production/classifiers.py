@@ -102,8 +102,7 @@ class OwnModel(Classifier):
             y = encode_labels(
                 roles.target, source.frame[roles.target], own.labels, own.one_against_rest
             )
-        marks = self.card.marks(source.frame, inputs, y, roles)
-        learnt = np.any([footprint.covers(marks) for footprint in self.card.footprints], axis=0)
+        learnt = self.card.has_learnt(self.card.marks(source.frame, inputs, y, roles))
         return Answers(prediction, learnt=learnt, rule=predictor.rule if same_order else None)
 
 

@@ -1,7 +1,7 @@
 """Scores models on the same rows, none of which any of them learnt from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from mlflow_imbalance.data.roles import Roles
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.scorecard import interval_ends, scorecard
-from mlflow_imbalance.model.arrays import Ints
+from mlflow_imbalance.model.arrays import Flags, Ints
 from mlflow_imbalance.production.classifiers import Answers, Classifier
 from mlflow_imbalance.production.tables import metric_table
 
@@ -50,12 +50,13 @@ class Exam:
 
 @dataclass(frozen=True)
 class Sitting:
-    """`exam` holds the rows that are left; `learnt` counts the others for each model."""
+    """`exam` holds the `kept` rows of the whole one; `learnt` counts the others for each model."""
 
     exam: Exam
-    answers: Mapping[str, Answers]
+    kept: Ints
     learnt: Mapping[str, int | None]
     left_out: int
+    answers: Mapping[str, Answers] = field(default_factory=dict)
 
     @property
     def notes(self) -> list[str]:
@@ -130,15 +131,17 @@ def ask(exam: Exam, model: Classifier) -> Answers:
     return model.answer(exam.source, exam.roles, exam.outcomes.y)
 
 
-def sit(exam: Exam, answers: Mapping[str, Answers], all_rows: bool = False) -> Sitting:
-    learnt = {name: each.learnt for name, each in answers.items()}
+def leave_out(exam: Exam, learnt: Mapping[str, Flags | None], all_rows: bool = False) -> Sitting:
+    """A sitting that no model has answered yet."""
     left_out = np.zeros(len(exam.outcomes), dtype=bool)
     for rows in learnt.values():
         left_out |= rows is not None and not all_rows and rows
     kept = np.flatnonzero(~left_out)
-    return Sitting(
-        exam.take(kept),
-        {name: replace(a, prediction=a.prediction.take(kept)) for name, a in answers.items()},
-        {name: None if rows is None else int(rows.sum()) for name, rows in learnt.items()},
-        int(left_out.sum()),
-    )
+    counts = {name: None if rows is None else int(rows.sum()) for name, rows in learnt.items()}
+    return Sitting(exam.take(kept), kept, counts, int(left_out.sum()))
+
+
+def sit(exam: Exam, answers: Mapping[str, Answers], all_rows: bool = False) -> Sitting:
+    sitting = leave_out(exam, {name: each.learnt for name, each in answers.items()}, all_rows)
+    left = {n: replace(a, prediction=a.prediction.take(sitting.kept)) for n, a in answers.items()}
+    return replace(sitting, answers=left)

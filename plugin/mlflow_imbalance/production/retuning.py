@@ -20,6 +20,7 @@ from mlflow_imbalance.decision.thresholds import choose_rule
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.evaluation.scorecard import scorecard
+from mlflow_imbalance.model.arrays import Floats, Ints
 from mlflow_imbalance.model.inputs import Inputs
 from mlflow_imbalance.model.predictor import Predictor
 from mlflow_imbalance.model.rules import CostMatrix, Costs, Cut, LeastCost, Rule
@@ -33,7 +34,7 @@ from mlflow_imbalance.production.card import (
     roles_facts,
 )
 from mlflow_imbalance.production.classifiers import OwnModel
-from mlflow_imbalance.production.exam import Exam, Sitting, ask, sit
+from mlflow_imbalance.production.exam import Exam, Sitting, leave_out
 from mlflow_imbalance.production.options import ExamOptions, decision_options
 from mlflow_imbalance.production.probes import record_answers, recorded_answers
 from mlflow_imbalance.production.scores import Scores
@@ -135,10 +136,8 @@ def fresh_evidence(
 ) -> Evidence:
     roles = exam_roles(source, model.card, options, decision)
     exam = Exam.of(source, roles, make_policy(decision, roles, model.card.facts["rows_for_k"]))
-    sitting = sit(exam, {"the model": ask(exam, model)})
-    sitting.require_rows(FEWEST_TO_RETUNE, f"{SUPPLY_DATA}.")
+    sitting, inputs = unlearnt_rows(model, exam)
     exam, predictor = sitting.exam, model.predictor
-    inputs = predictor.schema.read(model.features(exam.source, roles))
     tuning = proof = np.arange(len(inputs))
     if needs_own_rows(exam.policy):
         tuning, proof = Splitter(seed=0).hold_out(exam.outcomes, 0.5)
@@ -146,12 +145,14 @@ def fresh_evidence(
             raise InputError(f"Half of --data must choose the cut, and is too few. {SUPPLY_DATA}.")
     facts = {**model.card.facts, "tuning_rows_were_new": True}
     if recalibrate:
-        predictor = recalibrated(predictor, inputs.take(tuning), exam.outcomes.take(tuning))
+        predictor, probability = recalibrated(predictor, inputs, exam.outcomes, tuning)
         facts["class_shares"] = exam.outcomes.take(tuning).shares.tolist()
+    else:
+        probability = predictor.probability(inputs)
     marks = model.card.marks(exam.source.frame, inputs, exam.outcomes.y, roles)
     footprint = model.card.footprint(marks)
     files = {**model.card.files, FOOTPRINT_FILE.format(len(model.card.footprints)): footprint}
-    scores = Scores(exam.outcomes, predictor.probability(inputs))
+    scores = Scores(exam.outcomes, probability)
     tuned = scores.take(tuning)
     proved = tuned if proof is tuning else scores.take(proof)
     return Evidence(
@@ -159,11 +160,25 @@ def fresh_evidence(
     )
 
 
-def recalibrated(predictor: Predictor, inputs: Inputs, outcomes: Outcomes) -> Predictor:
-    """A slope and an intercept on the log-odds: few enough to fit on a month's rare events."""
+def unlearnt_rows(model: OwnModel, exam: Exam) -> tuple[Sitting, Inputs]:
+    inputs = model.predictor.schema.read(model.features(exam.source, exam.roles))
+    marks = model.card.marks(exam.source.frame, inputs, exam.outcomes.y, exam.roles)
+    sitting = leave_out(exam, {"the model": model.card.has_learnt(marks)})
+    sitting.require_rows(FEWEST_TO_RETUNE, f"{SUPPLY_DATA}.")
+    return sitting, inputs.take(sitting.kept)
+
+
+def recalibrated(
+    predictor: Predictor, inputs: Inputs, outcomes: Outcomes, rows: Ints
+) -> tuple[Predictor, Floats]:
+    """The predictor as calibrated on `rows`, and its probabilities for all of `inputs`.
+
+    A slope and an intercept on the log-odds are few enough to fit on a month's rare events.
+    """
     pooled = replace(predictor, blend=lambda scores: scores, prior_shift=0.0).probability(inputs)
-    fitted = calibrate(CALIBRATORS["temperature"], pooled, outcomes.y, outcomes.weight)
-    return replace(predictor, blend=fitted, prior_shift=0.0)
+    y, weight = outcomes.y[rows], outcomes.weight[rows]
+    fitted = calibrate(CALIBRATORS["temperature"], pooled[rows], y, weight)
+    return replace(predictor, blend=fitted, prior_shift=0.0), fitted(pooled)
 
 
 def at_prevalence(evidence: Evidence) -> Evidence:
