@@ -3,10 +3,13 @@
 import re
 from pathlib import Path
 
+import pandas as pd
 import pytest
+import yaml
 
 from mlflow_imbalance.cli.main import commands
 from mlflow_imbalance.components.space_file import SECTIONS
+from support import gaussian_table, search
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -23,6 +26,24 @@ def test_every_component_and_setting_is_described():
     components = {k: v for _, built_in, _ in SECTIONS.values() for k, v in built_in.items()}
     names = [*components, *(name for each in components.values() for name in each.settings)]
     assert [name for name in names if f"`{name}" not in text] == []
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_architecture_pages_resampler_runs(classes, tmp_path, monkeypatch):
+    text = (ROOT / "docs" / "architecture.md").read_text()
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL))
+    (tmp_path / "my_components.py").write_text(blocks["python"])
+    monkeypatch.syspath_prepend(tmp_path)
+    space = yaml.safe_load(blocks["yaml"])
+    del space["resamplers"]["none"]
+    table = gaussian_table(600, 0.1, shift=3)
+    if classes == 3:
+        table.loc[table["x1"] > 1.3, "target"] = 2
+
+    fitted = search(table, search_space=space, cv=2)
+
+    assert list(pd.DataFrame(fitted.cv_results_)["param_resampler"]) == ["near_miss"]
+    assert fitted.metrics_["test/roc_auc"] > 0.8
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
