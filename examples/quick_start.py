@@ -1,6 +1,6 @@
 """Find the eights among Alpaydin and Kaynak's handwritten digits, which scikit-learn bundles.
 
-Afterwards, `mlflow ui` in the same folder shows every trial.
+Afterwards, `mlflow-imbalance ui` in the same folder shows every trial.
 """
 
 import mlflow
