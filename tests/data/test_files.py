@@ -273,6 +273,7 @@ def test_a_first_accent_that_straddles_two_blocks_is_decoded(saved, monkeypatch)
         ("0,1,2,label\n5,6,7,x\n8,9,1,y\n", ["0", "1", "2", "label"]),
         ("n,2023,2024\n5,6,7\n8,9,1\n", ["n", "2023", "2024"]),
         ('note\n"a, b"\nc\n', ["note"]),
+        ('n,code\n1,"a; b\nc; d\ne; f"\n2,"g; h\ni; j"\n', ["n", "code"]),
         ("a,tags\n1,x|y\n2,y|z\n", ["a", "tags"]),
         ("a,b,c\nx|z|x,y|y|z,0\nx|y,z|z|x|y,1\n", ["a", "b", "c"]),
         ("a;cost, net\n1;2,5\n2;3,5\n", ["a", "cost, net"]),

@@ -34,7 +34,7 @@ _READERS: dict[str, Reader] = {
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], read_json_lines),
 }
 _UNSUPPORTED = {".xls", ".xlsb", ".ods", ".tar", ".tgz", ".feather", ".pkl", ".pickle"}
-_DAMAGE = (
+_DAMAGE: tuple[type[Exception], ...] = (
     OSError,
     EOFError,
     zlib.error,

@@ -52,15 +52,15 @@ def read_opening(stream: IO[str], options: ReadOptions) -> Opening:
 
 
 def _separator_of(start: str) -> str:
-    """The one that gives the most rows one width. `csv.Sniffer` fails on titles and empty rows."""
+    """The one whose rows agree best in width. `csv.Sniffer` fails on titles and empty rows."""
 
-    def rows_alike(separator: str) -> int:
+    def share_alike(separator: str) -> float:
         rows = csv.reader(io.StringIO(start), delimiter=separator, skipinitialspace=True)
         widths = [len(row) for row in islice(rows, HEAD_ROWS) if row] or [1]
         usual = mode(widths[len(widths) // 2 :])  # Titles are at the top.
-        return widths.count(usual) if usual > 1 else 0
+        return widths.count(usual) / len(widths) if usual > 1 else 0
 
-    return max(filter(rows_alike, _SEPARATORS), key=rows_alike, default=",")
+    return max(filter(share_alike, _SEPARATORS), key=share_alike, default=",")
 
 
 def _head(start: str, separator: str) -> list[Record]:
