@@ -21,7 +21,7 @@ def scorecard(outcomes: Outcomes, prediction: Prediction, policy: Policy) -> dic
     return defined(card)
 
 
-def interval_ends(
+def scorecard_with_intervals(
     outcomes: Outcomes,
     prediction: Prediction,
     policy: Policy,
@@ -31,7 +31,7 @@ def interval_ends(
     ends: dict[str, float] = {}
     for name, (low, high) in intervals(outcomes, prediction, policy, seed, table_rows).items():
         ends |= {f"{name}_low": low, f"{name}_high": high}
-    return defined(ends)
+    return scorecard(outcomes, prediction, policy) | defined(ends)
 
 
 def defined(metrics: dict[str, float]) -> dict[str, float]:

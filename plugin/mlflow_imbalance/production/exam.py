@@ -11,7 +11,7 @@ from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.roles import Roles
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.evaluation.scorecard import interval_ends, scorecard
+from mlflow_imbalance.evaluation.scorecard import scorecard_with_intervals
 from mlflow_imbalance.model.arrays import Flags, Ints
 from mlflow_imbalance.production.classifiers import Answers, Classifier
 from mlflow_imbalance.production.tables import metric_table
@@ -109,7 +109,7 @@ class Sitting:
 
     def metrics(self, name: str) -> dict[str, float]:
         arguments = self.exam.outcomes, self.answers[name].prediction, self.exam.policy
-        figures = scorecard(*arguments) | interval_ends(*arguments)
+        figures = scorecard_with_intervals(*arguments)
         return {key: value for key, value in figures.items() if self.can_judge(name, key)}
 
     def require_rows(self, fewest: int, way_out: str) -> None:

@@ -11,7 +11,7 @@ from mlflow_imbalance.evaluation.baseline import baseline_scorecard, trivial_pre
 from mlflow_imbalance.evaluation.chance import SIGNIFICANCE, permutation_p_value
 from mlflow_imbalance.evaluation.intervals import paired_difference
 from mlflow_imbalance.evaluation.metrics import Prediction
-from mlflow_imbalance.evaluation.scorecard import defined, interval_ends, prefixed, scorecard
+from mlflow_imbalance.evaluation.scorecard import defined, prefixed, scorecard_with_intervals
 from mlflow_imbalance.model.arrays import Floats
 from mlflow_imbalance.model.predictor import Predictor
 from mlflow_imbalance.report.headline import rule_metrics
@@ -119,8 +119,7 @@ def split_from(problem: Problem, scored: Scored) -> int | None:
 
 def figures(scored: Scored, problem: Problem) -> dict[str, float]:
     arguments = scored.outcomes, scored.prediction, problem.policy
-    ends = interval_ends(*arguments, problem.settings.seed, split_from(problem, scored))
-    return scorecard(*arguments) | ends
+    return scorecard_with_intervals(*arguments, problem.settings.seed, split_from(problem, scored))
 
 
 def corrected(cv: dict[str, float], problem: Problem, optimism: float) -> dict[str, float]:
