@@ -37,14 +37,18 @@ def pose(table, test=None, **options):
     )
 
 
+def frame_of(part):
+    return part.source.frame.iloc[part.rows]
+
+
 def every_split(problem):
     """Pairs of rows that something learns from, and rows that it is judged on."""
-    train, folds = problem.train.frame, problem.folds
+    train, folds = frame_of(problem.train), problem.folds
     scored = train.iloc[folds.scored_rows]
     return [
-        (train, problem.test.frame),
-        (train, problem.limit.frame),
-        (problem.limit.frame, problem.test.frame),
+        (train, frame_of(problem.test)),
+        (train, frame_of(problem.limit)),
+        (frame_of(problem.limit), frame_of(problem.test)),
         *((train.iloc[learn], train.iloc[judge]) for learn, judge in folds.splits),
         *((scored.iloc[learn], scored.iloc[judge]) for learn, judge in folds.steps),
     ]
@@ -65,7 +69,7 @@ def test_everything_is_judged_on_later_rows(gap, options):
     problem = pose(table, time="date", gap=f"{gap}D", min_recall=0.5, **options)
     for learnt, judged in every_split(problem):
         assert judged["date"].min() - learnt["date"].max() > pd.Timedelta(days=gap)
-    assert problem.test.frame["date"].min() >= table["date"].quantile(0.79)
+    assert frame_of(problem.test)["date"].min() >= table["date"].quantile(0.79)
     assert "date" not in problem.schema.names()
 
 
@@ -122,7 +126,7 @@ def test_a_panel_keeps_rows_on_both_sides():
         person=np.arange(3000) % 500, year=2015 + np.arange(3000) // 500
     )
     problem = pose(table, group="person", time="year")
-    train, test = problem.train.frame, problem.test.frame
+    train, test = frame_of(problem.train), frame_of(problem.test)
     assert not set(train["person"]) & set(test["person"])
     assert train["year"].max() < test["year"].min()
     assert min(len(train), 4 * len(test)) > 1000
@@ -147,7 +151,7 @@ def test_a_test_file_must_be_later_and_keeps_the_gap():
     table = visits().sort_values("date")
     early, late = table[:2000], table[2000:]
     problem = pose(early, late, time="date", gap="month")
-    assert (late["date"].min() - problem.train.frame["date"].max()).days > 31
+    assert (late["date"].min() - frame_of(problem.train)["date"].max()).days > 31
     with pytest.raises(InputError, match="must be later"):
         pose(late, early, time="date")
 
