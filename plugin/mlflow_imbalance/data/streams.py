@@ -102,7 +102,8 @@ def open_text(path: Path, encoding: str | None) -> TextIO:
 
 def _encoding_of(path: Path) -> str:
     # The file may not fit in memory, and its leading ASCII, however long, shows nothing.
-    sample = b"".join(islice(dropwhile(lambda block: block.isascii(), _blocks(path)), 2))
+    telling = dropwhile(bytes.isascii, _blocks(path))
+    sample = b"".join(islice(telling, 2))
     found = chardet.detect(sample, max_bytes=2 * _BLOCK, include_encodings=_ENCODINGS)
     if found["encoding"] is None:
         raise InputError(
