@@ -47,13 +47,20 @@ def run_ours(seconds, split, folder):
     study = json.loads(timed.output)
     written = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
     mlflow.set_tracking_uri(f"sqlite:///{folder / 'mlflow.db'}")
-    model = mlflow.artifacts.download_artifacts(study["model_uri"], dst_path=folder / "model")
     test = pd.read_parquet(split / "test.parquet").drop(columns="target")
-    scored = mlflow.pyfunc.load_model(model).get_raw_model().predict(test)
-    np.savez(folder / "scores.npz", probability=scored["probability"])
+
+    def probability(uri, name):
+        model = mlflow.artifacts.download_artifacts(uri, dst_path=folder / name)
+        return mlflow.pyfunc.load_model(model).get_raw_model().predict(test)["probability"]
+
+    blends = mlflow.search_runs([study["experiment_id"]], "tags.imbalance.role = 'blend'")
+    blend = blends["tags.imbalance.model_uri"][0] if len(blends) else study["model_uri"]
+    served = probability(study["model_uri"], "model")
+    np.savez(folder / "scores.npz", probability=served, blend=probability(blend, "blend"))
     return {
         "seconds": timed.seconds,
         "peak_megabytes": timed.peak_megabytes,
+        "serves_blend": study["chosen"].startswith("blend"),
         "trials": sum(study["trials"].values()),
         "written_megabytes": written / 1e6,
     }
@@ -64,17 +71,28 @@ def relative_cost(y, flagged, miss):
     return paid / min(np.mean(y == 0), miss * np.mean(y == 1))
 
 
-def cost_at(y, scores, miss):
+def cost_at(y, probability, scores, miss):
     """A peer gets the better, on the test rows, of the Bayes cut and its best validation cut."""
     thresholds = [1 / (1 + miss)]
     if "validation_scores" in scores:
         validation = scores["validation_labels"], scores["validation_scores"]
         _, fp, fn, _, cuts = confusion_matrix_at_thresholds(*validation)
         thresholds.append(cuts[np.argmin(fp + miss * fn)])
-    return min(relative_cost(y, scores["probability"] >= cut, miss) for cut in thresholds)
+    return min(relative_cost(y, probability >= cut, miss) for cut in thresholds)
+
+
+def quality(y, probability, scores):
+    costs = {f"cost_1_{miss}": cost_at(y, probability, scores, miss) for miss in MISS_COSTS}
+    return {
+        "ap": average_precision_score(y, probability),
+        "cost": np.mean(list(costs.values())),
+        "log_loss": log_loss(y, probability) / log_loss(y, np.full(len(y), y.mean())),
+        **costs,
+    }
 
 
 def measure(system, split):
+    """A study also gives a row for its logged blend, whether or not that was served."""
     name, seconds = system.split("-")
     folder = split / system
     record = folder / "timing.json"
@@ -87,17 +105,11 @@ def measure(system, split):
         record.write_text(json.dumps(timing))
     y = pd.read_parquet(split / "test.parquet")["target"].to_numpy()
     scores = np.load(folder / "scores.npz")
-    probability = scores["probability"].astype(float)
-    costs = {f"cost_1_{miss}": cost_at(y, scores, miss) for miss in MISS_COSTS}
-    return {
-        "table": split.name,
-        "system": system,
-        "ap": average_precision_score(y, probability),
-        "cost": np.mean(list(costs.values())),
-        "log_loss": log_loss(y, probability) / log_loss(y, np.full(len(y), y.mean())),
-        **costs,
-        **json.loads(record.read_text()),
-    }
+    served = quality(y, scores["probability"].astype(float), scores)
+    yield {"table": split.name, "system": system, **served, **json.loads(record.read_text())}
+    if "blend" in scores:
+        blend = quality(y, scores["blend"], scores)
+        yield {"table": split.name, "system": f"{system} blend", **blend}
 
 
 def scoring_times(split):
@@ -132,7 +144,9 @@ def main():
         for name, table in real_tables(args.tables, args.work)
         if not args.only or name in args.only
     ]
-    results = pd.DataFrame(measure(system, split) for split in splits for system in args.systems)
+    results = pd.DataFrame(
+        row for split in splits for system in args.systems for row in measure(system, split)
+    )
     show(results, "system", results.columns[2:])
     if not args.no_scoring:
         times = pd.DataFrame(row for split in splits for row in scoring_times(split))

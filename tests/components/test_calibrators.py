@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.optimize import minimize
 from scipy.special import expit, softmax
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 
 from mlflow_imbalance.components.calibrators import CALIBRATORS, calibrate
 
@@ -62,3 +64,28 @@ def test_temperature_with_biases_undoes_class_weights():
     skewed = 2 * (logits - np.log([0.85, 0.1, 0.05]))
     probability = calibrate(CALIBRATORS["temperature"], skewed, y, np.ones(len(y)))(skewed)
     assert np.abs(probability - softmax(logits, axis=1)).mean() < 0.01
+
+
+def three_class_logits(scale):
+    random = np.random.default_rng(0)
+    logits = random.normal(size=(3000, 3)) + np.array([2, 0, -1])
+    y = np.argmax(logits + random.gumbel(size=logits.shape), axis=1)
+    return scale * logits, y, random.uniform(0.5, 2, len(y))
+
+
+@pytest.mark.parametrize("scale", [0.05, 1, 300])
+def test_temperature_reaches_the_least_log_loss(scale):
+    logits, y, weight = three_class_logits(scale)
+
+    def loss(probability):
+        return log_loss(y, probability, sample_weight=weight)
+
+    least = minimize(lambda at: loss(softmax(at[0] * logits / scale + at[1:], axis=1)), np.ones(4))
+    fitted = calibrate(CALIBRATORS["temperature"], logits, y, weight)
+    assert loss(fitted(logits)) == pytest.approx(least.fun, abs=0.001)
+
+
+def test_temperature_never_reverses_the_scores():
+    logits, y, weight = three_class_logits(-1)
+    probability = calibrate(CALIBRATORS["temperature"], logits, y, weight)(logits)
+    np.testing.assert_allclose(probability - np.bincount(y, weight) / weight.sum(), 0, atol=1e-4)

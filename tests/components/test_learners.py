@@ -1,15 +1,17 @@
 import numpy as np
 import pandas as pd
 import pytest
+from lightgbm import LGBMClassifier
 from scipy import sparse
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.neural_network import MLPClassifier
 
+from mlflow_imbalance.components.boosting import MAX_THIN_COLUMNS
 from mlflow_imbalance.components.forests import export_forest
 from mlflow_imbalance.components.preparation import sparse_statistics
 from mlflow_imbalance.components.smooth import RbfMachine, export_svc
-from mlflow_imbalance.model.scorers import NetworkScorer, from_probabilities
+from mlflow_imbalance.model.scorers import BoosterScorer, NetworkScorer, from_probabilities
 from support import gaussian_table, search
 
 TABLE = gaussian_table(400, 0.2)
@@ -55,3 +57,26 @@ def test_default_boosting_holds_up_on_card_fraud(card_fraud):
     table = pd.read_csv(card_fraud).rename(columns={"Class": "target"})
     fitted = search(table, search_space={"learners": ["lightgbm"]}, cv=3)
     assert fitted.metrics_["test/average_precision"] > 0.76
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_booster_scores_many_rows_as_lightgbm_does(classes):
+    y = Y + (classes == 3) * Y * (X[:, 1] > 0)
+    booster = LGBMClassifier(n_estimators=150, verbosity=-1, n_jobs=1).fit(X, y).booster_
+    many = np.tile(X, (2, 1))
+    expected = booster.predict(many, raw_score=True)
+    np.testing.assert_allclose(BoosterScorer(booster)(many), expected, atol=1e-12)
+
+
+def test_boosting_keeps_the_telling_words_among_thousands():
+    random = np.random.default_rng(0)
+    y = (random.random(3000) < 0.1).astype(int)
+    words = random.integers(3000, size=(3000, 12)).astype(str).astype(object)
+    words[y == 1, 0] = random.choice([f"sign{n}" for n in range(10)], y.sum())
+    table = pd.DataFrame({"note": [" ".join(row) for row in words], "target": y})
+    space = {"learners": {"lightgbm": {"min_child_samples": 5, "learning_rate": 0.3}}}
+    fitted = search(table, search_space=space, cv=2, kinds={"note": "text"})
+    model = fitted.predictor_.members[0].models[0]
+
+    assert model.scorer.booster.num_feature() > 2 * MAX_THIN_COLUMNS
+    assert fitted.metrics_["test/average_precision"] > 0.98

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from mlflow_imbalance.components.base import Census, Learner, Stages
 from mlflow_imbalance.components.ranges import Number, OneOf, Params
@@ -18,6 +19,8 @@ STAGE_LENGTH = 0.7
 MAX_LEAVES = 30_000
 ROWS_FOR_BINS = 15_000
 RARE_SHARE_OF_BINS = 0.3
+# Sparse columns are scaled to at most 1.
+MAX_THIN_COLUMNS, THIN_SHARE, THIN_LEVELS = 1000, 0.05, 4
 
 
 class LightGbmStages(Stages):
@@ -41,16 +44,16 @@ class LightGbmStages(Stages):
             "metric": "None",
             "seed": census.seed,
             "num_threads": 1,
-            "force_col_wise": True,
             "verbosity": -1,
         }
 
     def start(self, matrix: Any, y: Ints, weight: Floats | None, validation: Any) -> None:
         import lightgbm
 
+        self.options["force_row_wise" if sparse.issparse(matrix) else "force_col_wise"] = True
         shared: dict[str, Any] = {"categorical_feature": self.categorical, "params": self.options}
         rows = rows_for_bins(y, self.options["seed"])
-        bins = lightgbm.Dataset(matrix[rows], y[rows], **shared)
+        bins = lightgbm.Dataset(coarsened(matrix[rows], y[rows]), y[rows], **shared)
         data = lightgbm.Dataset(matrix, y, reference=bins, weight=weight, **shared)
         self.booster = lightgbm.Booster(self.options, data)
         self.booster.add_valid(lightgbm.Dataset(validation, reference=data, **shared), "validation")
@@ -88,6 +91,25 @@ def rows_for_bins(y: Ints, seed: int) -> Ints:
     counts = np.bincount(y[rows])
     repeats = np.maximum(RARE_SHARE_OF_BINS * counts.max() / counts / (len(counts) - 1), 1)
     return np.repeat(rows, repeats.astype(np.int64)[y[rows]])
+
+
+def coarsened(matrix: Any, y: Ints) -> Any:
+    """Rows to take the bins from. Thin columns get few, and the least telling of them none.
+
+    Every split searches every bin, and text has tens of thousands of thin columns.
+    """
+    if not sparse.issparse(matrix) or matrix.shape[1] <= MAX_THIN_COLUMNS:
+        return matrix
+    from sklearn.feature_selection import f_classif
+
+    is_thin = matrix.getnnz(axis=0) < THIN_SHARE * len(y)
+    telling = np.where(is_thin, np.nan_to_num(f_classif(matrix, y)[0]), -1)
+    kept = ~is_thin
+    kept[np.argsort(-telling, kind="stable")[:MAX_THIN_COLUMNS]] = True
+    coarse = matrix @ sparse.diags(kept.astype(matrix.dtype))
+    rounded = np.ceil(coarse.data * THIN_LEVELS) / THIN_LEVELS
+    coarse.data = np.where(is_thin[coarse.indices], rounded, coarse.data)
+    return coarse
 
 
 def lightgbm_view(params: Params) -> View:

@@ -1,8 +1,10 @@
 """Fits calibration maps on out-of-fold scores, at the natural prevalence."""
 
+from collections.abc import Callable
+
 import numpy as np
-from scipy.optimize import isotonic_regression, minimize
-from scipy.special import expit, log_softmax
+from scipy.optimize import isotonic_regression
+from scipy.special import expit
 
 from mlflow_imbalance.components.base import Calibrator
 from mlflow_imbalance.model.arrays import Floats, Ints
@@ -20,6 +22,8 @@ from mlflow_imbalance.model.calibration import (
 
 SCORE_BINS = 1024
 NEWTON_STEPS = 50
+Expansion = tuple[float, Floats, Floats]
+"""A loss, its gradient and its curvature."""
 
 
 def calibrate(calibrator: Calibrator, score: Floats, y: Ints, weight: Floats) -> ScoreMap:
@@ -54,27 +58,36 @@ def summarise(score: Floats, y: Ints, weight: Floats) -> tuple[Floats, Floats, F
     return mean_score, np.clip(smoothed / mass, 1e-12, 1 - 1e-12), mass
 
 
-def logistic_loss(logit: Floats, share: Floats, mass: Floats) -> float:
-    return float(mass @ (np.logaddexp(0, logit) - share * logit))
-
-
-def fit_logistic(terms: Floats, share: Floats, mass: Floats) -> Floats:
-    """Slopes, then the intercept, by damped Newton steps."""
-    centre = mass @ terms / mass.sum()
-    design = np.column_stack([terms - centre, np.ones(len(terms))])
-    prior = mass @ share / mass.sum()
-    fitted = np.append(np.zeros(terms.shape[1]), np.log(prior / (1 - prior)))
-    loss = logistic_loss(design @ fitted, share, mass)
+def newton_minimum(start: Floats, expansion: Callable[[Floats], Expansion]) -> Floats:
+    """Of a convex loss, by damped steps. SciPy's methods spend longer on checks than on this."""
+    fitted, (loss, gradient, curvature) = start, expansion(start)
     for _ in range(NEWTON_STEPS):
-        probability = expit(design @ fitted)
-        gradient = design.T @ (mass * (probability - share))
-        curvature = (design.T * (mass * probability * (1 - probability))) @ design
         step = np.linalg.solve(curvature + 1e-9 * np.eye(len(fitted)), gradient)
         if step @ gradient < 1e-8:
             break
-        while (tried := logistic_loss(design @ (fitted - step), share, mass)) > loss:
+        while (tried := expansion(fitted - step))[0] > loss:
             step /= 2
-        fitted, loss = fitted - step, tried
+        fitted, (loss, gradient, curvature) = fitted - step, tried
+    return fitted
+
+
+def fit_logistic(terms: Floats, share: Floats, mass: Floats) -> Floats:
+    """Slopes, then the intercept."""
+    centre = mass @ terms / mass.sum()
+    design = np.column_stack([terms - centre, np.ones(len(terms))])
+
+    def expansion(fitted: Floats) -> Expansion:
+        logit = design @ fitted
+        probability = expit(logit)
+        return (
+            float(mass @ (np.logaddexp(0, logit) - share * logit)),
+            design.T @ (mass * (probability - share)),
+            (design.T * (mass * probability * (1 - probability))) @ design,
+        )
+
+    prior = mass @ share / mass.sum()
+    start = np.append(np.zeros(terms.shape[1]), np.log(prior / (1 - prior)))
+    fitted = newton_minimum(start, expansion)
     return np.append(fitted[:-1], fitted[-1] - fitted[:-1] @ centre)
 
 
@@ -117,19 +130,33 @@ def fit_temperature(logits: Floats, y: Ints, weight: Floats) -> Temperature:
     share = weight / weight.sum()
     # Worth a small part of one row: enough to keep a class with no rows here finite.
     ridge = 0.05 / rows
+    # Classes come first, since NumPy sums quickly only along a long axis.
+    below_top = np.ascontiguousarray((logits - logits.max(axis=1, keepdims=True)).T)
+    observed = np.append(share @ below_top[y, np.arange(rows)], np.bincount(y, share, classes))
 
-    def loss_and_gradient(fitted: Floats) -> tuple[float, Floats]:
-        logs = log_softmax((1 + fitted[0]) * logits + fitted[1:], axis=1)
-        error = np.exp(logs)
-        error[np.arange(rows), y] -= 1
-        error *= share[:, None]
-        gradient = np.append(np.vdot(error, logits), error.sum(axis=0))
-        loss = -share @ logs[np.arange(rows), y] + ridge * fitted @ fitted
-        return loss, gradient + 2 * ridge * fitted
+    def expansion(fitted: Floats) -> Expansion:
+        scaled = (1 + fitted[0]) * below_top + fitted[1:, None]
+        top = scaled.max(axis=0)
+        probability = np.exp(scaled - top)
+        total = probability.sum(axis=0)
+        probability /= total
+        moments = probability * below_top
+        means = np.vstack([moments.sum(axis=0), probability])
+        expected = means @ share
+        second = np.diag(expected)
+        second[0, 0] = (moments * below_top).sum(axis=0) @ share
+        second[0, 1:] = second[1:, 0] = moments @ share
+        loss = share @ (np.log(total) + top) - observed[0] - observed @ fitted
+        return (
+            loss + ridge * fitted @ fitted,
+            expected - observed + 2 * ridge * fitted,
+            second - (means * share) @ means.T + 2 * ridge * np.eye(len(fitted)),
+        )
 
-    bounds = [(-1, None)] + [(None, None)] * classes
-    start = np.zeros(classes + 1)
-    fitted = minimize(loss_and_gradient, start, jac=True, bounds=bounds, tol=1e-6).x
+    fitted = newton_minimum(np.zeros(classes + 1), expansion)
+    if fitted[0] < -1:
+        # Scores that point the wrong way are ignored, not reversed.
+        return Temperature(0.0, np.log(observed[1:] + ridge))
     return Temperature(1 + fitted[0], fitted[1:])
 
 

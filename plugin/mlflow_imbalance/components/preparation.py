@@ -17,7 +17,7 @@ from mlflow_imbalance.model.schema import Schema
 
 MAX_INDICATORS = 40
 MAX_TOKENS = 20_000
-STATISTICS_ROWS = 30_000
+STATISTICS_ROWS = 15_000
 
 
 def fit_encoder(schema: Schema, inputs: Inputs, rows: Ints) -> Encoder:

@@ -6,6 +6,7 @@ one logit for each of several classes, shape (rows, classes).
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from .arrays import Floats
 
 Scorer = Callable[[Any], Floats]
 KERNEL_BLOCK_ROWS = 512
+MANY_ROWS, TREES_AT_ONCE = 500, 64
 
 
 def from_probabilities(probability: Floats, floor: float) -> Floats:
@@ -79,7 +81,14 @@ class BoosterScorer:
     booster: Any
 
     def __call__(self, matrix: Any) -> Floats:
-        return self.booster.predict(matrix, raw_score=True, num_threads=1)
+        predict = partial(self.booster.predict, matrix, raw_score=True, num_threads=1)
+        rounds, trees = self.booster.current_iteration(), self.booster.num_trees()
+        if sparse.issparse(matrix) or len(matrix) < MANY_ROWS or trees <= TREES_AT_ONCE:
+            return predict()
+        # LightGBM takes each row through every tree. A few trees stay in the processor's cache.
+        step = max(TREES_AT_ONCE * rounds // trees, 1)
+        parts = (predict(start_iteration=at, num_iteration=step) for at in range(0, rounds, step))
+        return sum(parts, np.zeros(1))
 
 
 @dataclass(frozen=True)

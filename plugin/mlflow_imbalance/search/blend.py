@@ -16,7 +16,8 @@ from mlflow_imbalance.search.trials import Trial
 from mlflow_imbalance.search.workbench import Workbench
 
 BEST_OVERALL, BEST_OF_EACH_LEARNER = 10, 3
-GREEDY_STEPS = 12
+# More steps gave no better blends, only more members to score.
+GREEDY_STEPS = 6
 ROWS_FOR_WEIGHTS = 8000
 FINISH = CALIBRATORS["temperature"]
 

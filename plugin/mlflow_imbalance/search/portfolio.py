@@ -78,15 +78,15 @@ def for_large_tables(rows: int) -> Iterator[Recipe]:
     yield recipe("lightgbm", FEW, **RANDOM_SPLITS | short)
     yield recipe("lightgbm", FEW, **QUICK_TREES | short)
     yield recipe("logistic", FEW)
-    yield recipe("mlp", FEW)
     yield recipe("extra_trees", FEW, n_estimators=40, max_features=0.2, min_samples_leaf=3)
-    yield recipe("lightgbm", **SMALL_TREES | longer)
-    yield recipe("lightgbm", **SLOW_RANDOM_SPLITS | longer)
+    yield recipe("mlp", FEW)
     yield recipe("lightgbm", **longer, num_leaves=32, learning_rate=0.07, reg_lambda=3)
-    yield recipe("svc", FEW, weight="ratio", **SHARP_KERNEL)
+    yield recipe("lightgbm", **SLOW_RANDOM_SPLITS | longer)
     yield recipe("mlp", units=128, alpha=0.1, scaling="standard")
+    yield recipe("lightgbm", **SMALL_TREES | longer)
+    yield recipe("svc", FEW, weight="ratio", **SHARP_KERNEL)
     yield recipe("random_forest", FEW, n_estimators=40, max_features=0.15, min_samples_leaf=5)
-    yield recipe("lightgbm", MANY, **RANDOM_SPLITS)
+    yield recipe("lightgbm", MANY, **RANDOM_SPLITS | longer)
 
 
 def for_sparse_tables() -> Iterator[Recipe]:

@@ -2,6 +2,8 @@
 
 from contextlib import closing
 
+from threadpoolctl import threadpool_limits
+
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.search.budget import Budget
 from mlflow_imbalance.search.problem import Problem
@@ -27,7 +29,8 @@ def run_study(
     `launched` is the run that `mlflow run` has made for this command.
     """
     settings, watcher = problem.settings, watcher or Watcher()
-    with closing(workers), closing(Shelf()) as shelf:
+    # The cores belong to the workers, and on small matrices BLAS threads only spin.
+    with closing(workers), closing(Shelf()) as shelf, threadpool_limits(1, "blas"):
         if not track and settings.resume is not None:
             raise InputError("resume= reads the study from MLflow, so it needs track=True.")
         budget = Budget(problem, started_at)
