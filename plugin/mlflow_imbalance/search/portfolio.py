@@ -46,6 +46,7 @@ QUICK_TREES: dict[str, Any] = {
     "reg_lambda": 5,
 }
 SMALL_TREES: dict[str, Any] = STUMPS | {"learning_rate": 0.15, "num_leaves": 6}
+LIGHT_FOREST: dict[str, Any] = {"n_estimators": 40, "max_features": 0.15, "min_samples_leaf": 5}
 SHARP_KERNEL: dict[str, Any] = {"C": 3, "gamma": 2.5}
 
 
@@ -85,8 +86,10 @@ def for_large_tables(rows: int) -> Iterator[Recipe]:
     yield recipe("mlp", units=128, alpha=0.1, scaling="standard")
     yield recipe("lightgbm", **SMALL_TREES | longer)
     yield recipe("svc", FEW, weight="ratio", **SHARP_KERNEL)
-    yield recipe("random_forest", FEW, n_estimators=40, max_features=0.15, min_samples_leaf=5)
+    yield recipe("random_forest", FEW, **LIGHT_FOREST)
     yield recipe("lightgbm", MANY, **RANDOM_SPLITS | longer)
+    yield recipe("balanced_random_forest", FEW, **LIGHT_FOREST)
+    yield recipe("easy_ensemble", FEW, n_estimators=3, rounds=15)
 
 
 def for_sparse_tables() -> Iterator[Recipe]:
