@@ -10,7 +10,7 @@ import pandas as pd
 
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.data.roles import Roles
-from mlflow_imbalance.data.target import encode_labels
+from mlflow_imbalance.data.target import encode_labels, listed_labels
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.model.arrays import Flags, Floats, Ints
@@ -121,14 +121,10 @@ def class_codes(labels: Sequence[Any], roles: Roles, one_against_rest: bool = Fa
         codes = np.empty(0, dtype=np.int64)
     if set(codes.tolist()) != set(range(len(roles.labels))):
         raise InputError(
-            f"The model's classes are {listed(labels)}, but it is judged by "
-            f"{listed(roles.labels)}. Check --target and --positive."
+            f"The model's classes are {listed_labels(labels)}, but it is judged by "
+            f"{listed_labels(roles.labels)}. Check --target and --positive."
         )
     return codes
-
-
-def listed(labels: Sequence[Any]) -> str:
-    return ", ".join(repr(str(label)) for label in labels[:10]) + " ..." * (len(labels) > 10)
 
 
 def in_classes(prediction: Prediction, codes: Ints, classes: int) -> Prediction:

@@ -9,11 +9,11 @@ import pandas as pd
 from scipy.special import expit, softmax
 
 from mlflow_imbalance.data.roles import Roles
-from mlflow_imbalance.data.target import encode_labels
+from mlflow_imbalance.data.target import encode_labels, listed_labels
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.model.arrays import Floats, Ints
-from mlflow_imbalance.production.classifiers import Answers, Gives, class_codes, in_classes, listed
+from mlflow_imbalance.production.classifiers import Answers, Gives, class_codes, in_classes
 
 LABEL_COLUMNS = ("prediction", "predictions", "label", "class")
 SCORE_COLUMNS = ("probability", "proba", "score")
@@ -68,7 +68,7 @@ def named_outputs(served: pd.DataFrame) -> Outputs:
         return Outputs(labels, scores.to_numpy(np.float64), classes)
     if labels is None:
         raise InputError(
-            f"The model returns the columns {listed(list(served.columns))}. Name its labels "
+            f"The model returns the columns {listed_labels(list(served.columns))}. Name its labels "
             "'prediction', and its scores 'probability'."
         )
     return Outputs(labels)
@@ -121,8 +121,8 @@ def decided(labels: Any, roles: Roles) -> Ints:
         codes = np.array([-1])
     if (codes < 0).any():
         raise InputError(
-            f"The model answers {listed(list(pd.unique(labels)))}, but the labels are "
-            f"{listed(roles.labels)}. Check that it is a classifier of {roles.target!r}."
+            f"The model answers {listed_labels(list(pd.unique(labels)))}, but the labels are "
+            f"{listed_labels(roles.labels)}. Check that it is a classifier of {roles.target!r}."
         )
     return codes
 
@@ -138,7 +138,9 @@ def from_scores(outputs: Outputs, roles: Roles) -> tuple[Prediction, Gives]:
     if scores.ndim == 2 and scores.shape[1] == 2:
         scores = scores[:, 1]
     if (2 if scores.ndim == 1 else scores.shape[1]) != len(names):
-        raise InputError(f"The model's scores do not fit the {len(names)} classes {listed(names)}.")
+        raise InputError(
+            f"The model's scores do not fit the {len(names)} classes {listed_labels(names)}."
+        )
     calibrated = not outputs.are_margins and bool(((scores >= 0) & (scores <= 1)).all())
     if scores.ndim == 1:
         probability = scores if calibrated else expit(scores)

@@ -11,19 +11,19 @@ from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.roles import Roles
 from mlflow_imbalance.data.splits import Splitter
-from mlflow_imbalance.decision.costs import bayes_threshold, parse_cells
+from mlflow_imbalance.decision.costs import cost_names
 from mlflow_imbalance.decision.limit_rows import require_enough
 from mlflow_imbalance.decision.policy import Policy, make_policy
 from mlflow_imbalance.decision.promises import Promise
 from mlflow_imbalance.decision.proofs import keep_promise, plain_limits
-from mlflow_imbalance.decision.thresholds import choose_rule
+from mlflow_imbalance.decision.thresholds import bayes_cut, choose_rule
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.evaluation.scorecard import scorecard
 from mlflow_imbalance.model.arrays import Floats, Ints
 from mlflow_imbalance.model.inputs import Inputs
 from mlflow_imbalance.model.predictor import Predictor
-from mlflow_imbalance.model.rules import CostMatrix, Costs, Cut, LeastCost, Rule
+from mlflow_imbalance.model.rules import CostMatrix, LeastCost, Rule
 from mlflow_imbalance.production.card import (
     FOOTPRINT_FILE,
     LIMIT_SCORES_FILE,
@@ -100,10 +100,9 @@ def retune(
 
 
 def stored_evidence(model: OwnModel, decision: DecisionOptions) -> Evidence:
-    card, cells = model.card, parse_cells(decision)
+    card, names = model.card, cost_names(decision)
     numbers = [column for column in model.predictor.schema.columns if column.kind == "number"]
     known = {column.name: column for column in (*numbers, *card.roles.costs)}
-    names = cells.columns if cells else []
     if unknown := [name for name in names if name not in known]:
         raise InputError(
             f"A cost names {unknown[0]!r}, which is not among the model's columns of numbers. "
@@ -204,8 +203,8 @@ def new_rule(evidence: Evidence) -> tuple[Rule, Promise | None]:
     by_costs_alone = policy.aim == "cost" and not (policy.limits or policy.capacity)
     if by_costs_alone and isinstance(policy.costs, CostMatrix):
         return LeastCost(policy.costs), None
-    if by_costs_alone and isinstance(policy.costs, Costs) and not policy.empirical_costs:
-        return Cut(bayes_threshold(policy.costs), policy.row_costs), None
+    if by_costs_alone and (cut := bayes_cut(policy)):
+        return cut, None
     if tuning is None:
         raise InputError(
             f"This rule is chosen from scores, which only a study's chosen model keeps. "

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.data.roles import Roles, find_roles, require_columns
-from mlflow_imbalance.decision.costs import parse_cells
+from mlflow_imbalance.decision.costs import cost_names
 from mlflow_imbalance.decision.policy import Policy, make_policy
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.production.card import SINGLE_ROLES, Card
@@ -35,18 +35,16 @@ def judging_policy(decision: DecisionOptions, roles: Roles, rows_for_k: int) -> 
 def exam_roles(
     source: Source, card: Card | None, options: ExamOptions, decision: DecisionOptions
 ) -> Roles:
-    cells = parse_cells(decision)
-    cost_names = cells.columns if cells else []
-    given = options.given(TableOptions)
+    costs, given = cost_names(decision), options.given(TableOptions)
     if card is None:
-        return find_roles(source.frame, TableOptions.parse(given), options, cost_names)
+        return find_roles(source.frame, TableOptions.parse(given), options, costs)
     own = card.roles
     target = options.target or own.target
     if options.target is None and target not in source.frame:
         raise InputError(f"The data has no column {target!r}. Name its labels with --target.")
     require_columns(source.frame, "--target", [target])
     known = {column.name: column for column in own.costs}
-    new_costs = [name for name in cost_names if name not in known]
+    new_costs = [name for name in costs if name not in known]
     found = own
     if new_costs or given.keys() & {"positive", *SINGLE_ROLES}:
         positive = own.labels[1] if len(own.labels) == 2 else None
@@ -61,4 +59,4 @@ def exam_roles(
             )
     known |= {column.name: column for column in found.costs}
     labelled = own if options.positive is None else found
-    return replace(labelled, target=target, costs=tuple(known[n] for n in cost_names), **columns)
+    return replace(labelled, target=target, costs=tuple(known[n] for n in costs), **columns)
