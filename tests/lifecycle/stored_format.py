@@ -88,7 +88,7 @@ def make():
         os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{folder / 'mlflow.db'}"
         files = exported(folder, run_study(folder)["experiment_id"])
     FIXTURES.mkdir(exist_ok=True)
-    with tarfile.open(FIXTURES / f"version_{FORMAT_VERSION}.tar.xz", "w:xz") as archive:
+    with tarfile.open(FIXTURES / f"version_{FORMAT_VERSION}.tar.xz", "x:xz") as archive:
         for name, content in files.items():
             entry = tarfile.TarInfo(name)
             entry.size = len(content)
