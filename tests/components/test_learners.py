@@ -1,3 +1,6 @@
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,16 +9,23 @@ from scipy import sparse
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.neural_network import MLPClassifier
+from sklearn.svm import SVC
 
-from mlflow_imbalance.components.boosting import MAX_THIN_COLUMNS
+from mlflow_imbalance.components.boosting import MAX_THIN_COLUMNS, coarsened
 from mlflow_imbalance.components.forests import export_forest
 from mlflow_imbalance.components.preparation import sparse_statistics
 from mlflow_imbalance.components.smooth import RbfMachine, export_svc
-from mlflow_imbalance.model.scorers import BoosterScorer, NetworkScorer, from_probabilities
+from mlflow_imbalance.model.scorers import (
+    MANY_ROWS,
+    BoosterScorer,
+    NetworkScorer,
+    from_probabilities,
+)
 from support import gaussian_table, search
 
 TABLE = gaussian_table(400, 0.2)
 X, Y = TABLE.drop(columns="target").to_numpy(), TABLE["target"].to_numpy()
+THREE_CLASSES = Y + Y * (X[:, 1] > 0)
 
 
 def test_bare_trees_score_as_their_forest_does():
@@ -26,13 +36,16 @@ def test_bare_trees_score_as_their_forest_does():
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
-def test_the_kernel_product_scores_as_libsvm_does(form):
-    machine = RbfMachine({"C": 2.0, "gamma": 1.5}, None).fit(form(X), Y)
-    expected = machine.svc.decision_function(form(X))
+@pytest.mark.parametrize("y", [Y, THREE_CLASSES])
+def test_the_kernel_product_scores_as_libsvm_does(form, y):
+    weight = 1 + np.arange(len(y)) % 3
+    machine = RbfMachine({"C": 2.0, "gamma": 1.5}, None).fit(form(X), y, weight)
+    svc = SVC(C=2.0, gamma=1.5 / X.var(axis=0).sum(), tol=1e-2)
+    expected = [svc.fit(X, y == k, weight).decision_function(X) for k in range(y.max() + 1)]
+    expected = expected[1] if len(expected) == 2 else np.column_stack(expected)
     np.testing.assert_allclose(export_svc(machine)(form(X)), expected, atol=1e-9)
 
 
-@pytest.mark.filterwarnings("ignore:Stochastic Optimizer")
 def test_the_forward_pass_scores_as_the_network_does():
     network = MLPClassifier((8, 8), max_iter=5, random_state=0).fit(X, Y)
     expected = from_probabilities(network.predict_proba(X), 0)
@@ -59,13 +72,15 @@ def test_default_boosting_holds_up_on_card_fraud(card_fraud):
     assert fitted.metrics_["test/average_precision"] > 0.76
 
 
-@pytest.mark.parametrize("classes", [2, 3])
-def test_a_booster_scores_many_rows_as_lightgbm_does(classes):
-    y = Y + (classes == 3) * Y * (X[:, 1] > 0)
-    booster = LGBMClassifier(n_estimators=150, verbosity=-1, n_jobs=1).fit(X, y).booster_
-    many = np.tile(X, (2, 1))
-    expected = booster.predict(many, raw_score=True)
-    np.testing.assert_allclose(BoosterScorer(booster)(many), expected, atol=1e-12)
+@pytest.mark.parametrize("y", [Y, THREE_CLASSES])
+def test_a_booster_scores_many_rows_as_lightgbm_does_from_several_threads(y):
+    booster = LGBMClassifier(n_estimators=200, verbosity=-1, n_jobs=1).fit(X, y).booster_
+    many, scorer = np.tile(X, (MANY_ROWS // len(X), 1)), BoosterScorer(booster)
+    expected, stored = booster.predict(many, raw_score=True), len(pickle.dumps(scorer))
+    with ThreadPoolExecutor(4) as pool:
+        for scores in pool.map(scorer, [many] * 8):
+            np.testing.assert_allclose(scores, expected, atol=1e-12)
+    assert len(pickle.dumps(scorer)) == stored
 
 
 def test_boosting_keeps_the_telling_words_among_thousands():
@@ -80,3 +95,18 @@ def test_boosting_keeps_the_telling_words_among_thousands():
 
     assert model.scorer.booster.num_feature() > 2 * MAX_THIN_COLUMNS
     assert fitted.metrics_["test/average_precision"] > 0.98
+
+
+@pytest.mark.parametrize("size", [0.001, -0.001])
+def test_a_thin_column_is_binned_whatever_its_scale_outliers_and_the_gaps_beside_it(size):
+    y = np.arange(2000) % 20 == 0
+    noise = sparse.random(len(y), 3 * MAX_THIN_COLUMNS, density=0.005, rng=0)
+    telling = size * y * (np.arange(len(y)) < 1500)
+    telling[1:4] = 1
+    gaps = np.where(np.arange(len(y)) % 7, 1.0, np.nan)
+    matrix = sparse.hstack([np.column_stack([telling, gaps]), noise], format="csr")
+    coarse = coarsened(matrix, y.astype(int))
+
+    np.testing.assert_array_equal(np.sign(coarse[:, 0].toarray().ravel()), np.sign(telling))
+    np.testing.assert_array_equal(coarse[:, 1].toarray().ravel(), gaps)
+    assert np.count_nonzero(coarse.getnnz(axis=0)) == MAX_THIN_COLUMNS + 1

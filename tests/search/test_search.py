@@ -178,3 +178,14 @@ def test_a_mined_sample_is_regularised_like_the_whole_table():
 
     assert thinned.counts_after[0] == 5000
     assert thinned.scorer.weights[0][0, 0] == pytest.approx(whole.coef_[0, 0], rel=0.05)
+
+
+@pytest.mark.parametrize("learner", ["balanced_random_forest", "balanced_bagging"])
+def test_a_learner_that_balances_itself_learns_alike_when_a_whole_class_is_weighted(learner):
+    table = gaussian_table(1500, 0.1)
+    plain = Workbench.of(problem_for(table))
+    weighted = Workbench.of(problem_for(table.assign(w=100 - 99 * table["target"]), weight="w"))
+    recipe = plain.space.nearest(Recipe(Choice(learner, {"n_estimators": 40})))
+    shift = FoldFit(weighted, recipe, 0).scores(1) - FoldFit(plain, recipe, 0).scores(1)
+
+    np.testing.assert_allclose(shift, -np.log(100), atol=1e-4)

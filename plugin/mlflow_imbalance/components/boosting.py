@@ -19,8 +19,7 @@ STAGE_LENGTH = 0.7
 MAX_LEAVES = 30_000
 ROWS_FOR_BINS = 15_000
 RARE_SHARE_OF_BINS = 0.3
-# Sparse columns are scaled to at most 1.
-MAX_THIN_COLUMNS, THIN_SHARE, THIN_LEVELS = 1000, 0.05, 4
+MAX_THIN_COLUMNS, THIN_SHARE = 1000, 0.05
 
 
 class LightGbmStages(Stages):
@@ -103,11 +102,15 @@ def coarsened(matrix: Any, y: Ints) -> Any:
     from sklearn.feature_selection import f_classif
 
     is_thin = matrix.getnnz(axis=0) < THIN_SHARE * len(y)
-    telling = np.where(is_thin, np.nan_to_num(f_classif(matrix, y)[0]), -1)
+    # Otherwise a few outliers would hide that a column's mere presence tells.
+    damped = matrix.copy()
+    damped.data = np.nan_to_num(np.sign(damped.data) * abs(damped.data) ** 0.25)
+    telling = np.where(is_thin, np.nan_to_num(f_classif(damped, y)[0]), -1)
     kept = ~is_thin
     kept[np.argsort(-telling, kind="stable")[:MAX_THIN_COLUMNS]] = True
     coarse = matrix @ sparse.diags(kept.astype(matrix.dtype))
-    rounded = np.ceil(coarse.data * THIN_LEVELS) / THIN_LEVELS
+    # One value for each power of two, whatever the column's scale and sign.
+    rounded = np.ldexp(0.75 * np.sign(coarse.data), np.frexp(coarse.data)[1])
     coarse.data = np.where(is_thin[coarse.indices], rounded, coarse.data)
     return coarse
 

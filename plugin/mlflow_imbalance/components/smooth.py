@@ -9,7 +9,7 @@ from mlflow_imbalance.components.base import Census, Learner, Stages
 from mlflow_imbalance.components.ranges import Number, OneOf, Params
 from mlflow_imbalance.model.arrays import Floats, Ints
 from mlflow_imbalance.model.encoding import View
-from mlflow_imbalance.model.scorers import KernelScorer, MarginScorer, NetworkScorer, Scorer
+from mlflow_imbalance.model.scorers import KernelScorer, NetworkScorer, Scorer, kernel_blocks
 
 # Fitting a kernel machine is quadratic in its rows.
 SVC_ROWS = 3000
@@ -35,7 +35,7 @@ def export_logistic(fitted: Any) -> Scorer:
 
 
 class RbfMachine:
-    """An SVC whose `gamma` is relative to the rows' spread, for dense and sparse rows alike."""
+    """An SVC whose `gamma` is relative to the rows' spread. Several classes each face the rest."""
 
     def __init__(self, params: Params, census: Census) -> None:
         self.params = params
@@ -45,17 +45,24 @@ class RbfMachine:
         from sklearn.svm import SVC
 
         spread = StandardScaler(with_mean=False).fit(matrix).var_.sum() or 1.0
-        self.svc = SVC(C=self.params["C"], gamma=self.params["gamma"] / spread, tol=1e-2)
-        self.svc.fit(matrix, y, sample_weight=sample_weight)
+        gamma, classes = self.params["gamma"] / spread, int(y.max()) + 1
+        svc, seen = SVC(C=self.params["C"], gamma=gamma, tol=1e-2), matrix
+        # libsvm computes only the entries that it needs, but slowly and anew for each class.
+        if classes > 2 or sparse.issparse(matrix):
+            svc.kernel, seen = "precomputed", np.vstack([*kernel_blocks(matrix, matrix, gamma)])
+        duals, intercepts = np.zeros((len(y), classes)), np.zeros(classes)
+        for k in [1] if classes == 2 else range(classes):
+            svc.fit(seen, y == k, sample_weight=sample_weight)
+            duals[svc.support_, k], intercepts[k] = svc.dual_coef_[0], svc.intercept_[0]
+        support, scored = duals.any(axis=1), 1 if classes == 2 else slice(None)
+        self.scorer = KernelScorer(
+            matrix[support], duals[support, scored], intercepts[scored], gamma
+        )
         return self
 
 
 def export_svc(machine: RbfMachine) -> Scorer:
-    svc = machine.svc
-    if len(svc.classes_) > 2:
-        return MarginScorer(svc)
-    dual = svc.dual_coef_.toarray() if sparse.issparse(svc.dual_coef_) else svc.dual_coef_
-    return KernelScorer(svc.support_vectors_, dual[0], float(svc.intercept_[0]), svc.gamma)
+    return machine.scorer
 
 
 class NetworkStages(Stages):

@@ -4,9 +4,9 @@ A scorer maps a matrix to raw scores: log-odds or a margin for two classes, shap
 one logit for each of several classes, shape (rows, classes).
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from .arrays import Floats
 
 Scorer = Callable[[Any], Floats]
 KERNEL_BLOCK_ROWS = 512
-MANY_ROWS, TREES_AT_ONCE = 500, 64
+MANY_ROWS, TREES_AT_ONCE = 4000, 64
 
 
 def from_probabilities(probability: Floats, floor: float) -> Floats:
@@ -81,14 +81,25 @@ class BoosterScorer:
     booster: Any
 
     def __call__(self, matrix: Any) -> Floats:
-        predict = partial(self.booster.predict, matrix, raw_score=True, num_threads=1)
-        rounds, trees = self.booster.current_iteration(), self.booster.num_trees()
-        if sparse.issparse(matrix) or len(matrix) < MANY_ROWS or trees <= TREES_AT_ONCE:
-            return predict()
-        # LightGBM takes each row through every tree. A few trees stay in the processor's cache.
-        step = max(TREES_AT_ONCE * rounds // trees, 1)
-        parts = (predict(start_iteration=at, num_iteration=step) for at in range(0, rounds, step))
-        return sum(parts, np.zeros(1))
+        in_parts = not sparse.issparse(matrix) and len(matrix) >= MANY_ROWS
+        boosters = self._parts if in_parts else [self.booster]
+        return np.sum([each.predict(matrix, raw_score=True, num_threads=1) for each in boosters], 0)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BoosterScorer, (self.booster,)
+
+    @cached_property
+    def _parts(self) -> list[Any]:
+        """LightGBM takes each row through every tree, and only a few stay in the cache.
+
+        Each part is a booster of its own: the range given to `predict` is shared by all threads.
+        """
+        rounds = self.booster.current_iteration()
+        step = max(TREES_AT_ONCE // self.booster.num_model_per_iteration(), 1)
+        if rounds <= 2 * step:
+            return [self.booster]
+        texts = (self.booster.model_to_string(step, start) for start in range(0, rounds, step))
+        return [type(self.booster)(model_str=text) for text in texts]
 
 
 @dataclass(frozen=True)
@@ -106,26 +117,33 @@ class NetworkScorer:
 
 @dataclass(frozen=True)
 class KernelScorer:
-    """A two-class RBF machine as matrix products, many times faster than libsvm's loop."""
+    """RBF machines as matrix products, many times faster than libsvm's loop.
+
+    With several classes, `coefficients` has a column for each.
+    """
 
     support: Any
     coefficients: Floats
-    intercept: float
+    intercept: Floats | float
     gamma: float
 
     def __call__(self, matrix: Any) -> Floats:
-        margins = np.empty(matrix.shape[0])
-        support_norms = squared_norms(self.support)
-        for start in range(0, len(margins), KERNEL_BLOCK_ROWS):
-            rows = slice(start, start + KERNEL_BLOCK_ROWS)
-            kernel = matrix[rows] @ self.support.T
-            kernel = kernel.toarray() if sparse.issparse(kernel) else kernel
-            kernel *= 2
-            kernel -= support_norms
-            kernel -= squared_norms(matrix[rows])[:, None]
-            kernel *= self.gamma
-            margins[rows] = np.exp(kernel, out=kernel) @ self.coefficients
-        return margins + self.intercept
+        blocks = kernel_blocks(matrix, self.support, self.gamma)
+        return np.concatenate([block @ self.coefficients for block in blocks]) + self.intercept
+
+
+def kernel_blocks(matrix: Any, support: Any, gamma: float) -> Iterator[Floats]:
+    """The RBF kernel between the two, a few of the matrix's rows at a time."""
+    support_norms = squared_norms(support)
+    for start in range(0, matrix.shape[0], KERNEL_BLOCK_ROWS):
+        rows = matrix[start : start + KERNEL_BLOCK_ROWS]
+        kernel = rows @ support.T
+        kernel = kernel.toarray() if sparse.issparse(kernel) else kernel
+        kernel *= 2
+        kernel -= support_norms
+        kernel -= squared_norms(rows)[:, None]
+        kernel *= gamma
+        yield np.exp(kernel, out=kernel)
 
 
 def squared_norms(matrix: Any) -> Floats:

@@ -5,6 +5,7 @@ from collections import deque
 
 from joblib import cpu_count
 
+from mlflow_imbalance.model.predictor import BLOCK_ROWS
 from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.trials import Leaders, Trial
 
@@ -15,8 +16,9 @@ FAILURES_BEFORE_GIVING_UP = 30
 # Logging the last models, writing the report and exiting.
 FIXED_CLOSING_SECONDS = 1.6
 # Comparing calibrators, blending and the intervals cost about this many trials' assessments.
-CLOSING_ASSESSMENTS, WITH_SEVERAL_CLASSES = 11, 34
-USUAL_BLEND_SIZE = 4
+CLOSING_ASSESSMENTS, WITH_SEVERAL_CLASSES = 11, 20
+ROWS_FOR_THE_REPORT = 2000
+USUAL_BLEND_SIZE = 3
 LIKELY_MEMBERS = 8
 
 
@@ -25,11 +27,13 @@ class Budget:
 
     def __init__(self, problem: Problem, started_at: float) -> None:
         self.settings, self.started_at = problem.settings, started_at
-        self._held_rows = sum(len(part.rows) for part in (problem.limit, problem.test) if part)
+        held = sum(len(part.rows) for part in (problem.limit, problem.test) if part)
+        # A predictor scores its first block on one core, and the rest on all.
+        alone = min(held, BLOCK_ROWS)
+        self._rows_for_a_core = ROWS_FOR_THE_REPORT + alone + (held - alone) / cpu_count()
         self._assessing: deque[float] = deque(maxlen=15)
         self._best = Leaders(LIKELY_MEMBERS)
         self._failures = 0
-        self._cores = cpu_count()
         self._assessments = (
             CLOSING_ASSESSMENTS if len(problem.counts) == 2 else WITH_SEVERAL_CLASSES
         )
@@ -44,7 +48,7 @@ class Budget:
         per_row = [each.facts.scoring_seconds_per_row for each in self._best.trials if each.facts]
         blended = 0 if self.settings.no_blend else min(USUAL_BLEND_SIZE, len(per_row)) - 1
         model_per_row = per_row[0] + blended * sum(per_row) / len(per_row)
-        scoring = self._held_rows * model_per_row / self._cores
+        scoring = self._rows_for_a_core * model_per_row
         return FIXED_CLOSING_SECONDS + self._assessments * min(self._assessing) + scoring
 
     def seconds_left(self) -> float | None:

@@ -63,6 +63,9 @@ class FoldFit:
         totals = np.bincount(sample.y, sample.weight)
         class_weight = bench.space.component("class_weight", recipe.class_weight)
         by_class = class_weight.of(recipe.class_weight.params, totals)
+        if learner.balances_itself:
+            # It balances numbers of rows, so weights may only differ within a class.
+            by_class = self.counts_after / totals
         weight = learner_weights(sample, by_class, natural.weight.mean())
         seen = np.ones(len(totals)) if learner.balances_itself else totals * by_class
         self.offset = prior_offset(natural.shares, seen) if learner.gives_log_odds else 0.0

@@ -96,8 +96,8 @@ def for_sparse_tables() -> Iterator[Recipe]:
     """Thousands of thin columns, as text gives, suit linear models best."""
     yield recipe("logistic", MANY, C=30)
     yield recipe("logistic", MANY, weight="balanced", C=3)
-    yield recipe("lightgbm", **QUICK_TREES, min_child_samples=5)
     yield recipe("svc", C=5, gamma=0.3)
+    yield recipe("lightgbm", **QUICK_TREES, min_child_samples=5)
     yield recipe("mlp", layers=1, alpha=0.01)
     yield recipe("extra_trees", FEW, n_estimators=40, min_samples_leaf=1)
 
