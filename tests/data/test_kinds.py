@@ -43,13 +43,6 @@ def test_kinds(kind, cells):
     assert infer_column("x", pd.Series(cells), ReadOptions()).kind == kind
 
 
-@pytest.mark.parametrize("level", ["Electronic check", "St. John's 2"])
-def test_a_no_break_space_makes_no_new_level(level):
-    cells = pd.Series([level, level.replace(" ", "\u00a0"), level, "other"])
-    read = infer_column("x", cells, ReadOptions()).read(cells)
-    assert read.tolist() == [level, level, level, "other"]
-
-
 @pytest.mark.parametrize(
     ("cells", "stray"),
     [

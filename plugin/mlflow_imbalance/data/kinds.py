@@ -108,8 +108,7 @@ def _category_column(cells: Census) -> Column:
     # Of Oslo and OSLO the commoner stands for both, but codes such as aB3 and Ab3 stay apart.
     commonest: dict[str, str] = {}
     for text, _ in cells.counts.most_common():
-        spaced = text.replace("\u00a0", " ")  # Pasted from a web page, and not to be seen.
-        commonest.setdefault(folded(text) if _PLAIN_WORDS.fullmatch(spaced) else spaced, text)
+        commonest.setdefault(folded(text) if _PLAIN_WORDS.fullmatch(text) else text, text)
     levels = tuple(sorted(commonest.values()))
     lost = [word for word in _LOST_IN_REQUESTS if word in levels]
     unambiguous = len(lost) == 1 and cells.counts.total() == len(cells.values)
