@@ -7,7 +7,7 @@ from mlflow_imbalance.errors import InputError
 if TYPE_CHECKING:
     from mlflow_imbalance.estimator import ImbalancedSearchCV
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["ImbalancedSearchCV", "InputError"]
 
 

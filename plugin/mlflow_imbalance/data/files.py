@@ -81,6 +81,8 @@ def read_table(path: Path, options: ReadOptions, as_text: Collection[str] = ()) 
         }
         table = pd.DataFrame(columns, copy=False)
     table.attrs[DECIMAL_HINT] = decimal
+    # Arrow would hold on to its scratch space, several times the table, for the whole study.
+    pa.default_memory_pool().release_unused()
     return table
 
 
