@@ -36,7 +36,8 @@ class Number:
         return round(value) if self.whole else float(value)
 
     def grid(self) -> list[Any]:
-        points = (np.geomspace if self.log else np.linspace)(self.low, self.high, GRID_POINTS)
+        span = self.low, self.high, GRID_POINTS
+        points = np.geomspace(*span) if self.log else np.linspace(*span)
         return list(dict.fromkeys(self.nearest(point) for point in points.tolist()))
 
     def within(self, low: float, high: float) -> "Number | None":

@@ -111,5 +111,5 @@ def telling_thresholds(cuts: Cuts) -> Floats:
         np.array([0, last]),
     ]
     return np.array(
-        [cuts.threshold(cut) for cut in np.unique(np.concatenate(chosen).clip(0, last))]
+        [cuts.threshold(cut) for cut in np.unique(np.concatenate(chosen).clip(0, last)).tolist()]
     )

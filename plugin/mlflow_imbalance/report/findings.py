@@ -54,9 +54,9 @@ def outcome_sentence(model: ModelFacts) -> str:
     cells, rows = model.shown.confusion, f"{len(model.shown.outcomes):,} {model.shown.name} rows"
     weighted = " (counts are weighted)" * model.shown.is_weighted
     if not model.binary:
-        k = next(iter(model.shown.sweeps))
+        k, right = next(iter(model.shown.sweeps)), float(np.trace(cells))
         return (
-            f"On {rows}{weighted}, it names the right class for {count(np.trace(cells))}. In the "
+            f"On {rows}{weighted}, it names the right class for {count(right)}. In the "
             f"rarest class, {quoted(model.labels[k])}, it finds {count(cells[k, k])} of "
             f"{count(cells[k].sum())}."
         )

@@ -29,7 +29,7 @@ class Axis:
 
     def place(self, values: Any, start: float, end: float) -> Floats:
         """Pixels. A value beyond the axis lies on its end, so that a zero shows on a log scale."""
-        scale = np.log if self.log else np.asarray
+        scale: Any = np.log if self.log else np.asarray
         low, high, inside = map(scale, (self.low, self.high, np.clip(values, self.low, self.high)))
         return np.round(start + (end - start) * (inside - low) / (high - low), 1)
 

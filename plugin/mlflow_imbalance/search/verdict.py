@@ -114,7 +114,9 @@ def split_from(problem: Problem, scored: Scored) -> int | None:
     """The size of the table that these rows were split from; None for a test file's rows."""
     test = problem.test
     own_file = test is not None and test.source is not problem.train.source
-    return None if own_file and test and scored.outcomes is test.outcomes else problem.counts.sum()
+    if own_file and test and scored.outcomes is test.outcomes:
+        return None
+    return int(problem.counts.sum())
 
 
 def figures(scored: Scored, problem: Problem) -> dict[str, float]:

@@ -135,7 +135,7 @@ class Workbench:
         rows, stands_for = self.rows(fold)[0], np.ones(1)
         y = self.outcomes.y[rows]
         counts = np.bincount(y)
-        keep = max(cap or len(y), counts.min())
+        keep = max(cap or len(y), int(counts.min()))
         if keep < counts.max() and may_weigh and len(counts) == 2:
             kept, stands_for = mined(len(rows), self._hardest_first(fold, seed), keep, seed)
             rows = rows[kept]
