@@ -20,7 +20,8 @@ def held_after_three(tmp_path):
 def wait_for_three(command, store, stage):
     run_id = command.run_id()
     command.until(lambda: len(trial_runs(store, run_id)) == 3 and "4" in stage.acts_fitted())
-    return run_id, command.process.children(recursive=True)
+    # MLflow asks git for the commit, and may not yet have reaped it.
+    return run_id, [each for each in command.process.children(recursive=True) if not is_gone(each)]
 
 
 def assert_resumes(cli, store, stage, run_id):
