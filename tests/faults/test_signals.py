@@ -20,8 +20,9 @@ def held_after_three(tmp_path):
 def wait_for_three(command, store, stage):
     run_id = command.run_id()
     command.until(lambda: len(trial_runs(store, run_id)) == 3 and "4" in stage.acts_fitted())
-    # MLflow asks git for the commit, and may not yet have reaped it.
-    return run_id, [each for each in command.process.children(recursive=True) if not is_gone(each)]
+    # MLflow asks git for the commit, and that process lasts until the next garbage collection.
+    family = command.process.children(recursive=True)
+    return run_id, [each for each in family if each.name() != "git"]
 
 
 def assert_resumes(cli, store, stage, run_id):
