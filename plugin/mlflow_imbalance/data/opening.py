@@ -5,6 +5,7 @@ import io
 import re
 from dataclasses import dataclass
 from itertools import islice
+from operator import itemgetter
 from statistics import mode
 from typing import IO
 
@@ -60,7 +61,8 @@ def _separator_of(start: str) -> str:
         usual = mode(widths[len(widths) // 2 :])  # Titles are at the top.
         return widths.count(usual) / len(widths) if usual > 1 else 0
 
-    return max(filter(share_alike, _SEPARATORS), key=share_alike, default=",")
+    best, share = max(((each, share_alike(each)) for each in _SEPARATORS), key=itemgetter(1))
+    return best if share else ","
 
 
 def _head(start: str, separator: str) -> list[Record]:
