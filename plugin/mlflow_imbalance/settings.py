@@ -46,12 +46,15 @@ def flag_name(field: str) -> str:
 
 def describe(value: Any) -> Any:
     """A value that JSON has no form for."""
+    # Classes come first: `np.float64` has a `tolist` too.
+    if hasattr(value, "__qualname__"):
+        return f"{getattr(value, '__module__', None)}:{value.__qualname__}"
     if hasattr(value, "tolist"):
         return value.tolist()
-    if hasattr(value, "columns"):
+    if hasattr(value, "columns") and hasattr(value, "to_dict"):
         return value.to_dict("index")
-    if hasattr(value, "__qualname__"):
-        return f"{value.__module__}:{value.__qualname__}"
+    if isinstance(value, set | frozenset):
+        return sorted(map(repr, value))
     return repr(value)
 
 
@@ -98,6 +101,9 @@ class ReadOptions(Options):
     date_order: Literal["dmy", "mdy"] | None = option(
         None, "dmy|mdy", "Whether 01/02/2024 has the day or the month first."
     )
+    last_year: int | None = option(
+        None, "YEAR", "The latest year that a two-digit year can mean.", ge=1900, le=2200
+    )
     skip_last_rows: int | None = option(
         None, "N", "Rows to leave off the end, such as totals.", ge=0
     )
@@ -122,6 +128,12 @@ class ReadOptions(Options):
                 f"--encoding {name!r} is unknown. Use a name such as utf-8 or cp1251."
             ) from None
         return name
+
+
+class BatchOptions(ReadOptions):
+    """How a later table is read for a finished model."""
+
+    no_check: bool = option(False, "", "Score the rows even if a column looks broken.")
 
 
 class DecisionOptions(Options):

@@ -88,4 +88,23 @@ def test_temperature_reaches_the_least_log_loss(scale):
 def test_temperature_never_reverses_the_scores():
     logits, y, weight = three_class_logits(-1)
     probability = calibrate(CALIBRATORS["temperature"], logits, y, weight)(logits)
-    np.testing.assert_allclose(probability - np.bincount(y, weight) / weight.sum(), 0, atol=1e-4)
+    np.testing.assert_allclose(
+        probability.mean(axis=0), np.bincount(y, weight) / weight.sum(), atol=0.005
+    )
+    for k in (1, 2):
+        odds = np.log(probability[:, k] / probability[:, 0])
+        slope = np.polyfit(logits[:, k] - logits[:, 0], odds, 1)[0]
+        assert 0 < slope < 0.1
+
+
+@pytest.mark.parametrize("name", ["sigmoid", "beta", "isotonic"])
+def test_scores_that_fail_on_the_calibration_rows_still_get_probabilities_that_vary(name):
+    random = np.random.default_rng(0)
+    y = (random.random(4000) < 0.05).astype(int)
+    score = np.sort(random.normal(size=len(y)))[
+        np.argsort(np.argsort(random.normal(size=len(y)) - y))
+    ]
+    probability = calibrate(CALIBRATORS[name], score, y, np.ones(len(y)))(np.sort(score))
+    assert (np.diff(probability) > 0).all()
+    assert 1.1 < probability[-1] / probability[0] < 2
+    assert probability.mean() == pytest.approx(y.mean(), rel=0.02)

@@ -8,6 +8,7 @@ from lightgbm import LGBMClassifier
 from scipy import sparse
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.metrics import pairwise_distances
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 
@@ -43,7 +44,17 @@ def test_the_kernel_product_scores_as_libsvm_does(form, y):
     svc = SVC(C=2.0, gamma=1.5 / X.var(axis=0).sum(), tol=1e-2)
     expected = [svc.fit(X, y == k, weight).decision_function(X) for k in range(y.max() + 1)]
     expected = expected[1] if len(expected) == 2 else np.column_stack(expected)
-    np.testing.assert_allclose(export_svc(machine)(form(X)), expected, atol=1e-9)
+    np.testing.assert_allclose(machine.scorer(form(X)), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
+@pytest.mark.parametrize("y", [Y, THREE_CLASSES])
+def test_a_stored_svc_follows_the_exact_one_and_holds_no_row(form, y):
+    repeated, labels = np.tile(X, (5, 1)), np.tile(y, 5)
+    machine = RbfMachine({"C": 0.2, "gamma": 1.0}, None).fit(form(repeated), labels)
+    stored, new = export_svc(machine), gaussian_table(500, 0.2, seed=1).to_numpy()[:, :-1]
+    assert np.corrcoef(stored(form(new)).ravel(), machine.scorer(form(new)).ravel())[0, 1] > 0.95
+    assert pairwise_distances(stored.support, X).min() > 0.05
 
 
 def test_the_forward_pass_scores_as_the_network_does():

@@ -84,17 +84,15 @@ def test_components_can_be_added_without_editing_the_package():
         lambda params, _: LogisticRegression(C=params["C"]), {"C": Number(1.0, 0.5, 2.0)}
     )
     resampler = Resampler([lambda params, _: NearMiss(sampling_strategy=0.2)])
-    calibrator = Calibrator(lambda score, y, weight: Sigmoid(0.0, -1.0))
+    calibrator = Calibrator(lambda score, y, weight: Sigmoid(1.0, 0.25))
     space = {
         "learners": {"ridge": {"use": learner}},
         "resamplers": {"near_miss": {"use": resampler}},
-        "calibrations": {"flat": {"use": calibrator}},
+        "calibrations": {"raised": {"use": calibrator}},
     }
     table = gaussian_table(500, 0.1, shift=3)
     fitted = search(table, search_space=space)
 
     assert fitted.best_params_["resampler"] == "near_miss"
-    assert fitted.predict_proba(table.drop(columns="target"))[:, 1] == pytest.approx(
-        0.2689, abs=1e-4
-    )
+    assert fitted.predictor_.members[0].calibrator.inner == Sigmoid(1.0, 0.25)
     assert fitted.metrics_["test/average_precision"] > 0.7

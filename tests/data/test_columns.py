@@ -10,8 +10,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from mlflow_imbalance.data.kinds import infer_column
+from mlflow_imbalance.data.profiling import fit_column
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.columns import Column
+from mlflow_imbalance.model.parsing import LaterParser
 from mlflow_imbalance.settings import ReadOptions
 
 NAN = np.nan
@@ -80,7 +82,8 @@ def test_number_spellings(check):
 def test_a_decimal_comma_does_not_touch_typed_or_plain_numbers(check):
     column = Column("x", "number", decimal=",")
     check(column, ["1.234", "1.000", "2,5", 1.234], [1234, 1000, 2.5, 1.234])
-    check(column, ["1.234", "12.5"], [1.234, 12.5])
+    later = pd.DataFrame({"x": ["1.234", "12.5"]})
+    assert LaterParser().parse([column], later)["x"].tolist() == [1.234, 12.5]
 
 
 @pytest.mark.parametrize(
@@ -133,10 +136,19 @@ def test_an_unreadable_value_is_never_a_gap(kind, cell, rows):
 
 
 @pytest.mark.parametrize(
-    "levels", [["007", "012"], ["NA", "EU"], ["TRUE", "FALSE", "MAYBE"], ["250.10", "V57", "1.0"]]
+    "levels",
+    [
+        ["007", "012"],
+        ["NA", "EU"],
+        ["TRUE", "FALSE", "MAYBE"],
+        ["250.10", "V57", "1.0"],
+        ["0012345678", "12E3"],
+    ],
 )
-def test_levels_survive_the_scoring_servers_csv_parser(levels):
+@pytest.mark.parametrize("may_hash", [False, True])
+def test_levels_survive_the_scoring_servers_csv_parser(levels, may_hash):
     column = infer_column("x", pd.Series(levels), ReadOptions(), "category")
+    column = fit_column(column, column.read(pd.Series(levels)), may_hash)
     for level, trained in zip(levels, column.read(pd.Series(levels)), strict=True):
         request = pd.read_csv(io.StringIO(f"x,y\n{level},0\n"))
         assert column.read(request["x"]).tolist() == [trained]

@@ -77,7 +77,8 @@ def test_dates_are_read_rightly_or_refused_as_ambiguous(days, spelling, copies):
             infer_column("x", values, ReadOptions())
     else:
         seconds = [(day - datetime.date(1970, 1, 1)).total_seconds() for day in days] * copies
-        assert infer_column("x", values, ReadOptions()).read(values).tolist() == seconds
+        options = ReadOptions(last_year=2068 if "%y" in spelling else None)
+        assert infer_column("x", values, options).read(values).tolist() == seconds
 
 
 @given(

@@ -94,7 +94,7 @@ def test_changes_are_refused_by_name(cli, store, tmp_path):
     ]:
         answer = cli("tune", "--resume", *arguments)
         assert (answer.status, expected in answer.err) == (2, True), answer.err
-    store.set_tag(run_id, "imbalance.format_version", "2")
+    store.set_tag(run_id, "imbalance.format_version", "3")
     assert "Upgrade mlflow-imbalance" in cli("tune", "--resume", run_id).err
     assert_whole(store, run_id, 1)
 

@@ -36,7 +36,7 @@ def test_evaluate_agrees_with_scikit_learn_and_logs_the_report(cli, store, file,
     options = ["--cost-fp", 1, "--cost-fn", 9, "--subgroups", "branch", "--json"]
     model = saved_sklearn(fitted, tmp_path / "theirs")
     found = cli("evaluate", model, file(rows), "--target", "target", *options).json
-    metrics, flagged = found["metrics"], fitted.predict(NEW[FEATURES]) == "fraud"
+    metrics, flagged = found["metrics"], fitted.predict_proba(NEW[FEATURES])[:, 0] >= 0.1
     expected = average_precision_score(NEW["target"], fitted.predict_proba(NEW[FEATURES])[:, 0])
     assert metrics["eval/average_precision"] == pytest.approx(expected)
     assert metrics["eval/average_precision_low"] < expected < metrics["eval/average_precision_high"]

@@ -1,38 +1,155 @@
+"""Every study that a release stored still opens, scores alike, promotes, retunes and resumes."""
+
 import io
+import json
+import pickletools
 import re
+from dataclasses import replace
 
 import pandas as pd
+import pyarrow
 import pytest
-from lifecycle.stored_format import FIXTURES, contents, restore
+from lifecycle.stored_format import FIXTURES, contents, fit_own_estimator, restore, table_in
 from lifecycle.tables import predictions
 
-from mlflow_imbalance.model.loader import FORMAT_VERSION
+from mlflow_imbalance.components import space_file
+from mlflow_imbalance.components.ranges import Number
+from mlflow_imbalance.model.packing import loads
+from support import gaussian_table
 
-EVERY_VERSION = [FIXTURES / f"version_{n}.tar.xz" for n in range(1, FORMAT_VERSION + 1)]
-pytestmark = pytest.mark.parametrize("fixture", EVERY_VERSION, ids=lambda path: path.name)
+EVERY_FIXTURE = sorted(FIXTURES.glob("*/*.tar.xz"))
+each_fixture = pytest.mark.parametrize(
+    "fixture", EVERY_FIXTURE, ids=lambda path: f"{path.parent.name}-{path.name.partition('.')[0]}"
+)
+FORMAT_1_CLASSES = """
+    Sigmoid Beta Isotonic KeepsRanking Temperature EachClass Column Schema Encoder NumberStatistics
+    CategoryStatistics SparseStatistics Packed FoldModel Member Predictor Cost Costs CostMatrix Cut
+    LeastCost ProbabilityScorer MarginScorer LabelScorer AnomalyScorer ForestScorer BoosterScorer
+    NetworkScorer KernelScorer
+"""
 
 
+@pytest.fixture
+def edit_defaults(monkeypatch):
+    """As a later release might: another learner first in every preset, and other ranges."""
+
+    def edit():
+        now = space_file.Defaults.current()
+        presets = {
+            name: {
+                **space,
+                "learners": {"isolation_forest": None, "logistic": None},
+                "resamplers": ["over"],
+            }
+            for name, space in now.presets.items()
+        }
+        learners = {
+            **now.ranges["learners"],
+            "logistic": {**now.ranges["learners"]["logistic"], "C": Number(5.0, 2.0, 9.0)},
+        }
+        later = replace(now, presets=presets, ranges={**now.ranges, "learners": learners})
+        monkeypatch.setattr(space_file.Defaults, "current", lambda: later)
+
+    return edit
+
+
+def restored(fixture, store, folder):
+    return restore(fixture, store, store.create_experiment(folder.name), folder)
+
+
+@each_fixture
 def test_a_fixture_is_small_and_tells_nothing_of_its_machine(fixture):
     assert fixture.stat().st_size < 150_000
     for name, content in contents(fixture).items():
         assert not re.search(rb"/(tmp|home|root|work|Users|var)/", content), name
-        assert not (name.endswith(".pkl") and b"sklearn" in content), name
+
+
+def test_the_format_1_fixtures_hold_every_class_that_it_stored():
+    words = set()
+    for fixture in FIXTURES.glob("1/*.tar.xz"):
+        for name, content in contents(fixture).items():
+            if name.endswith("predictor.pkl"):
+                fits = [member.fit for member in loads(content).members]
+                inner = [pyarrow.decompress(f.data, f.size, "zstd", asbytes=True) for f in fits]
+                for pickled in (content, *inner):
+                    words |= {
+                        word for _, word, _ in pickletools.genops(pickled) if isinstance(word, str)
+                    }
+    assert len(FORMAT_1_CLASSES.split()) == 29
+    assert set(FORMAT_1_CLASSES.split()) <= words
+
+
+@each_fixture
+def test_every_model_scores_as_it_did(fixture, cli, store, tmp_path):
+    study = restored(fixture, store, tmp_path)
+    recorded = {path.stem: path for path in tmp_path.glob("answers/*.csv")}
+    chosen = store.get_run(study).data.tags["imbalance.model_uri"].removeprefix("models:/")
+    for model, path in (recorded or {chosen: tmp_path / "answers.csv"}).items():
+        by_this_release = cli("predict", model, "table.csv")
+        assert by_this_release.status == 0, by_this_release.err
+        by_its_own_code = predictions(f"models:/{model}", table_in(tmp_path))
+        for answers in (pd.read_csv(io.StringIO(by_this_release.out)), by_its_own_code):
+            pd.testing.assert_frame_equal(answers, pd.read_csv(path), check_dtype=False, rtol=1e-6)
 
 
 @pytest.mark.slow
-def test_an_old_study_opens_promotes_retunes_and_resumes(fixture, cli, store, name, tmp_path):
-    study = restore(fixture, store, store.create_experiment(tmp_path.name), tmp_path)
-    recorded, table = pd.read_csv("answers.csv"), pd.read_csv("table.csv")
-    model = store.get_run(study).data.tags["imbalance.model_uri"]
-    by_this_release = pd.read_csv(io.StringIO(cli("predict", study, "table.csv").out))
-    for answers in (predictions(model, table), by_this_release):
-        pd.testing.assert_frame_equal(answers, recorded, check_dtype=False, rtol=1e-6)
+@each_fixture
+def test_an_old_study_promotes_retunes_and_resumes(
+    fixture, cli, store, name, tmp_path, edit_defaults
+):
+    study = restored(fixture, store, tmp_path)
+    record = json.loads((tmp_path / study / "study.json").read_text())
+    data, from_python = record["data"], record["settings"]["data"] is None
+    rows = ["table.csv", "--target", "target"] if from_python else ["table.csv"]
+    edit_defaults()
 
-    promoted = cli("promote", study, "--name", name, "--json").json
-    assert (promoted["promoted"], promoted["data"]["rows"]) == (True, 80)
-    assert cli("evaluate", study, "table.csv", "--json").json["data"]["excluded"] == 320
-    assert cli("retune", study, "--min-recall", 0.6, "--json").json["limits"]["met"]
+    promoted = cli(
+        "promote", study, "--name", name, *(["--data", *rows] * from_python), "--json"
+    ).json
+    assert (promoted["promoted"], promoted["data"]["rows"]) == (True, data["test_rows"]), promoted[
+        "reason"
+    ]
+    assert (
+        cli("evaluate", study, *rows, "--json").json["data"]["excluded"]
+        == data["rows"] - data["test_rows"]
+    )
+    if len(data["classes"]) == 2:
+        floor = ["--min-recall", 0.6, *(["--confidence", 0] * (not data["limit_rows"]))]
+        assert cli("retune", study, *floor, "--json").json["limits"]["met"]
+    else:
+        assert cli("retune", study, "--unset", "costs", "--json").json["metrics"]["tuning/f1"] > 0.5
 
-    resumed = cli("tune", "--resume", study, "--trials", 4, "--json")
+    trials = record["settings"]["trials"] + 3 * (record["settings"]["sampler"] != "grid")
+    if from_python:
+        fitted = fit_own_estimator(pd.read_csv("table.csv"), resume=study, trials=trials)
+        assert (fitted.run_id_, fitted.cv_results_["state"]) == (study, ["complete"] * trials)
+        return
+    resumed = cli("tune", "--resume", study, "--trials", trials, "--json")
     assert resumed.status == 0, resumed.err
-    assert (resumed.json["run_id"], resumed.json["trials"]["complete"]) == (study, 4)
+    assert (resumed.json["run_id"], resumed.json["trials"]["complete"]) == (study, trials)
+    assert resumed.json["data"]["features"] == data["features"]
+    assert cli("predict", study, "table.csv").status == 0
+
+
+def test_an_old_model_refuses_a_broken_batch(cli, store, tmp_path):
+    study = restored(FIXTURES / "1" / "recall_floor.tar.xz", store, tmp_path)
+    table = table_in(tmp_path)
+    for broken in (None, 100 * table["size"]):
+        table.assign(size=broken).to_csv("broken.csv", index=False)
+        answer = cli("predict", study, "broken.csv")
+        assert (answer.status, "'size'" in answer.err) == (2, True)
+
+
+def test_a_study_resumes_with_the_preset_and_ranges_that_it_began_with(cli, file, edit_defaults):
+    tune = ["tune", file(gaussian_table(300, 0.2)), "--target=target", "--search-space=linear"]
+    tune += ["--folds=2", "--jobs=1", "--json"]
+    unbroken, begun = (cli(*tune, f"--trials={trials}").json for trials in (12, 2))
+    edit_defaults()
+
+    resumed = cli("tune", "--resume", begun["run_id"], "--trials=12", "--json").json
+
+    assert (resumed["best_trial"], resumed["metrics"]) == (
+        unbroken["best_trial"],
+        unbroken["metrics"],
+    )
+    assert cli(*tune, "--trials=1").json["best_trial"]["resampler"] == "over"

@@ -126,7 +126,7 @@ def test_the_estimator_has_every_option_with_the_same_default():
         "jobs": "n_jobs",
         "seed": "random_state",
     }
-    about_files = set(ReadOptions.model_fields) - {"decimal", "date_order"}
+    about_files = set(ReadOptions.model_fields) - {"decimal", "date_order", "last_year"}
     expected = {
         conventional.get(name, name): None if default in ((), {}) else default
         for name, default in options.items()

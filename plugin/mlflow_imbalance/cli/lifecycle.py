@@ -15,7 +15,7 @@ from mlflow_imbalance.cli.options import (
 )
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.production.moves import DEFAULT_ALIAS
-from mlflow_imbalance.settings import DecisionOptions, ReadOptions, TableOptions, split_names
+from mlflow_imbalance.settings import BatchOptions, DecisionOptions, TableOptions, split_names
 from mlflow_imbalance.tracking.fresh_process import fresh_process
 
 if TYPE_CHECKING:
@@ -29,11 +29,14 @@ alias_option = click.option("--alias", default=DEFAULT_ALIAS, metavar="ALIAS", s
 rows_option = click.option(
     "--data", metavar="FILE", help="Labelled rows. Default: the study's held-out rows."
 )
+threshold_option = click.option(
+    "--threshold", type=float, metavar="T", help="The cut for another tool's model."
+)
 
 
 def exam_options(*skip: str) -> Decorator:
     return options_from(
-        TableOptions, DecisionOptions, ReadOptions, skip=[*ONLY_FOR_TRAINING, *skip]
+        TableOptions, DecisionOptions, BatchOptions, skip=[*ONLY_FOR_TRAINING, *skip]
     )
 
 
@@ -84,11 +87,17 @@ def evaluate(
 @click.command()
 @click.argument("models", nargs=-1, required=True, metavar="MODEL MODEL...")
 @rows_option
+@threshold_option
 @exam_options(*ONLY_FOR_CHOOSING_A_RULE, "subgroups")
 @experiment_option
 @json_option
 def compare(
-    models: tuple[str, ...], data: str | None, experiment: str | None, as_json: bool, **values: Any
+    models: tuple[str, ...],
+    data: str | None,
+    threshold: float | None,
+    experiment: str | None,
+    as_json: bool,
+    **values: Any,
 ) -> None:
     """Compare models with the first, on rows that none was trained on."""
     if len(models) < 2:
@@ -97,7 +106,9 @@ def compare(
     from mlflow_imbalance.workflows import compare as workflow
 
     options = parsed(values)
-    done = workflow.compare(venue(experiment), list(map(open_model, models)), data, options)
+    done = workflow.compare(
+        venue(experiment), list(map(open_model, models)), data, options, threshold
+    )
     emit(as_json, done.facts, done.lines)
 
 
@@ -120,6 +131,7 @@ def compare(
     help="The worst that a metric may be, as in recall=0.8,brier=0.02.",
 )
 @click.option("--force", is_flag=True, help="Move the alias whatever the verdict, and record that.")
+@threshold_option
 @exam_options(*ONLY_FOR_CHOOSING_A_RULE, "subgroups")
 @experiment_option
 @json_option
@@ -131,6 +143,7 @@ def promote(
     margin: float,
     floor: tuple[str, ...],
     force: bool,
+    threshold: float | None,
     experiment: str | None,
     as_json: bool,
     **values: Any,
@@ -146,7 +159,7 @@ def promote(
         from mlflow_imbalance.workflows.promote import Candidacy
 
         options, bar = parsed(values), Bar(margin, parse_floors(split_names(",".join(floor))))
-        request = Request(name, alias, bar, force)
+        request = Request(name, alias, bar, force, threshold)
         candidacy = Candidacy(venue(experiment), open_model(model), request, fresh)
         attempt = candidacy.on_table(data, options)
     emit(as_json, attempt.facts(), attempt.lines())

@@ -12,7 +12,7 @@ import click
 
 from mlflow_imbalance.cli.options import given, options_from
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.settings import ReadOptions, split_names
+from mlflow_imbalance.settings import BatchOptions, split_names
 
 NOT_CSV = (".parquet", ".xlsx", ".xls", ".json", ".jsonl", ".gz", ".zip", ".tsv")
 
@@ -65,9 +65,9 @@ def check_output(output: Path, data: Path) -> None:
     "--top",
     type=click.IntRange(1),
     metavar="K",
-    help="Only the K rows most worth reviewing, best first.",
+    help="At most K rows, those most worth reviewing, best first.",
 )
-@options_from(ReadOptions, skip=["decimal", "date_order"])
+@options_from(BatchOptions)
 def predict(
     model: str,
     data: str,
@@ -78,7 +78,7 @@ def predict(
     **values: Any,
 ) -> None:
     """Score DATA with MODEL: a model URI, or the id of a study's or a trial's run."""
-    reading = ReadOptions.parse(given(values))
+    options = BatchOptions.parse(given(values))
     output = None if output == Path("-") else output
 
     from tqdm import tqdm
@@ -86,20 +86,20 @@ def predict(
     from mlflow_imbalance.production.safe_csv import write_csv
     from mlflow_imbalance.tracking.downloads import local_file
     from mlflow_imbalance.tracking.opening import open_model
-    from mlflow_imbalance.workflows.predict import ranking_column, scored_chunks, top_rows
+    from mlflow_imbalance.workflows.predict import Scoring
 
     path = local_file(data)
     if output is not None:
         check_output(output, path)
     own = open_model(model).own("Use `mlflow models predict`.")
-    kept = list(dict.fromkeys(split_names(keep)))
+    scoring = Scoring(own, path, options, list(dict.fromkeys(split_names(keep))), threshold)
 
     def with_progress() -> Iterator[Any]:
         seconds = 0.1 if sys.stderr.isatty() else 5
         with tqdm(
             desc="Scored", unit=" rows", unit_scale=True, delay=1, mininterval=seconds
         ) as bar:
-            for chunk in scored_chunks(own, path, reading, kept, threshold, top is not None):
+            for chunk in scoring.chunks(ranked=top is not None):
                 bar.update(len(chunk))
                 yield chunk
         click.echo(f"Scored {bar.n:,} rows.", err=True)
@@ -108,4 +108,6 @@ def predict(
         if top is None:
             write_csv(with_progress(), file)
         else:
-            write_csv([top_rows(with_progress(), top, ranking_column(own.predictor))], file)
+            write_csv([scoring.top(with_progress(), top)], file)
+    for note in scoring.notes:
+        click.echo(f"Note: {note}", err=True)

@@ -42,11 +42,10 @@ def tune(config: str | None, as_json: bool, **values: Any) -> None:
     # Workers import their libraries while this process imports its own and reads the table.
     with closing(start_workers(settings.jobs, settings.scheduler)) as workers:
         from mlflow_imbalance.cli.progress import Progress
-        from mlflow_imbalance.search.problem import pose_problem
         from mlflow_imbalance.workflows.tables import study_sources
-        from mlflow_imbalance.workflows.tune import run_study
+        from mlflow_imbalance.workflows.tune import run_study, study_problem
 
-        problem = pose_problem(settings, *study_sources(settings))
+        problem = study_problem(settings, *study_sources(settings))
         launched = os.environ.get("MLFLOW_RUN_ID")
         with closing(Progress(problem, started_at)) as progress:
             tuned = run_study(problem, workers, started_at, launched=launched, watcher=progress)

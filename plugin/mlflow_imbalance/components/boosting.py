@@ -116,7 +116,7 @@ def coarsened(matrix: Any, y: Ints) -> Any:
 
 
 def lightgbm_view(params: Params) -> View:
-    return "native" if params["categories"] == "native" else "standard"
+    return "native" if params["categories"] == "native" else "ordered"
 
 
 def xgboost(params: Params, census: Census) -> Any:
@@ -171,6 +171,7 @@ BOOSTERS = {
             "colsample_bytree": COLUMN_SAMPLE,
             "subsample": SUBSAMPLE,
         },
+        view="ordered",
         weighs_rows=True,
         requires="xgboost",
     ),
@@ -182,6 +183,7 @@ BOOSTERS = {
             "depth": Number(5, 3, 7, least=1, most=16),
             "l2_leaf_reg": L2_PENALTY,
         },
+        view="ordered",
         weighs_rows=True,
         requires="catboost",
     ),

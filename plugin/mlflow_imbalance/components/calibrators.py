@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy.optimize import isotonic_regression
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from mlflow_imbalance.components.base import Calibrator
 from mlflow_imbalance.model.arrays import Floats, Ints
@@ -28,11 +28,30 @@ Expansion = tuple[float, Floats, Floats]
 
 def calibrate(calibrator: Calibrator, score: Floats, y: Ints, weight: Floats) -> ScoreMap:
     if score.ndim == 1:
-        return KeepsRanking(calibrator.fit(score, y, weight))
+        fitted = calibrator.fit(score, y, weight)
+        as_it_is = calibrator.fit is fit_none
+        return KeepsRanking(fitted if as_it_is else never_flat(fitted, score, y, weight))
     if calibrator.fit_several is not None:
         return calibrator.fit_several(score, y, weight)
     each = enumerate(against_rest(score).T)
     return EachClass([calibrate(calibrator, s, (y == k).astype(np.int64), weight) for k, s in each])
+
+
+def least_slope(score: Floats, y: Ints) -> float:
+    """One standard error of a slope of zero: these rows cannot tell a smaller one from none."""
+    information = score.var() * y.sum() * (1 - y.mean())
+    return float(min(information**-0.5, 1.0)) if information > 0 else 0.0
+
+
+def never_flat(fitted: ScoreMap, score: Floats, y: Ints, weight: Floats) -> ScoreMap:
+    """Rows on which the scores failed must not leave every later row with one probability."""
+    slope, share = least_slope(score, y), np.average(y, weights=weight)
+    some = score[:: len(score) // SCORE_BINS + 1]
+    some = np.append(some, [score.min(), score.max()])
+    if slope == 0 or not 0 < share < 1:
+        return fitted
+    gentlest = Sigmoid(slope, float(logit(share) - slope * np.average(score, weights=weight)))
+    return fitted if fitted(some).std() >= gentlest(some).std() else gentlest
 
 
 def summarise(score: Floats, y: Ints, weight: Floats) -> tuple[Floats, Floats, Floats]:
@@ -77,10 +96,10 @@ def fit_logistic(terms: Floats, share: Floats, mass: Floats) -> Floats:
     design = np.column_stack([terms - centre, np.ones(len(terms))])
 
     def expansion(fitted: Floats) -> Expansion:
-        logit = design @ fitted
-        probability = expit(logit)
+        odds = design @ fitted
+        probability = expit(odds)
         return (
-            float(mass @ (np.logaddexp(0, logit) - share * logit)),
+            float(mass @ (np.logaddexp(0, odds) - share * odds)),
             design.T @ (mass * (probability - share)),
             (design.T * (mass * probability * (1 - probability))) @ design,
         )
@@ -154,9 +173,10 @@ def fit_temperature(logits: Floats, y: Ints, weight: Floats) -> Temperature:
         )
 
     fitted = newton_minimum(np.zeros(classes + 1), expansion)
-    if fitted[0] < -1:
-        # Scores that point the wrong way are ignored, not reversed.
-        return Temperature(0.0, np.log(observed[1:] + ridge))
+    common = np.bincount(y).argmax()
+    if 1 + fitted[0] < (slope := least_slope(against_rest(logits)[:, common], y != common)):
+        # Scores that point the wrong way are all but ignored, and never reversed.
+        return Temperature(slope, np.log(observed[1:] + ridge) - slope * (below_top @ share))
     return Temperature(1 + fitted[0], fitted[1:])
 
 

@@ -119,12 +119,13 @@ FORESTS = {
         max_negatives=MAX_NEGATIVES,
     ),
     "random_forest": Learner(
-        random_forest, FOREST, export=export_forest, max_negatives=MAX_NEGATIVES
+        random_forest, FOREST, view="ordered", export=export_forest, max_negatives=MAX_NEGATIVES
     ),
     "balanced_random_forest": Learner(
         balanced_random_forest,
         FOREST,
         export=export_forest,
+        view="ordered",
         takes_class_weight=False,
         balances_itself=True,
         max_negatives=MAX_NEGATIVES,
@@ -132,6 +133,7 @@ FORESTS = {
     "balanced_bagging": Learner(
         balanced_bagging,
         {**FOREST, "n_estimators": Number(30, 30, 30, least=1)},
+        view="ordered",
         takes_class_weight=False,
         balances_itself=True,
         max_negatives=MAX_NEGATIVES,
@@ -139,6 +141,7 @@ FORESTS = {
     "easy_ensemble": Learner(
         easy_ensemble,
         {"n_estimators": Number(5, 3, 8, least=1), "rounds": Number(25, 10, 40, least=1)},
+        view="ordered",
         takes_class_weight=False,
         balances_itself=True,
         max_negatives=MAX_NEGATIVES,

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from mlflow_imbalance.data.outliers import usual_range
 from mlflow_imbalance.model.arrays import Floats, Ints
 from mlflow_imbalance.model.encoding import (
     CategoryStatistics,
     Encoder,
     NumberStatistics,
     SparseStatistics,
+    fences,
 )
 from mlflow_imbalance.model.inputs import Inputs
 from mlflow_imbalance.model.schema import Schema
@@ -33,11 +35,16 @@ def fit_encoder(schema: Schema, inputs: Inputs, rows: Ints) -> Encoder:
 
 
 def number_statistics(numbers: Floats) -> NumberStatistics:
+    low, high, resolution = np.array([usual_range(each) for each in numbers.T]).reshape(-1, 3).T
     finite = np.where(np.isfinite(numbers), numbers, np.nan)
+    usual = np.where((finite < low) | (finite > high), np.nan, finite)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # An empty column.
-        quantiles = np.nanquantile(finite, [0, 0.25, 0.5, 0.75, 1], axis=0).reshape(5, -1)
-    lowest, lower, median, upper, highest = np.nan_to_num(quantiles)
-    filled = np.clip(np.where(np.isnan(numbers), median, numbers), lowest, highest)
+        quartiles = np.nanquantile(usual, [0.25, 0.5, 0.75], axis=0).reshape(3, -1)
+        lowest, highest = np.nan_to_num([np.nanmin(finite, axis=0), np.nanmax(finite, axis=0)])
+    lower, median, upper = np.nan_to_num(quartiles)
+    has_outliers = (lowest < low) | (highest > high)
+    floor, ceiling = np.where(has_outliers, (low, high), fences(low, high))
+    filled = np.clip(np.where(np.isnan(numbers), median, numbers), low, high)
     deviation = deviation_of(filled)
     spread = np.where(upper > lower, upper - lower, deviation)
     squashed = np.arcsinh((filled - median) / spread)
@@ -51,6 +58,10 @@ def number_statistics(numbers: Floats) -> NumberStatistics:
         squashed_mean=squashed.mean(axis=0),
         squashed_deviation=deviation_of(squashed),
         with_gaps=np.flatnonzero(np.isnan(numbers).any(axis=0)),
+        floor=floor,
+        ceiling=ceiling,
+        with_outliers=np.flatnonzero(has_outliers),
+        resolution=resolution,
     )
 
 

@@ -73,6 +73,16 @@ class OneOf:
 Range = Number | OneOf
 
 
+def range_as_json(among: Range) -> Any:
+    if isinstance(among, OneOf):
+        return list(among.values)
+    return {name: value for name, value in vars(among).items() if value != math.inf}
+
+
+def range_from_json(stored: Any) -> Range:
+    return OneOf(tuple(stored)) if isinstance(stored, list) else Number(**stored)
+
+
 def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 

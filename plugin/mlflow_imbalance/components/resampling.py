@@ -97,7 +97,9 @@ def with_synthetic_values(
     scaled = space[:, :width].toarray() if sparse.issparse(space) else space[:, :width]
     unmoved = scaled == encoder.numbers.scaled(inputs.numbers, squash=False)
     mixed = scaled * encoder.numbers.deviation + encoder.numbers.mean
-    numbers = np.where(unmoved | np.isnan(inputs.numbers), inputs.numbers, mixed)
+    # A far outlier stands for something else than its size, as a gap does.
+    within = (inputs.numbers >= encoder.numbers.floor) & (inputs.numbers <= encoder.numbers.ceiling)
+    numbers = np.where(within & ~unmoved, mixed, inputs.numbers)
     inputs = replace(inputs, numbers=numbers)
     if nominal:
         inputs = replace(inputs, codes=space[:, width:].astype(np.int32))

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from mlflow_imbalance.components.base import Census, Learner, Stages
+from mlflow_imbalance.components.centres import on_centres
 from mlflow_imbalance.components.ranges import Number, OneOf, Params
 from mlflow_imbalance.model.arrays import Floats, Ints
 from mlflow_imbalance.model.encoding import View
@@ -58,11 +59,13 @@ class RbfMachine:
         self.scorer = KernelScorer(
             matrix[support], duals[support, scored], intercepts[scored], gamma
         )
+        self.training = matrix, y, np.flatnonzero(support)
         return self
 
 
 def export_svc(machine: RbfMachine) -> Scorer:
-    return machine.scorer
+    """Support vectors are whole training rows, so they are never stored."""
+    return on_centres(machine.scorer, *machine.training)
 
 
 class NetworkStages(Stages):

@@ -1,7 +1,8 @@
 """Reads a search space from a preset, a YAML file or a mapping. See docs/search-spaces.md."""
 
 import difflib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,7 +12,16 @@ from mlflow_imbalance.components.base import Calibrator, ClassWeight, Learner, R
 from mlflow_imbalance.components.calibrators import CALIBRATORS
 from mlflow_imbalance.components.class_weights import CLASS_WEIGHTS
 from mlflow_imbalance.components.learners import LEARNERS, own_learner
-from mlflow_imbalance.components.ranges import Number, OneOf, checked, listed, parse_range
+from mlflow_imbalance.components.ranges import (
+    Number,
+    OneOf,
+    Range,
+    checked,
+    listed,
+    parse_range,
+    range_as_json,
+    range_from_json,
+)
 from mlflow_imbalance.components.resamplers import RESAMPLERS
 from mlflow_imbalance.components.space import Entry, Space
 from mlflow_imbalance.errors import InputError
@@ -28,31 +38,71 @@ WHEN_UNSTATED = {"class_weights": ["none"], "resamplers": ["none"], "calibration
 ROW_COUNT = Number(1, 1, 1, least=100)
 
 
-def space_document(source: str | Mapping[str, Any]) -> Any:
-    if not isinstance(source, str):
-        return source
-    folder = files("mlflow_imbalance.search_spaces")
-    presets = {
-        f.name.removesuffix(".yaml"): f for f in folder.iterdir() if f.name.endswith(".yaml")
-    }
-    if source not in presets and not Path(source).is_file():
+@dataclass(frozen=True)
+class Defaults:
+    """What a search space leaves to the release: its presets, and the built-in components' ranges.
+
+    A study stores these, so that it resumes with the space that it began with.
+    """
+
+    presets: Mapping[str, Any]
+    ranges: Mapping[str, Mapping[str, Mapping[str, Range]]]
+
+    @classmethod
+    def current(cls) -> "Defaults":
+        found = sorted(files("mlflow_imbalance.search_spaces").iterdir(), key=str)
+        presets = {f.name[:-5]: read_yaml(f) for f in found if f.name.endswith(".yaml")}
+        ranges = {
+            section: {name: component.settings for name, component in built_in.items()}
+            for section, (_, built_in, _) in SECTIONS.items()
+        }
+        return cls(presets, ranges)
+
+    def as_json(self) -> dict[str, Any]:
+        return {"presets": self.presets, "ranges": self._mapped(self.ranges, range_as_json)}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Defaults":
+        return cls(stored["presets"], cls._mapped(stored["ranges"], range_from_json))
+
+    @staticmethod
+    def _mapped(ranges: Mapping[str, Any], convert: Callable[[Any], Any]) -> dict[str, Any]:
+        return {
+            section: {
+                name: {setting: convert(among) for setting, among in settings.items()}
+                for name, settings in components.items()
+            }
+            for section, components in ranges.items()
+        }
+
+
+def space_document(source: str | Mapping[str, Any], defaults: Defaults | None = None) -> Any:
+    """The space as a mapping of sections, with those of any preset that it starts from."""
+    presets = (defaults or Defaults.current()).presets
+    if isinstance(source, str) and source not in presets and not Path(source).is_file():
         raise InputError(
             f"--search-space is {source!r}, which is neither a file nor a preset "
             f"({listed(sorted(presets))})."
         )
-    return read_yaml(presets.get(source) or Path(source))
+    document = presets.get(source) or read_yaml(Path(source)) if isinstance(source, str) else source
+    if not isinstance(document, Mapping) or "preset" not in document:
+        return document
+    own = dict(document)
+    require_known("The search space", "preset", preset := str(own.pop("preset")), presets)
+    return {**presets[preset], **own}
 
 
-def parse_space(document: Any) -> Space:
+def parse_space(document: Any, defaults: Defaults | None = None) -> Space:
     if not isinstance(document, Mapping):
         raise InputError(f"A search space is a mapping with the keys {listed(list(SECTIONS))}.")
     for key in document:
-        require_known("The search space", "key", key, [*SECTIONS, "max_negatives"])
-    entries = {}
+        require_known("The search space", "key", key, [*SECTIONS, "max_negatives", "preset"])
+    entries, ranges = {}, (defaults or Defaults.current()).ranges
     for section, (kind, _, _) in SECTIONS.items():
-        members = document.get(section, WHEN_UNSTATED.get(section))
+        members = named(section, document.get(section, WHEN_UNSTATED.get(section)))
         entries[kind] = {
-            name: parse_entry(section, name, spec) for name, spec in named(section, members).items()
+            name: parse_entry(section, name, spec, ranges[section])
+            for name, spec in members.items()
         }
     caps = document.get("max_negatives", "all")
     caps = caps if isinstance(caps, list) and caps else [caps]
@@ -71,16 +121,21 @@ def named(section: str, members: Any) -> dict[str, Any]:
     return found
 
 
-def parse_entry(section: str, name: str, spec: Any) -> Entry:
+def parse_entry(
+    section: str, name: str, spec: Any, built_in_ranges: Mapping[str, Mapping[str, Range]]
+) -> Entry:
     where = f"{section}.{name}"
     if not isinstance(spec, Mapping | None):
         raise InputError(f"{where} must be empty or map settings to values, but is {spec!r}.")
     spec = dict(spec or {})
-    component, known = find_component(section, name, spec.pop("use", None))
+    use = spec.pop("use", None)
+    component, known = find_component(section, name, use)
+    built_in = use or name if isinstance(use, str | None) else ""
+    ranges = built_in_ranges.get(built_in, component.settings)
     for setting in spec:
         require_known(where, "setting", setting, known)
-    given = {k: parse_range(f"{where}.{k}", v, component.settings.get(k)) for k, v in spec.items()}
-    return Entry(component, {**component.settings, **given})
+    given = {k: parse_range(f"{where}.{k}", v, ranges.get(k)) for k, v in spec.items()}
+    return Entry(component, {**ranges, **given})
 
 
 def find_component(section: str, name: str, use: Any) -> tuple[Any, Collection[str]]:

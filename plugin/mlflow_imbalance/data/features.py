@@ -1,32 +1,49 @@
 """Decides which columns are features, and fixes their schema."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from mlflow_imbalance.data.kinds import infer_features
+from mlflow_imbalance.data.profiling import fit_column, sorted_levels, with_level_counts
 from mlflow_imbalance.data.roles import Roles, require_columns
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.arrays import Ints
 from mlflow_imbalance.model.columns import Column
+from mlflow_imbalance.model.dates import DAY
+from mlflow_imbalance.model.parsing import AS_TRAINED, Parser, matching_names
 from mlflow_imbalance.model.schema import Layout, Schema, as_levels
 from mlflow_imbalance.settings import Settings
+
+FEWEST_DAYS_FOR_WEEKDAYS = 14
 
 
 @dataclass(frozen=True)
 class Source:
-    """A table as the user gave it. Sparse features ride beside a frame of the other columns."""
+    """A table as the user gave it. Sparse features ride beside a frame of the other columns.
+
+    `parser` reads its cells as a model's columns: a later table's knows that table's spelling.
+    """
 
     name: str
     frame: pd.DataFrame
     layout: Layout = "frame"
     sparse: Any = None
+    parser: Parser = AS_TRAINED
 
     @property
     def features(self) -> Any:
         return self.frame if self.sparse is None else self.sparse
+
+
+def named_alike(source: Source, names: Iterable[str], unchanged: Collection[Any] = ()) -> Source:
+    """A later table with its headers, apart from those `unchanged`, spelt as `names` spell them."""
+    found = matching_names(names, source.frame.columns)
+    renamed = {its: ours for ours, its in found.items() if its != ours and its not in unchanged}
+    return replace(source, frame=source.frame.rename(columns=renamed)) if renamed else source
 
 
 def choose_features(
@@ -50,6 +67,10 @@ def choose_features(
     keep_all = keeps_raw or source.layout != "frame"
     columns, unusable = infer_features(candidates, settings, kinds, keep_all)
     ignored |= unusable
+    time = None if keep_all or (roles.time and roles.time.name in settings.drop) else roles.time
+    if time is not None and (parts := recurring_parts(time, frame[time.name])):
+        columns.append(replace(time, date_parts=parts))
+        del ignored[time.name]
     if not columns and source.sparse is None:
         reasons = "; ".join(f"{name!r}: {reason}" for name, reason in ignored.items())
         raise InputError(
@@ -59,17 +80,38 @@ def choose_features(
     return columns, ignored
 
 
-def fit_schema(
-    source: Source, columns: list[Column], values: Mapping[str, Any], rows: Ints, keeps_raw: bool
-) -> Schema:
-    """Levels come from the training `rows` alone, in an order that row order cannot change."""
-    levels = {}
+def recurring_parts(time: Column, cells: pd.Series) -> tuple[str, ...]:
+    """The parts of the time column that later rows share with the training rows.
+
+    The date itself, its month and its day of the month would only let a learner recall bursts.
+    """
+    if time.kind != "date":
+        return ()
+    seconds = np.unique(time.read(cells))
+    seconds = seconds[np.isfinite(seconds)]
+    days = np.unique(seconds // DAY)
+    # Summer time alone gives a column of dates two hours.
+    by_hour = len(days) > 2 and len(np.unique(seconds % DAY)) > 2
+    by_weekday = len(days) >= FEWEST_DAYS_FOR_WEEKDAYS and np.median(np.diff(days)) < 7
+    return tuple(part for part, used in (("hour", by_hour), ("weekday", by_weekday)) if used)
+
+
+def fit_schema(source: Source, columns: list[Column], rows: Ints, keeps_raw: bool) -> Schema:
+    """Levels and profiles come from the training `rows` alone, which are given earliest first."""
+    fitted, levels = [], {}
     for column in columns:
+        cells = source.frame[column.name]
+        values = column.read(cells)[rows]
+        # A user's own pipeline is given the levels as they are spelt.
+        column = fit_column(column, values, may_hash=not keeps_raw)
+        if column.kind == "category":
+            values = column.read(cells)[rows]
         if column.kind in ("category", "boolean"):
-            seen = sorted(set(as_levels(values[column.name][rows])), key=repr)
+            seen = sorted_levels(as_levels(values))
             levels[column.name] = {level: code for code, level in enumerate(seen)}
+        fitted.append(with_level_counts(column, values))
     return Schema(
-        tuple(columns),
+        tuple(fitted),
         levels,
         source.layout,
         sparse_width=0 if source.sparse is None else source.sparse.shape[1],

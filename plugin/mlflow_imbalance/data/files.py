@@ -22,7 +22,7 @@ from mlflow_imbalance.data.measurements import read_measurements
 from mlflow_imbalance.data.parquet import check_parquet_size, read_parquet
 from mlflow_imbalance.data.spelling import DECIMAL_HINT, UNSETTLED, table_decimal, typed_if_plain
 from mlflow_imbalance.data.streams import check_text_size, format_suffix, is_compressed
-from mlflow_imbalance.data.workbooks import read_workbook
+from mlflow_imbalance.data.workbooks import read_workbook, shown_as_percent
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.settings import ReadOptions
 
@@ -35,6 +35,20 @@ _READERS: dict[str, Reader] = {
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], read_json_lines),
 }
 _UNSUPPORTED = {".xls", ".xlsb", ".ods", ".tar", ".tgz", ".feather", ".pkl", ".pickle"}
+# Other programs' own formats, and a call that reads each.
+_OTHER_PROGRAMS = {
+    ".dta": ("a Stata file", "pandas.read_stata"),
+    **dict.fromkeys([".sav", ".zsav", ".por"], ("an SPSS file", "pandas.read_spss")),
+    **dict.fromkeys([".sas7bdat", ".xpt"], ("a SAS file", "pandas.read_sas")),
+    ".arff": ("an ARFF file", "scipy.io.arff.loadarff"),
+    **dict.fromkeys([".rds", ".rda", ".rdata"], ("an R data file", "R")),
+    ".mat": ("a MATLAB file", "scipy.io.loadmat"),
+    **dict.fromkeys([".npy", ".npz"], ("a NumPy file", "numpy.load")),
+    **dict.fromkeys([".h5", ".hdf5"], ("an HDF5 file", "pandas.read_hdf")),
+    **dict.fromkeys([".db", ".sqlite", ".sqlite3"], ("a database", "pandas.read_sql")),
+    ".orc": ("an ORC file", "pandas.read_orc"),
+    ".arrow": ("an Arrow file", "pandas.read_feather"),
+}
 _DAMAGE: tuple[Any, ...] = (
     OSError,
     EOFError,
@@ -56,22 +70,10 @@ def read_table(path: Path, options: ReadOptions, as_text: Collection[str] = ()) 
     functions that decide the columns' kinds.
     """
     with _failures_explained(path):
-        reader = _reader(path)
-        if reader is read_parquet:
-            check_parquet_size(path)
-        elif reader is not read_workbook:
-            check_text_size(path)
+        reader = _sized_reader(path)
         whole = read_measurements(path, options, as_text) if reader is read_delimited else None
-        chunks = reader(path, options) if whole is None else [whole]
-        table = _joined(_checked(chunks, reader, options))
-        if table.empty:
-            raise InputError("it has a header but no rows.")
-    # Left by a separator at the end of every line.
-    unused = [name for name in table if UNNAMED.fullmatch(name) and table[name].isna().all()]
-    table = table.drop(columns=unused)
-    # Text in a workbook was typed by hand, in anyone's spelling.
-    default = UNSETTLED if reader is read_workbook else table.attrs.pop(DECIMAL_HINT, None)
-    decimal = options.decimal or table_decimal(table, whole is not None) or default
+        table = _whole(reader(path, options) if whole is None else [whole], reader, options)
+    decimal = _decimal_mark(table, reader, options, points_seen=whole is not None)
     if reader is read_delimited:
         columns = {
             name: values
@@ -84,6 +86,48 @@ def read_table(path: Path, options: ReadOptions, as_text: Collection[str] = ()) 
     # Arrow would hold on to its scratch space, several times the table, for the whole study.
     pa.default_memory_pool().release_unused()
     return table
+
+
+def read_cells(path: Path, options: ReadOptions) -> pd.DataFrame:
+    """The whole table, with its cells as `read_chunks` gives them."""
+    with _failures_explained(path):
+        reader = _sized_reader(path)
+        table = _whole(reader(path, options), reader, options)
+    table.attrs[DECIMAL_HINT] = _decimal_mark(table, reader, options, points_seen=False)
+    return table
+
+
+def percent_columns(path: Path, options: ReadOptions) -> set[str]:
+    """The columns whose cells hold fractions, and show them as percentages."""
+    with _failures_explained(path):
+        return shown_as_percent(path, options) if _reader(path) is read_workbook else set()
+
+
+def _sized_reader(path: Path) -> Reader:
+    """The file's reader, once the file is known to fit in memory."""
+    reader = _reader(path)
+    if reader is read_parquet:
+        check_parquet_size(path)
+    elif reader is not read_workbook:
+        check_text_size(path)
+    return reader
+
+
+def _whole(chunks: Iterable[pd.DataFrame], reader: Reader, options: ReadOptions) -> pd.DataFrame:
+    table = _joined(_checked(chunks, reader, options))
+    if table.empty:
+        raise InputError("it has a header but no rows.")
+    # Left by a separator at the end of every line.
+    unused = [name for name in table if UNNAMED.fullmatch(name) and table[name].isna().all()]
+    return table.drop(columns=unused)
+
+
+def _decimal_mark(
+    table: pd.DataFrame, reader: Reader, options: ReadOptions, points_seen: bool
+) -> str | None:
+    # Text in a workbook was typed by hand, in anyone's spelling.
+    default = UNSETTLED if reader is read_workbook else table.attrs.pop(DECIMAL_HINT, None)
+    return options.decimal or table_decimal(table, points_seen) or default
 
 
 def read_chunks(path: Path, options: ReadOptions) -> Iterator[pd.DataFrame]:
@@ -103,6 +147,12 @@ def _reader(path: Path) -> Reader:
     if not path.is_file():
         raise InputError("it is not a regular file." if path.exists() else "there is no such file.")
     suffix = format_suffix(path)
+    if suffix in _OTHER_PROGRAMS:
+        kind, reader_name = _OTHER_PROGRAMS[suffix]
+        raise InputError(
+            f"it is {kind}, which is not supported. Open it with {reader_name}, and save it as CSV "
+            "or Parquet."
+        )
     if suffix in _UNSUPPORTED:
         raise InputError(f"{suffix} is not supported. Save it as CSV, Parquet, xlsx or JSON Lines.")
     reader = _READERS.get(suffix, read_delimited)

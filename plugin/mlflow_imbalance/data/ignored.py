@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from mlflow_imbalance.data.census import Census
+from mlflow_imbalance.data.names import named_as_id, named_as_serial_number, named_as_time
 from mlflow_imbalance.model.arrays import Floats
 from mlflow_imbalance.model.columns import Column
 
@@ -15,11 +16,6 @@ UNIQUE = "a different value in every row"
 NEARLY_UNIQUE = "a different value in nearly every row"
 
 _SAVED_INDEX = re.compile(r"Unnamed: 0(?:\.\d+)?|__index_level_\d+__|")
-_ID_WORDS = {"id", "uid", "uuid", "guid", "key", "index", "idx", "row", "rownames", "nbr", "no"}
-_TIME_WORDS = {
-    *("time", "timestamp", "ts", "epoch", "date", "datetime", "step", "period", "at"),
-    *("second", "seconds", "minute", "hour", "day", "week", "month", "year"),
-}
 # In fewer rows, values can all differ by chance.
 _FEW_ROWS = 20
 
@@ -46,14 +42,23 @@ def _are_whole(numbers: Floats) -> bool:
     return bool(np.isfinite(numbers).all() and (numbers == np.rint(numbers)).all())
 
 
-def _name_words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)] or [""]
-
-
-def _named_as_id(name: str) -> bool:
-    words = _name_words(name)
-    # An index of its own numbers rows, but a price index does not.
-    return words[0] == "id" or (words[-1] in _ID_WORDS and (words[-1] != "index" or not words[1:]))
+def holds_identifiers(column: Column, cells: Census) -> bool:
+    """Whether a column of numbers names things, such as customers, and measures nothing."""
+    if column.kind != "number" or column.unit:
+        return False
+    numbers = column.read(cells.values)
+    present = numbers[~np.isnan(numbers)]
+    if not (len(present) and _are_whole(present[:100]) and _are_whole(present)):
+        return False
+    low, high = present.min(), present.max()
+    if named_as_id(column.name) or (named_as_serial_number(column.name) and low >= 10_000):
+        return len(cells.counts) > _FEW_ROWS
+    # Epoch times are as long, in seconds or finer, and so are times written as 202401310930.
+    are_times = any(
+        low > 9e8 * unit and high < 2.2e9 * unit for unit in (1, 1e2, 1e3, 1e4, 1e6, 1e9)
+    )
+    same_length = low >= 1e9 and len(f"{low:.0f}") == len(f"{high:.0f}")
+    return bool(same_length and not are_times and not named_as_time(column.name))
 
 
 def _uniqueness(distinct: int, present: int, rows: int) -> str | None:
@@ -70,7 +75,7 @@ def _reason_for_words(column: Column, cells: Census) -> str | None:
         return EMPTY
     if distinct == 1 and present == rows:
         return CONSTANT
-    if column.kind == "category" and (rows >= _FEW_ROWS or _named_as_id(column.name)):
+    if column.kind == "category" and (rows >= _FEW_ROWS or named_as_id(column.name)):
         return _uniqueness(distinct, present, rows)
     return None
 
@@ -80,9 +85,9 @@ def _reason_for_whole_numbers(name: str, present: Floats, cells: Census) -> str 
     exact = np.abs(present).max() < 2**53
     distinct = int(np.count_nonzero(np.diff(np.sort(present)))) + 1 if exact else len(cells.counts)
     reason = _uniqueness(distinct, len(present), len(cells.values))
-    if reason is None or _named_as_id(name):
+    if reason is None or named_as_id(name):
         return reason
-    if len(present) < _FEW_ROWS or _TIME_WORDS.intersection(_name_words(name)):
+    if len(present) < _FEW_ROWS or named_as_time(name):
         return None
     return reason if _were_issued(present, distinct) else None
 

@@ -11,7 +11,7 @@ from mlflow_imbalance.data import limits
 from mlflow_imbalance.data.layout import column_names
 from mlflow_imbalance.data.streams import open_text, read_lines
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.model.cells import shown
+from mlflow_imbalance.model.cells import LARGEST_EXACT_FLOAT, shown
 from mlflow_imbalance.settings import ReadOptions
 
 
@@ -28,11 +28,21 @@ def read_json_lines(path: Path, options: ReadOptions) -> Iterator[pd.DataFrame]:
     size = 0
     for record, length in _json_records(path, options.encoding):
         if len(rows) * len(keys) >= limits.CHUNK_CELLS or size >= limits.CHUNK_BYTES:
-            yield pd.DataFrame(rows, columns=names, dtype=object).infer_objects()
+            yield _typed_frame(rows, names)
             rows, size = [], 0
         rows.append([record.get(key) for key in keys])
         size += length
-    yield pd.DataFrame(rows, columns=names, dtype=object).infer_objects()
+    yield _typed_frame(rows, names)
+
+
+def _typed_frame(rows: list[list[Any]], names: list[str]) -> pd.DataFrame:
+    cells = pd.DataFrame(rows, columns=names, dtype=object)
+    typed = cells.infer_objects()
+    for name, values in typed.select_dtypes(float).items():
+        # As floats, long identifiers with a null among them would lose their last digits.
+        if (values.abs() >= LARGEST_EXACT_FLOAT).any():
+            typed[name] = cells[name]
+    return typed
 
 
 def _json_records(path: Path, encoding: str | None) -> Iterator[tuple[dict[str, Any], int]]:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from mlflow_imbalance.data import limits
 from mlflow_imbalance.data.census import Census
-from mlflow_imbalance.data.ignored import reason_to_ignore
+from mlflow_imbalance.data.ignored import holds_identifiers, reason_to_ignore
 from mlflow_imbalance.data.quantities import date_column, number_column
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.cells import GAP_WORDS, CellError, folded
@@ -15,8 +15,6 @@ from mlflow_imbalance.model.columns import Column, Kind
 from mlflow_imbalance.model.numbers import BOOLEAN_PAIRS, read_booleans
 from mlflow_imbalance.settings import ReadOptions
 
-# Words that are levels to us but gaps to `pandas.read_csv`, which parses served CSV requests.
-_LOST_IN_REQUESTS = ("NA", "None")
 # Beside yes and no, these are a third answer.
 _ANSWERS = {"none", "unknown", "missing"}
 # Scripts without spaces average about two characters a word.
@@ -38,7 +36,13 @@ def infer_features(
     for name, values in frame.rename(columns=str).items():
         cells = Census(name, values)
         column = _infer(cells, options, overrides.get(name))
-        if not keep_all and name not in overrides and (reason := reason_to_ignore(column, cells)):
+        reason = None
+        if not keep_all and name not in overrides:
+            reason = reason_to_ignore(column, cells)
+            if reason is None and holds_identifiers(column, cells):
+                column = _category_column(cells)
+                reason = reason_to_ignore(column, cells)
+        if reason:
             ignored[name] = reason
         else:
             features.append(column)
@@ -65,7 +69,7 @@ def _declared_kind(values: pd.Series) -> Kind | None:
     if isinstance(values.dtype, pd.CategoricalDtype):
         return "category"
     by_dtype: dict[str, Kind] = {"b": "boolean", "M": "date", **dict.fromkeys("fium", "number")}
-    if values.dtype == object and pd.api.types.infer_dtype(values) == "timedelta":
+    if values.dtype == object and pd.api.types.infer_dtype(values) in ("timedelta", "time"):
         return "number"
     return by_dtype.get(values.dtype.kind)
 
@@ -109,7 +113,4 @@ def _category_column(cells: Census) -> Column:
     commonest: dict[str, str] = {}
     for text, _ in cells.counts.most_common():
         commonest.setdefault(folded(text) if _PLAIN_WORDS.fullmatch(text) else text, text)
-    levels = tuple(sorted(commonest.values()))
-    lost = [word for word in _LOST_IN_REQUESTS if word in levels]
-    unambiguous = len(lost) == 1 and cells.counts.total() == len(cells.values)
-    return Column(cells.name, "category", levels=levels, gap_level=lost[0] if unambiguous else None)
+    return Column(cells.name, "category", levels=tuple(sorted(commonest.values())))

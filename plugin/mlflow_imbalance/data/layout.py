@@ -64,10 +64,22 @@ def find_layout(head: Sequence[Row], header: bool | None) -> Heading:
         width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
         first = next(n for n, row in enumerate(rows) if len(row) > 1 or width == 1)
         return Heading(numbered_names(width), filled[first])
+    if _has_row_names(rows):
+        rows[0] = ["", *rows[0]]
     first = _header_position(rows)
     if header is None:
         _refuse_doubtful_header(rows[first], rows[first + 1 :])
     return Heading(column_names(rows[first]), filled[first] + 1)
+
+
+def _has_row_names(rows: Sequence[Row]) -> bool:
+    """Whether the header is one cell short because each row begins with its name, as R writes."""
+    header, *body = rows
+    if len(header) < 2 or not all(header) or any(len(row) != len(header) + 1 for row in body):
+        return False
+    # An empty last cell is a separator at the end of the line, and words all along are a header.
+    ends_filled, names = any(row[-1] for row in body), {row[0] for row in body}
+    return ends_filled and len(names) == len(body) and _is_data(body[0], body[1:])
 
 
 def _header_position(rows: Sequence[Row]) -> int:

@@ -19,6 +19,7 @@ _NEARLY_PERFECT = 0.95  # The F1 that a rule must reach on every class.
 _SAMPLE_ROWS = 30_000
 _FEWEST_ROWS = 5  # Of a class to be judged, and of a level to count by itself.
 _MOST_LEVELS = 30
+_PURE, _TELLING_SHARE = 0.98, 0.3
 
 
 @dataclass(frozen=True)
@@ -72,15 +73,35 @@ def _how_it_gives_away(cells: NDArray[Any], sample: _Sample) -> str | None:
         return "it is filled in for only one class"
     if _marks_a_class(gaps, sample):
         return "it is empty for only one class"
-    if _groups_separate(_common_levels(cells), sample) or (
+    levels = _common_levels(cells)
+    if _groups_separate(levels, sample) or (
         cells.dtype != object and _ranges_separate(cells, sample)
     ):
         return "its value alone tells the classes apart almost perfectly"
+    if _has_values_of_one_class(cells, levels, sample):
+        return "it has values that only one class takes"
     return None
 
 
-def _marks_a_class(marked: Flags, sample: _Sample) -> bool:
-    """Whether the marked rows are half or more of one class, and next to none of the others."""
+def _has_values_of_one_class(cells: NDArray[Any], levels: Ints, sample: _Sample) -> bool:
+    """Such as a refund that is 0, or a status that is never "disputed", for the other rows."""
+    tally, commonest = sample.tally(levels), sample.totals.argmax()
+    usual = levels == tally[:, commonest].argmax()
+    candidates = [~usual & ~pd.isna(cells)]
+    ordinary = cells[(sample.y == commonest) & ~pd.isna(cells)]
+    if cells.dtype == object or len(np.unique(ordinary)) <= _FEWEST_ROWS:
+        pure = tally >= _PURE * tally.sum(axis=1, keepdims=True)
+        candidates += [each[levels] & (levels > 0) for each in np.delete(pure, commonest, 1).T]
+    if cells.dtype != object and len(ordinary):
+        # Any telling measurement is pure at its end, so these must lie well beyond the others.
+        low, high = ordinary.min(), ordinary.max()
+        with np.errstate(invalid="ignore", over="ignore"):
+            candidates.append((cells < low - (high - low) / 2) | (cells > high + (high - low) / 2))
+    return any(_marks_a_class(marked, sample, _TELLING_SHARE) for marked in candidates)
+
+
+def _marks_a_class(marked: Flags, sample: _Sample, least: float = 0.5) -> bool:
+    """Whether the marked rows are at `least` this share of a class, and next to no other rows."""
     if marked.sum() < _FEWEST_ROWS:
         return False
     inside = sample.tally(marked.astype(np.int64))[1]
@@ -89,7 +110,7 @@ def _marks_a_class(marked: Flags, sample: _Sample) -> bool:
     # Any rows at all belong mostly to a common class, so for it the rest must be pure too.
     if 2 * sample.totals[best] > everyone:
         return _groups_separate(marked.astype(np.int64), sample)
-    return bool(share >= 0.5 and inside[best] >= 0.98 * inside.sum())
+    return bool(share >= least and inside[best] >= _PURE * inside.sum())
 
 
 def _common_levels(cells: NDArray[Any]) -> Ints:

@@ -19,6 +19,9 @@ from mlflow_imbalance.settings import ReadOptions
 # In order of preference: where both fit every line, the comma is a decimal mark.
 _SEPARATORS = "\t;|,"
 _TELLING_CHARACTERS = 1_000_000
+_ARFF = re.compile(
+    r"^@relation\s.*\n(?:[ \t]*(?:%.*)?\n)*@attribute\s", re.IGNORECASE | re.MULTILINE
+)
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?\n')
 
 
@@ -38,6 +41,11 @@ def read_opening(stream: IO[str], options: ReadOptions) -> Opening:
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE_CHARACTERS))
     # A row may take several lines.
     start = "".join(first_lines(stream, 10 * HEAD_ROWS)).removeprefix("\ufeff")
+    if _ARFF.search(start):
+        raise InputError(
+            "it is an ARFF file, which is not supported. Open it with scipy.io.arff.loadarff, and "
+            "save it as CSV or Parquet."
+        )
     declared = _DECLARED_SEPARATOR.match(start)
     if declared:
         start = start[declared.end() - 1 :]

@@ -10,7 +10,7 @@ import pandas as pd
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.arrays import Floats
 from mlflow_imbalance.model.columns import Column
-from mlflow_imbalance.model.schema import DAY
+from mlflow_imbalance.model.dates import DAY
 
 # Months and years are their longest, so that a gap is never too short.
 NAMED = {

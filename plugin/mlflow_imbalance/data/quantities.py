@@ -1,6 +1,8 @@
 """Recognising numbers and dates in text, and refusing spellings that can be read two ways."""
 
+import datetime
 import re
+import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -9,31 +11,45 @@ import numpy as np
 import pandas as pd
 
 from mlflow_imbalance.data.census import Census
-from mlflow_imbalance.data.spelling import CODE, DECIMAL_HINT, UNSETTLED, is_number, shared_unit
+from mlflow_imbalance.data.names import named_as_birth
+from mlflow_imbalance.data.outliers import usual_range
+from mlflow_imbalance.data.spelling import CODE, DECIMAL_HINT, UNSETTLED, is_number
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.arrays import Floats
 from mlflow_imbalance.model.cells import GAP_WORDS, CellError, shown
 from mlflow_imbalance.model.columns import Column
-from mlflow_imbalance.model.dates import DATE_ORDERS, parse_date, read_dates
-from mlflow_imbalance.model.numbers import OTHER_MARK, parse_number, read_spelled_numbers
+from mlflow_imbalance.model.dates import (
+    DATE_ORDERS,
+    POSIX_LAST_YEAR,
+    parse_date,
+    read_dates,
+    years_of,
+)
+from mlflow_imbalance.model.durations import DURATION, SECONDS_IN, parse_duration
+from mlflow_imbalance.model.numbers import OTHER_MARK, parse_number, read_numbers, shared_unit
+from mlflow_imbalance.model.parsing import has_text_like
 from mlflow_imbalance.settings import ReadOptions
 
 _LETTERED_CODE = re.compile(r"(?=.*[0-9])(?=.*[A-Z])[A-Z0-9][A-Z0-9./-]*")
 # With no more distinct numbers than this, 1, 2, 3 and "more" are the levels of a category.
 _FEW_NUMBERS = 20
+# Two-digit years, counted on from this year: the next decade, the two after it, and 30 to 50 ago.
+_YEARS_AHEAD = ((0, 10), (10, 30), (50, 70))
 
 
 def number_column(cells: Census, options: ReadOptions, required: bool) -> Column | None:
     """The column as numbers, or None if it holds something else and is not `required` to."""
     hint = cells.values.attrs.get(DECIMAL_HINT)
     usual = options.decimal or (hint if hint in OTHER_MARK else ".")
-    if cells.values.dtype.kind in "fiubm" or not cells.sample:
+    if cells.values.dtype.kind in "fiub" or not cells.sample:
         return Column(cells.name, "number", decimal=usual)
     unit = shared_unit(_without_gap_words(cells.sample))
+    if unit not in SECONDS_IN and _mostly(cells, lambda text: parse_duration(text) is not None):
+        unit = DURATION
     if not required and (_has_codes(cells) or not _mostly(cells, partial(is_number, unit=unit))):
         return None
     marks: list[str] = [options.decimal] if options.decimal else list(OTHER_MARK)
-    readings = _readings(marks, lambda mark: read_spelled_numbers(cells.values, mark, unit))
+    readings = _readings(marks, lambda mark: read_numbers(cells.values, mark, unit))
     if not readings:
         _refuse_stray_numbers(cells, marks, unit, required)
         return None
@@ -44,13 +60,16 @@ def number_column(cells: Census, options: ReadOptions, required: bool) -> Column
             "thousands. Name the decimal mark with --decimal . or --decimal ,"
         )
     decimal = usual if usual in readings else next(iter(readings))
-    return Column(cells.name, "number", decimal=decimal, unit=unit)
+    bare_thousands = rf"^[^0-9]*[1-9][0-9]{{0,2}}[{OTHER_MARK[decimal]}][0-9]{{3}}[^0-9]*$"
+    has_thousands = has_text_like(cells.values, bare_thousands)
+    return Column(cells.name, "number", decimal=decimal, unit=unit, has_thousands=has_thousands)
 
 
 def date_column(cells: Census, options: ReadOptions, required: bool) -> Column | None:
     """The column as dates, or None if it holds something else and is not `required` to."""
     if cells.values.dtype.kind == "M":
-        return Column(cells.name, "date", date_order=options.date_order)
+        last_year = _century_around(years_of(read_dates(cells.values, None)))
+        return Column(cells.name, "date", date_order=options.date_order, last_year=last_year)
     if not required and not _mostly(cells, _is_date):
         return None
     orders: list[str] = [options.date_order] if options.date_order else list(DATE_ORDERS)
@@ -67,7 +86,42 @@ def date_column(cells: Census, options: ReadOptions, required: bool) -> Column |
             "first. Pass --date-order dmy or --date-order mdy."
         )
     order = next(iter(readings)) if len(readings) == 1 else None
-    return Column(cells.name, "date", date_order=order)
+    reading, seconds = next(iter(readings.items()))
+    years = years_of(seconds)
+    if _has_short_years(cells, reading):
+        last_year = options.last_year or _last_year(cells.name, years % 100)
+        years = years_of(read_dates(cells.values, reading, last_year))
+    last_year = options.last_year or _century_around(years)
+    return Column(cells.name, "date", date_order=order, last_year=last_year)
+
+
+def _has_short_years(cells: Census, order: str) -> bool:
+    texts = _without_gap_words(cells.sample)
+    return any(parse_date(text, order, 1999) != parse_date(text, order, 2099) for text in texts)
+
+
+def _last_year(name: str, short_years: Floats) -> int:
+    """Dates lie in the past, unless the column runs on into the next few years and ends there."""
+    now = datetime.date.today().year
+    ahead = (short_years - now) % 100
+    soon, later, long_ago = (((ahead > a) & (ahead <= b)).any() for a, b in _YEARS_AHEAD)
+    if named_as_birth(name) or not soon or (later and long_ago):
+        return now
+    if not later:
+        return now + _YEARS_AHEAD[0][1]
+    year = now + int(ahead[(ahead > 0) & (ahead <= 50)].max())
+    raise InputError(
+        f"Column {name!r} has two-digit years, and {year % 100:02d} could be {year - 100} or "
+        f"{year}. Name the latest year that they can mean: --last-year {now} or --last-year {year}."
+    )
+
+
+def _century_around(years: Floats) -> int:
+    """The last of the hundred years that a later table's two-digit years are taken from."""
+    if not len(years):
+        return POSIX_LAST_YEAR
+    first, last, _ = usual_range(years.astype(np.float64))
+    return int(min(max((first + last) // 2 + 50, last), datetime.MAXYEAR))
 
 
 def _without_gap_words(texts: list[str]) -> list[str]:
@@ -132,7 +186,7 @@ def _are_slips(strays: list[str], cells: Census, unit: str) -> bool:
 
 def _stray_error(cells: Census, stray: str, kind: str, option: str, required: bool) -> InputError:
     problem = f"Column {cells.name!r} {'should hold' if required else 'holds'} {kind}"
-    remedy = "" if required else f", or pass --kinds {cells.name}=category"
+    remedy = "" if required else f", or pass --kinds {shlex.quote(f'{cells.name}=category')}"
     return InputError(
         f"{problem}, but {shown(stray)} is not one, or is spelled unlike the rest. Correct that "
         f"value or leave it blank, check {option}{remedy}."

@@ -14,6 +14,7 @@ from mlflow_imbalance.data.target import encode_labels, read_target
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.arrays import Flags, Floats, Ints
 from mlflow_imbalance.model.columns import Column
+from mlflow_imbalance.model.parsing import AS_TRAINED, Parser
 from mlflow_imbalance.settings import ReadOptions, TableOptions
 
 NAMES_SHOWN = 12
@@ -31,20 +32,42 @@ class Roles:
     time: Column | None = None
     costs: tuple[Column, ...] = ()
 
-    def read(self, table: pd.DataFrame) -> tuple[Ints, Outcomes]:
-        """The positions of the rows that have a label and some weight, and their outcomes."""
+    @property
+    def names(self) -> list[str]:
+        columns = (self.weight, self.group, self.time, *self.costs)
+        return [self.target, *(column.name for column in columns if column)]
+
+    def read(
+        self, table: pd.DataFrame, parser: Parser = AS_TRAINED, features: Sequence[Column] = ()
+    ) -> tuple[Ints, Outcomes]:
+        """The positions of the rows that have a label and some weight, and their outcomes.
+
+        The `features` help to tell how a later table is spelt.
+        """
+
+        def parsed(option: str, column: Column) -> Floats:
+            require_columns(table, option, [column.name])
+            return parser.parse([column], table, features)[column.name]
+
         require_columns(table, "--target", [self.target])
         y = encode_labels(self.target, table[self.target], self.labels, self.one_against_rest)
         used = y >= 0
         weight = np.ones(len(y))
         if self.weight is not None:
-            weight = complete_numbers(table, self.weight, "--weight", used)
+            weight = complete(parsed("--weight", self.weight), self.weight, "--weight", used)
             if (weight[used] < 0).any():
                 raise InputError(f"--weight {self.weight.name!r} has negative values. Fix them.")
             used &= weight > 0
-        time = None if self.time is None else complete_numbers(table, self.time, "--time", used)
+        time = (
+            None
+            if self.time is None
+            else complete(parsed("--time", self.time), self.time, "--time", used)
+        )
         group = None if self.group is None else group_codes(table, self.group)
-        amounts = {column.name: cost_amounts(table, column, y, used) for column in self.costs}
+        amounts = {
+            column.name: cost_amounts(parsed("A cost", column), column, y, used)
+            for column in self.costs
+        }
         rows = np.flatnonzero(used)
         return rows, Outcomes(y, len(self.labels), weight, group, time, amounts).take(rows)
 
@@ -91,9 +114,7 @@ def columns_hint(table: pd.DataFrame) -> str:
     return f"The columns are {shown}{', ...' if table.shape[1] > NAMES_SHOWN else '.'}"
 
 
-def complete_numbers(table: pd.DataFrame, column: Column, option: str, used: Flags) -> Floats:
-    require_columns(table, option, [column.name])
-    values = column.read(table[column.name])
+def complete(values: Floats, column: Column, option: str, used: Flags) -> Floats:
     gaps = np.flatnonzero(used & ~np.isfinite(values))
     if len(gaps):
         raise InputError(
@@ -110,9 +131,8 @@ def group_codes(table: pd.DataFrame, column: Column) -> Ints:
     return np.where(codes < 0, len(seen) + np.arange(len(codes)), codes)
 
 
-def cost_amounts(table: pd.DataFrame, column: Column, y: Ints, used: Flags) -> Floats:
-    require_columns(table, "A cost", [column.name])
-    amounts = np.nan_to_num(column.read(table[column.name]))
+def cost_amounts(values: Floats, column: Column, y: Ints, used: Flags) -> Floats:
+    amounts = np.nan_to_num(values)
     for blank, filled in ((0, 1), (1, 0)):
         blanks, others = amounts[used & (y == blank)], amounts[used & (y == filled)]
         if min(len(blanks), len(others)) >= 5 and gives_away(blanks, others):
@@ -121,7 +141,7 @@ def cost_amounts(table: pd.DataFrame, column: Column, y: Ints, used: Flags) -> F
                 f"{'positives' if filled else 'negatives'}, so it gives away the label and "
                 "cannot be known when deciding. Use a column that every row has, or a number."
             )
-    return complete_numbers(table, column, "The cost", used)
+    return complete(values, column, "The cost", used)
 
 
 def gives_away(blanks: Floats, others: Floats) -> bool:

@@ -1,9 +1,12 @@
 """Refuses a class that has too few rows to train or to test on."""
 
+import shlex
+
 import numpy as np
 
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.roles import Roles
+from mlflow_imbalance.data.target import likely_typos
 from mlflow_imbalance.errors import InputError
 
 FEWEST_TRAINING_ROWS = {True: 6, False: 3}
@@ -28,6 +31,16 @@ def require_trainable(
     else:
         needed = max(needed, rows_to_test(test_share)) if train.classes == 2 else needed
         way_out = f"With these options the table needs at least {needed} of them."
+    if train.classes > 2:
+        rows = dict(zip(roles.labels, everything.counts.tolist(), strict=True))
+        meant = likely_typos(rows).get(roles.labels[rarest])
+        slip = "it is mistyped" if meant is None else f"it is {meant!r} mistyped"
+        trainable = [label for label in rows if rows[label] >= needed] or list(rows)
+        wanted = shlex.quote(str(min(trainable, key=rows.__getitem__)))
+        way_out += (
+            f" If {slip}, correct it. Or set one class against the rest, as with "
+            f"--positive {wanted}."
+        )
     raise InputError(
         f"The class {roles.labels[rarest]!r} has {have} rows, {train.counts[rarest]} of them left "
         f"for training, and fewer than {fewest} say nothing. {way_out}"

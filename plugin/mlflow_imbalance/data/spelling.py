@@ -1,7 +1,5 @@
 """How a column or a table spells its numbers: the decimal mark, a unit, leading zeros."""
 
-import re
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,8 +7,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mlflow_imbalance.model.cells import cast_if_plain
-from mlflow_imbalance.model.numbers import OTHER_MARK, parse_number
+from mlflow_imbalance.model.cells import LARGEST_EXACT_FLOAT, cast_if_plain
+from mlflow_imbalance.model.numbers import OTHER_MARK, parse_number, shared_unit
 
 # The key in a frame's `attrs` for the decimal mark of the file that it came from.
 DECIMAL_HINT = "imbalance.decimal"
@@ -19,19 +17,7 @@ UNSETTLED = "unsettled"
 # Digits that lose something as a number: zeros in front, or more than an integer can hold.
 CODE = r"^(?:0[0-9]+|[0-9]{20,})$"
 
-_UNIT = re.compile(
-    r"[-+(]?([A-Z]{0,2}[$€£¥₹₩₽])\s*[-+(]?[\d.,' ]+\)?"
-    r"|[-+(]?[\d.,'\s]*\d(?:\s*([%‰$€£¥₹₩₽]|°[CF]?)|\s+([^\W\d][^\s\d()\\]{0,9}))\)?"
-)
 _SAMPLE_CELLS = 200
-_LARGEST_EXACT_FLOAT = 2**53
-
-
-def shared_unit(texts: Sequence[str]) -> str:
-    """The currency sign or unit that most of the cells carry, if there is one."""
-    matches = (_UNIT.fullmatch(text) for text in texts if len(text) < 64)
-    units = Counter("".join(match.groups("")) for match in matches if match)
-    return next((unit for unit, uses in units.items() if 2 * uses > len(texts)), "")
 
 
 def possible_marks(texts: Sequence[str], unit: str) -> list[str]:
@@ -70,7 +56,7 @@ def typed_if_plain(values: pd.Series, decimal: str | None) -> pd.Series:
         return values
     if not text.null_count and (whole := cast_if_plain(text, pa.int64())) is not None:
         return pd.Series(whole.to_numpy(), copy=True)
-    if (np.abs(floats) >= _LARGEST_EXACT_FLOAT).any():
+    if (np.abs(floats) >= LARGEST_EXACT_FLOAT).any():
         return values
     return pd.Series(floats, copy=True)
 

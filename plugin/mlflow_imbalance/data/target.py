@@ -1,8 +1,9 @@
 """The target column: its classes, and which of them is the positive one."""
 
+import difflib
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,12 +22,19 @@ from mlflow_imbalance.model.cells import (
     map_cells,
     shown,
 )
-from mlflow_imbalance.model.numbers import BOOLEAN_PAIRS
+from mlflow_imbalance.model.numbers import BOOLEAN_PAIRS, TRUTH
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _NUMBER = re.compile(r"[+-]?(?:[0-9]*[.,])?[0-9]+(?:e[+-]?[0-9]+)?")
 _BOOLEAN_WORDS = {word for pair in BOOLEAN_PAIRS for word in pair}
-_SAME_TRUTH = {"true": "1", "false": "0", "1": "true", "0": "false"}
+# A letter stands only for its own word: N and F may be "normal" and "fault".
+_SYNONYMS = (
+    *(("true", "1"), ("yes", "1"), ("yes", "true"), ("t", "true"), ("y", "yes")),
+    *(("false", "0"), ("no", "0"), ("no", "false"), ("f", "false"), ("n", "no")),
+)
+_WHOLE_WITH_COMMA = re.compile(r"(-?[0-9]+),0{1,2}")
+# These can be a class of their own, such as the dose "none".
+_MAY_BE_CLASSES = {"none", "unknown", "missing", "-", "--", "–", "—", "."}
 
 
 @dataclass(frozen=True)
@@ -47,7 +55,7 @@ class Target:
 
 def read_target(name: str, values: pd.Series, positive: Any | None) -> Target:
     """By default the positive class is the rarer of two; on a tie, the later in sort order."""
-    rows = _rows_by_label(name, values)
+    rows = rows_by_label(name, values, positive)
     _refuse_unusable(name, rows, positive)
     labels = sorted(rows)
     if positive is not None:
@@ -68,8 +76,9 @@ def encode_labels(
     """Each row's index into known `labels`, or -1 for no label. An unknown label is refused."""
     codes = _codes_by_key(labels)
     if one_against_rest:
-        keys = {label_key(text) for text in _spellings(name, values)}
-        codes = dict.fromkeys(keys - _gap_keys(keys), 0) | {label_key(labels[1]): 1}
+        spellings = _spellings(name, values)
+        keys = {label_key(text) for text in spellings} - _gap_keys(spellings, labels[1])
+        codes = dict.fromkeys(keys, 0) | dict.fromkeys(_codes_by_key([labels[1]]), 1)
 
     def encode(cell: Any) -> int:
         key = label_key(cell)
@@ -92,12 +101,22 @@ def label_key(label: Any) -> str:
     key = folded(cell_text(label) or "")
     if key == "n.a":
         return "na"
+    if whole := _WHOLE_WITH_COMMA.fullmatch(key):
+        return whole[1]
     return key[1:] if key[:1] == "+" and key[1:].isdigit() else key  # As in -1 and +1.
+
+
+def are_one_class(label: Any, other: Any) -> bool:
+    return label_key(other) in _codes_by_key([label])
 
 
 def _codes_by_key(labels: Iterable[Any]) -> dict[str, int]:
     codes = {label_key(label): code for code, label in enumerate(labels)}
-    return {_SAME_TRUTH[key]: code for key, code in codes.items() if key in _SAME_TRUTH} | codes
+    if tuple(sorted(codes)) in BOOLEAN_PAIRS:
+        by_truth = {TRUTH[key]: code for key, code in codes.items()}
+        return {word: by_truth[truth] for word, truth in TRUTH.items()}
+    pairs = (*_SYNONYMS, *(pair[::-1] for pair in _SYNONYMS))
+    return {other: codes[key] for key, other in pairs if key in codes} | codes
 
 
 def _spellings(name: str, values: pd.Series) -> Counter[str]:
@@ -107,24 +126,49 @@ def _spellings(name: str, values: pd.Series) -> Counter[str]:
         raise _unreadable(name, cell) from None
 
 
-def _gap_keys(keys: Collection[str]) -> set[str]:
-    """Among numbers or yes and no, `NA` is a missing label. Among other words it is a class."""
-    others = [key for key in keys if key not in GAP_WORDS]
-    if len(others) > 1 and all(key in _BOOLEAN_WORDS or _NUMBER.fullmatch(key) for key in others):
-        return set(keys) & GAP_WORDS
-    return set(keys) & {"n/a", "null"}
+def _gap_keys(spellings: Counter[str], positive: Any | None) -> set[str]:
+    """The words, such as `NA`, that mean a missing label among these."""
+    words = {label_key(text): text for text, _ in reversed(spellings.most_common())}
+    others = [text for key, text in words.items() if key not in GAP_WORDS]
+    gaps = (words.keys() & GAP_WORDS) - {label_key(positive)}
+    keys = map(label_key, others)
+    if len(others) > 1 and all(key in _BOOLEAN_WORDS or _NUMBER.fullmatch(key) for key in keys):
+        return gaps
+    if len(others) > 2 and all(len(text) == 2 and text.isupper() for text in others):
+        gaps.discard("na")  # North America or Namibia.
+    if len(others) != 2:
+        return gaps - _MAY_BE_CLASSES
+    # Beside two classes these are no answer, unless "none" is a grade, written as the others are.
+    none, commonest = words.get("none", ""), spellings.most_common(1)[0][0]
+    is_pythons = none == "None" and not all(map(str.istitle, others))
+    return gaps - {label_key(commonest)} - (set() if is_pythons else {"none"})
 
 
-def _rows_by_label(name: str, values: pd.Series) -> dict[Any, int]:
+def _merge_synonyms(rows: Counter[str]) -> None:
+    """Adds up the spellings of one answer, such as `True` and `1`, under the commoner."""
+    pairs = [pair for pair in BOOLEAN_PAIRS if set(pair) <= rows.keys()]
+    if len(pairs) > 1 and len(rows) == 2 * len(pairs):
+        kept, *others = sorted(pairs, key=lambda pair: -sum(rows[key] for key in pair))
+        merges = [each for pair in others for each in zip(kept, pair, strict=True)]
+    else:
+        merges = [(a, b) if rows[a] >= rows[b] else (b, a) for a, b in _SYNONYMS]
+    for commoner, rarer in merges:
+        if commoner in rows and rarer in rows:
+            rows[commoner] += rows.pop(rarer)
+
+
+def rows_by_label(name: str, values: pd.Series, positive: Any | None = None) -> dict[Any, int]:
     """Each class under its commonest spelling, typed if all are integers or all booleans."""
     rows: Counter[str] = Counter()
     spelling: dict[str, str] = {}
-    for text, count in _spellings(name, values).most_common():
+    spellings = _spellings(name, values)
+    for text, count in spellings.most_common():
         key = label_key(text)
         rows[key] += count
         spelling.setdefault(key, text)
-    for key in _gap_keys(rows):
+    for key in _gap_keys(spellings, positive):
         del rows[key]
+    _merge_synonyms(rows)
     if all(map(_INTEGER.fullmatch, rows)):
         return {int(key): count for key, count in rows.items()}
     if rows.keys() <= {"true", "false"}:
@@ -163,3 +207,26 @@ def _find_positive(name: str, labels: list[Any], positive: Any) -> Any:
 
 def listed_labels(labels: Collection[Any], most: int = 10) -> str:
     return ", ".join(map(shown, list(labels)[:most])) + (" ..." if len(labels) > most else "")
+
+
+def the_rest(name: str, values: pd.Series, labels: tuple[Any, ...]) -> dict[str, int]:
+    """The rows of each label that counts as negative when one is set against the rest."""
+    rows, positive = rows_by_label(name, values, labels[1]), _codes_by_key([labels[1]])
+    commonest = Counter(rows).most_common()
+    return {str(label): count for label, count in commonest if label_key(label) not in positive}
+
+
+def likely_typos(rows: Mapping[Any, int]) -> dict[Any, Any]:
+    """Each rare label that is spelt nearly as a far commoner one is, and that one."""
+    typos = {}
+    for label, count in list(rows.items())[:MAX_CLASSES]:
+        # Labels that differ in their digits, such as type1 and type2, are meant to.
+        digits = re.findall("[0-9]", str(label))
+        commoner = {
+            label_key(other): other
+            for other, its_rows in rows.items()
+            if its_rows >= 10 * count and re.findall("[0-9]", str(other)) == digits
+        }
+        if close := difflib.get_close_matches(label_key(label), commoner, n=1, cutoff=0.75):
+            typos[label] = commoner[close[0]]
+    return typos

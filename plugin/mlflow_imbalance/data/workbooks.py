@@ -3,6 +3,7 @@
 import re
 import zipfile
 from collections.abc import Iterator
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from mlflow_imbalance.model.cells import cell_text
 from mlflow_imbalance.settings import ReadOptions
 
 _CHUNK_ROWS = 50_000
+_LITERAL = re.compile(r'"[^"]*"|\\.')
 _USED_RANGE = re.compile(rb'<(?:\w+:)?dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"')
 
 
@@ -31,6 +33,26 @@ def read_workbook(path: Path, options: ReadOptions) -> Iterator[pd.DataFrame]:
     yield pd.DataFrame(list(islice(body, _CHUNK_ROWS)), columns=layout.names)
     while chunk := list(islice(body, _CHUNK_ROWS)):
         yield pd.DataFrame(chunk, columns=layout.names)
+
+
+def shown_as_percent(path: Path, options: ReadOptions) -> set[str]:
+    """The columns that have a percent format, which calamine does not report."""
+    from openpyxl import load_workbook
+
+    with CalamineWorkbook.from_path(path) as book:
+        name = _sheet_name(book, options.sheet)
+        start = _load(book, name).start or (0, 0)
+    with closing(load_workbook(path, read_only=True, data_only=True)) as book:
+        rows = list(book[name].iter_rows(start[0] + 1, start[0] + HEAD_ROWS, start[1] + 1))
+    head = [[_as_text(cell.value) for cell in row] for row in rows]
+    layout = find_layout(head, options.header)
+    return {
+        column
+        for row in rows[layout.rows_above :]
+        for column, cell in zip(layout.names, row, strict=False)
+        # A quoted or escaped sign is only text beside the number.
+        if isinstance(cell.value, int | float) and "%" in _LITERAL.sub("", cell.number_format)
+    }
 
 
 def _load(book: CalamineWorkbook, name: str) -> CalamineSheet:

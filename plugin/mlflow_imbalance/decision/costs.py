@@ -1,7 +1,9 @@
 """Reads costs from the options, and refuses those that leave nothing to decide."""
 
 import math
+import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +12,11 @@ import pandas as pd
 
 from mlflow_imbalance.data.files import read_table
 from mlflow_imbalance.data.kinds import infer_column
+from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.target import label_key
 from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.model.parsing import AS_TRAINED
 from mlflow_imbalance.model.rules import Cost, CostMatrix, Costs
-from mlflow_imbalance.model.schema import parse_columns
 from mlflow_imbalance.settings import DecisionOptions, ReadOptions
 
 
@@ -90,6 +93,26 @@ def checked_cells(costs: Costs) -> Costs:
     return costs
 
 
+def require_usable_amounts(costs: Costs | CostMatrix | None, outcomes: Outcomes) -> None:
+    """Refuses cost columns under which errors mostly pay, as when debits are negative."""
+    if not isinstance(costs, Costs) or not len(outcomes):
+        return
+    for error, right, meaning in (("fp", "tn", "a false alert"), ("fn", "tp", "a miss")):
+        wrong, correct = getattr(costs, error), getattr(costs, right)
+        if wrong.column is correct.column is None:
+            continue
+        extra = wrong.of(outcomes.amounts) - correct.of(outcomes.amounts)
+        cost = wrong if wrong.column else correct
+        negative = np.mean(np.asarray(wrong.of(outcomes.amounts)) < 0) > 0.5
+        if np.all(extra <= 0) or (negative and np.mean(extra < 0) > 0.5):
+            flipped = shlex.quote(f"--cost-{error}={replace(wrong, factor=-wrong.factor)}")
+            way_out = f"If its sign marks a debit, pass {flipped}." if negative else "Check it."
+            raise InputError(
+                f"By the cost column {cost.column!r}, {meaning} costs no more than the right "
+                f"answer in {np.mean(extra <= 0):.0%} of the rows. {way_out}"
+            )
+
+
 def checked_matrix(cells: np.ndarray, labels: Sequence[Any]) -> CostMatrix:
     for k, label in enumerate(labels):
         if cells[k].min() < cells[k, k]:
@@ -111,7 +134,7 @@ def read_matrix(source: Any, labels: Sequence[Any]) -> np.ndarray:
         reading = ReadOptions(header=True, skip_last_rows=0)
         table = read_table(Path(source), reading)
         columns = [infer_column(name, table[name], reading, "number") for name in table.columns[1:]]
-        source = pd.DataFrame(parse_columns(columns, table), index=table.iloc[:, 0])
+        source = pd.DataFrame(AS_TRAINED.parse(columns, table), index=table.iloc[:, 0])
     if isinstance(source, pd.DataFrame | dict):
         frame = source if isinstance(source, pd.DataFrame) else pd.DataFrame(source).T
         frame = frame.rename(index=label_key, columns=label_key)

@@ -113,5 +113,5 @@ def ranked_decision(policy: Policy, outcomes: Outcomes, probability: Floats) -> 
         return None
     if policy.aim != "cost" or not isinstance(policy.costs, Costs):
         return policy.capacity.top_of_each_period(probability, outcomes.time)
-    gain = policy.costs.gain(probability, outcomes.amounts)
+    gain = policy.costs.priority(probability, outcomes.amounts)
     return policy.capacity.top_of_each_period(gain, outcomes.time) * (gain > 0)

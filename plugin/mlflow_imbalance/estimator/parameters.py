@@ -8,7 +8,7 @@ import numpy as np
 from joblib import effective_n_jobs
 from sklearn.utils import check_random_state
 
-from mlflow_imbalance.components.space_file import space_document
+from mlflow_imbalance.components.space_file import Defaults, space_document
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.estimator.tables import GROUP, ORDER, TARGET, WEIGHT
 from mlflow_imbalance.settings import Settings
@@ -68,7 +68,10 @@ def space_from(parameters: Mapping[str, Any]) -> Any:
     if not isinstance(ranges, Mapping):
         raise InputError("param_distributions must be one dict, from parameter names to values.")
     own = {"use": estimator, **{name: as_range(name, spec) for name, spec in ranges.items()}}
-    return {**space_document(space), "learners": {"estimator": own}}
+    # A preset stays a name, since a resumed study knows best what it held.
+    is_preset = isinstance(space, str) and space in Defaults.current().presets
+    others = {"preset": space} if is_preset else space_document(space)
+    return {**others, "learners": {"estimator": own}}
 
 
 def as_range(name: str, spec: Any) -> Any:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from mlflow_imbalance.data.target import label_key
 from mlflow_imbalance.estimator.tables import TARGET
 from mlflow_imbalance.evaluation.scorecard import prefixed
 from mlflow_imbalance.evaluation.subgroup_metrics import subgroup_metrics
@@ -19,7 +20,10 @@ def labels_as_given(problem: Problem) -> np.ndarray:
     if problem.roles.one_against_rest:
         return np.array(list(map(str, problem.roles.labels)))
     first_of_each = np.unique(problem.train.outcomes.y, return_index=True)[1]
-    return np.asarray(problem.train.source.frame[TARGET].iloc[problem.train.rows[first_of_each]])
+    given = problem.train.source.frame[TARGET].iloc[problem.train.rows[first_of_each]]
+    # Where `y` spells a class in several ways, the first row's may not be the model's.
+    is_mixed = list(map(label_key, given)) != list(map(label_key, problem.roles.labels))
+    return np.array(problem.roles.labels) if is_mixed else np.asarray(given)
 
 
 def all_metrics(tuned: Tuned) -> dict[str, float]:

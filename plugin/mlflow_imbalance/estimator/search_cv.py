@@ -1,6 +1,7 @@
 """The scikit-learn estimator itself."""
 
 import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -27,15 +28,16 @@ from mlflow_imbalance.estimator.tables import (
 from mlflow_imbalance.evaluation.metrics import Measures, Prediction
 from mlflow_imbalance.model.arrays import Floats
 from mlflow_imbalance.model.columns import Column
+from mlflow_imbalance.model.parsing import LaterParser
 from mlflow_imbalance.model.rules import probability_threshold
 from mlflow_imbalance.model.schema import as_frame
 from mlflow_imbalance.report.svg import Chart
 from mlflow_imbalance.search.account import overview
-from mlflow_imbalance.search.problem import Problem, pose_problem
+from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.proposals import as_optuna_study
 from mlflow_imbalance.search.summary import summary_lines
 from mlflow_imbalance.workers import start_workers
-from mlflow_imbalance.workflows.tune import run_study
+from mlflow_imbalance.workflows.tune import run_study, study_problem
 from mlflow_imbalance.workflows.tuned import Tuned
 
 
@@ -71,6 +73,7 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     cv_results_ : One entry for each trial, ready for ``pandas.DataFrame``.
     study_ : The trials as an Optuna study.
     summary_, warnings_, limits_ : What the command would print.
+    promotion_ : With `register`, the gate's result, as ``promote --json`` prints it; else None.
     overview_ : The summary and charts that a notebook shows.
     run_id_, model_uri_ : Where MLflow has the study and the served model.
 
@@ -119,6 +122,7 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         gap: float | str | None = None,
         decimal: str | None = None,
         date_order: str | None = None,
+        last_year: int | None = None,
         cv: Any = 5,
         test_size: float = 0.2,
         n_jobs: int | None = None,
@@ -174,12 +178,14 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             vectors.append(ORDER)
         settings = settings_from(parameters, vectors)
         splits = own_splits(parameters["cv"], settings, test_data is not None)
-        test = None if test_data is None else sources[1]
-        return pose_problem(settings, sources[0], test, splits)
+        test = None if test_data is None else replace(sources[1], parser=LaterParser())
+        return study_problem(settings, sources[0], test, splits, parameters["track"])
 
     def _checked(self, X: Any, reset: bool) -> Any:
         if hasattr(X, "to_pandas"):
             X = X.to_pandas()
+        if isinstance(X, pd.DataFrame) and isinstance(X.columns, pd.MultiIndex):
+            X = as_frame(X)
         if reset:
             self._columns = list(as_frame(X).columns) if isinstance(X, pd.DataFrame) else None
         if is_texts(X):
@@ -209,8 +215,13 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.best_score_ = self.metrics_[f"cv/{objective.metric}_corrected"]
         self.cv_results_ = cv_results(result)
         self.study_ = as_optuna_study(result.problem.space, objective, result.trials)
-        self.summary_ = "\n".join(summary_lines(result))
+        gate = tuned.registration
+        self.summary_ = "\n".join(summary_lines(result) + (["", *gate.lines] if gate else []))
+        self.promotion_ = gate and gate.facts
         self.warnings_ = result.warnings
+        if gate is not None and not gate.promoted:
+            self.warnings_.append(refusal := " ".join(gate.lines[:2]))
+            warnings.warn(refusal, stacklevel=3)
         self.limits_ = result.describe()["limits"]
         self.overview_ = overview(result, published.links if published else None)
         self.run_id_ = published and published.run_id
@@ -250,7 +261,9 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             weight = None
         time = self._roles.time if self._policy.capacity else None
         roles = replace(self._roles, weight=weight, group=None, time=time)
-        rows, outcomes = roles.read(as_source("X", X, y, {WEIGHT: sample_weight}).frame)
+        rows, outcomes = roles.read(
+            as_source("X", X, y, {WEIGHT: sample_weight}).frame, LaterParser()
+        )
         return float(Measures(outcomes, prediction.take(rows), self._policy).merit[0])
 
     def plot(self, name: str = "precision_recall") -> Chart:

@@ -23,13 +23,28 @@ def is_texts(X: Any) -> bool:
     return any(isinstance(value, str) for value in X)
 
 
+def as_vector(values: Any, **options: Any) -> Any:
+    """scikit-learn would turn nullable integers and booleans into floats."""
+    if hasattr(values, "to_arrow") and not hasattr(values, "columns"):
+        values = pd.Series(pd.arrays.ArrowExtensionArray(values.to_arrow()))
+    if isinstance(values, pd.DataFrame) and values.shape[1] == 1 and is_nullable(values.iloc[:, 0]):
+        values = values.iloc[:, 0]
+    return pd.Series(values).array if is_nullable(values) else column_or_1d(values, **options)
+
+
+def is_nullable(values: Any) -> bool:
+    dtype = getattr(values, "dtype", None)
+    is_extension = isinstance(dtype, pd.api.extensions.ExtensionDtype)
+    return is_extension and getattr(dtype, "categories", values).dtype.kind in "iub"
+
+
 def outcome_frame(X: Any, y: Any, beside: Mapping[str, Any]) -> pd.DataFrame:
     """The labels and the vectors `beside` them, matched to the rows by position."""
-    y = column_or_1d(y, warn=True)
+    y = as_vector(y, warn=True)
     if y.dtype.kind == "f":
-        check_classification_targets(y[~np.isnan(y)])
+        check_classification_targets(np.asarray(y[~pd.isna(y)], dtype=np.float64))
     given = {
-        name: column_or_1d(values, input_name=name.strip("()"))
+        name: as_vector(values, input_name=name.strip("()"))
         for name, values in beside.items()
         if values is not None
     }

@@ -9,6 +9,7 @@ from mlflow_imbalance.model.arrays import Floats, Ints
 from mlflow_imbalance.model.calibration import log_odds
 
 BINS = 10
+LEAST_LOG_ODDS_RANGE = 0.01
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,11 @@ def as_two_classes(probability: Floats, y: Ints) -> tuple[Floats, Ints]:
     if probability.ndim == 1:
         return probability, y
     return probability.max(axis=1), (probability.argmax(axis=1) == y).astype(np.int64)
+
+
+def is_constant(probability: Floats) -> bool:
+    """Whether every row gets the same odds, but for a trace that only breaks ties."""
+    return bool(np.ptp(log_odds(probability), axis=0).max() < LEAST_LOG_ODDS_RANGE)
 
 
 def calibration_metrics(probability: Floats, y: Ints, weight: Floats) -> dict[str, float]:

@@ -3,8 +3,11 @@
 from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 
 from mlflow_imbalance.data.outcomes import Outcomes
+from mlflow_imbalance.decision.cuts import ratio
+from mlflow_imbalance.evaluation.resamples import MAX_UNITS, time_blocks
 from mlflow_imbalance.model.arrays import Flags, Floats, Ints
 
 PERMUTATIONS = 1000
@@ -19,10 +22,11 @@ Shuffle = Callable[[], Ints]
 
 
 def permutation_p_value(outcomes: Outcomes, scores: Floats, seed: int, tries: int = 1) -> float:
-    """How often shuffled labels give an AP as high, allowing for the best of `tries` models.
+    """How often chance ranks the positives as well, allowing for the best of `tries` models.
 
-    Where rows are grouped or timed, labels move together, so that the clusters of positives
-    which make chance look good survive.
+    Two tests share the risk. One looks at AP, which sees a signal in the top rows alone. The other
+    looks at the positives' mean rank, which sees a weak one in all rows. Where rows are grouped or
+    timed, labels move together, so that the clusters which make chance look good survive.
     """
     if outcomes.classes > 2:
         present = np.flatnonzero(outcomes.counts)
@@ -37,7 +41,60 @@ def permutation_p_value(outcomes: Outcomes, scores: Floats, seed: int, tries: in
 def one_class_p_value(
     outcomes: Outcomes, positive: Flags, score: Floats, seed: int, tries: int
 ) -> float:
-    random = np.random.default_rng(seed)
+    random, tests = np.random.default_rng(seed), 2 * tries
+    permutations = max(PERMUTATIONS, round(2 * tests / SIGNIFICANCE))
+    least = rank_p_value(outcomes, positive, score, random, permutations)
+    return min(tests * min(least, ap_p_value(outcomes, positive, score, random, permutations)), 1.0)
+
+
+def rank_p_value(
+    outcomes: Outcomes, positive: Flags, score: Floats, random: np.random.Generator, draws: int
+) -> float:
+    """Flips the sign of each independent unit's covariance between label and rank."""
+    by_unit = []
+    if outcomes.time is not None and (blocks := time_blocks(outcomes.time)) is not None:
+        by_unit.append(covariance_within(blocks, positive, score))
+    if outcomes.group is not None:
+        by_unit.append(covariance_by_group(pd.factorize(outcomes.group)[0], positive, score))
+    if outcomes.independent:
+        by_unit.append(covariance_by_group(np.arange(len(score)), positive, score))
+    return max((sign_flip_share(each, random, draws) for each in by_unit), default=1.0)
+
+
+def covariance_within(block: Ints, positive: Flags, score: Floats) -> Floats:
+    """Each block of time is ranked by itself, so its own base rate tells nothing."""
+    rows, positives = np.bincount(block), np.bincount(block, positive)
+    rank = (pd.Series(score).groupby(block).rank().to_numpy() - 0.5) / rows[block] - 0.5
+    # In standard errors, or one burst would outweigh all the other blocks.
+    spread = np.sqrt(positives * (1 - positives / rows))
+    return ratio(np.bincount(block, rank * positive), spread)
+
+
+def covariance_by_group(group: Ints, positive: Flags, score: Floats) -> Floats:
+    """The largest groups count for less, or they would shift the means that all are measured by."""
+    sizes = np.bincount(group)
+    weight = np.minimum(np.quantile(sizes, 0.95, method="lower") / sizes, 1)[group]
+    label, rank = positive * 1.0, pd.Series(score).rank(pct=True).to_numpy()
+    label, rank = (each - np.average(each, weights=weight) for each in (label, rank))
+    return np.bincount(group, weight * label * rank)
+
+
+def sign_flip_share(parts: Floats, random: np.random.Generator, draws: int) -> float:
+    # Sums of independent parts are as independent, and far quicker to flip.
+    parts = np.bincount(random.permutation(len(parts)) % MAX_UNITS, parts)
+
+    def flipped(minus: Ints) -> float:
+        return float(parts.sum() - 2 * parts[minus].sum())
+
+    def flip() -> Ints:
+        return np.flatnonzero(random.random(len(parts)) < 0.5)
+
+    return matching_share(flipped, flip, parts.sum() - 1e-12, draws)
+
+
+def ap_p_value(
+    outcomes: Outcomes, positive: Flags, score: Floats, random: np.random.Generator, draws: int
+) -> float:
     keys = [key for key in (outcomes.time, outcomes.group) if key is not None]
     order = np.lexsort(keys) if keys else np.arange(len(score))
     order = order[random.random(len(order)) * positive.sum() < POSITIVES_TESTED]
@@ -55,12 +112,8 @@ def one_class_p_value(
         shuffles.append(moving_groups(places, outcomes.group[order], random))
     if outcomes.time is not None:
         shuffles.append(moving_stretches(places, outcomes.time[order], random))
-    observed, permutations = summed_precision(places), round(2 * tries / SIGNIFICANCE)
-    shares = [
-        matching_share(summed_precision, shuffle, observed, max(PERMUTATIONS, permutations))
-        for shuffle in shuffles
-    ]
-    return min(tries * max(shares), 1.0)
+    observed = summed_precision(places)
+    return max(matching_share(summed_precision, shuffle, observed, draws) for shuffle in shuffles)
 
 
 def matching_share(

@@ -55,7 +55,7 @@ def permutation_importance(
         rows = random.choice(len(y), size, p=chance)
         donors = random.choice(len(y), size, p=weight / weight.sum())
         table = shuffled_copies(part, names, columns, rows, donors)
-        probability = predictor.probability(predictor.schema.read(table))
+        probability = predictor.probability(predictor.schema.read(table, part.source.parser))
         return expected_rises(probability, size) * weight[rows] / chance[rows] / weight.sum()
 
     started, first = time.process_time(), max(FIRST_PREDICTIONS // len(names), FEWEST_ROWS)

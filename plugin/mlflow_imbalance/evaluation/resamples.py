@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from mlflow_imbalance.data.outcomes import Outcomes
@@ -43,16 +44,20 @@ class Resamples:
         )
 
 
+def time_blocks(time: Floats) -> Ints | None:
+    """Each row's block of time. None where the dates are too few to resample, as years are."""
+    edges = np.quantile(time, np.linspace(0, 1, TIME_BLOCKS + 1)[1:-1])
+    blocks = np.unique(np.searchsorted(edges, time, "right"), return_inverse=True)[1]
+    return blocks if blocks.max() >= 9 else None
+
+
 def dependence_units(outcomes: Outcomes) -> Ints:
     """Rows that must be drawn together: a block of time, a group, or a single row."""
-    if outcomes.time is not None:
-        edges = np.quantile(outcomes.time, np.linspace(0, 1, TIME_BLOCKS + 1)[1:-1])
-        blocks = np.unique(np.searchsorted(edges, outcomes.time, "right"), return_inverse=True)[1]
-        # A few dates, such as years, are too few to resample.
-        if blocks.max() >= 9:
-            return blocks
+    if outcomes.time is not None and (blocks := time_blocks(outcomes.time)) is not None:
+        return blocks
     if outcomes.group is not None:
-        return np.unique(outcomes.group, return_inverse=True)[1]
+        # By first appearance, so that it does not matter which table the groups were numbered in.
+        return pd.factorize(outcomes.group)[0]
     return np.arange(len(outcomes))
 
 

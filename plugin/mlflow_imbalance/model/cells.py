@@ -25,6 +25,7 @@ GAP_WORDS = frozenset(
 )
 # Up to this many cells, a plain loop is faster than setting up anything vectorised.
 FEW_CELLS = 64
+LARGEST_EXACT_FLOAT = 2**53
 
 _WHOLE_WITH_POINT = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 _PADDING = " \t\r\n\0\u00a0\u200b\u202f\u3000\ufeff"

@@ -1,9 +1,11 @@
 """A feature column: what training decided about it, and how its cells are read ever after."""
 
+import hashlib
 import re
 from collections import Counter
-from dataclasses import dataclass, field
-from decimal import Decimal
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from decimal import Context, Decimal
 from functools import cached_property
 from typing import Any, Literal
 
@@ -11,13 +13,19 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .cells import CellError, cell_text, folded, map_cells
-from .dates import read_dates
+from .dates import POSIX_LAST_YEAR, read_dates
 from .errors import InputError
-from .numbers import read_booleans, read_numbers
+from .numbers import TRUTH, read_booleans, read_numbers
+from .profiles import Profile
 
 Kind = Literal["number", "boolean", "category", "date", "text"]
 
-_NUMERAL = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)")
+DATE_PARTS = ("moment", "hour", "weekday", "day", "month")
+# `pandas.read_csv`, which parses CSV requests, turns these words into missing values.
+NA_WORDS = ("na", "none")
+
+_NUMERAL = re.compile(r"[+-]?(?:[0-9]{1,99}(?:\.[0-9]{0,99})?|\.[0-9]{1,99})(?:[eE][0-9]{1,2})?")
+_EXACT = Context(prec=200)
 
 
 @dataclass(frozen=True)
@@ -28,14 +36,25 @@ class Column:
     ----------
     decimal, unit
         Of numbers: the decimal mark, and a sign or word written beside them, such as `$`.
+    has_thousands
+        Of numbers: whether some cell, such as `1,234`, had a thousands mark and no decimals.
     date_order
         Of dates such as 01/02/2024: "dmy" or "mdy". With None, ambiguous ones are refused.
+    last_year
+        Of dates: the latest year that two digits can mean.
+    date_parts
+        Of dates: which of `DATE_PARTS` are features.
     levels
         Of a category: the trained spellings. A cell that differs from exactly one of them only
-        in letter case or as 7 differs from 007 is read as that one.
+        in letter case, as 7 differs from 007, or as true differs from yes, is read as that one.
+    salt
+        If set, `levels` are hashes made with it, and cells are read as their hashes.
+    na_is_missing
+        Of a category or text: whether `NA_WORDS` are read as a missing value is.
     gap_level
-        Of a category that had no gaps: its level, such as `NA`, that `pandas.read_csv` turns
-        into a gap before a served model sees it.
+        Of a category: the level, such as `NA`, that a missing value is read as.
+    profile
+        What the training values were like.
     """
 
     name: str
@@ -45,9 +64,15 @@ class Column:
     date_order: str | None = None
     levels: tuple[str, ...] = field(default=(), repr=False)
     gap_level: str | None = None
+    has_thousands: bool = False
+    last_year: int = POSIX_LAST_YEAR
+    date_parts: tuple[str, ...] = DATE_PARTS
+    salt: str | None = None
+    na_is_missing: bool = False
+    profile: Profile | None = field(default=None, repr=False)
 
     def read(self, values: pd.Series) -> NDArray[Any]:
-        """Gives the same result for the same value, whatever dtype it arrives in.
+        """Parses cells in the column's own spelling, whatever dtype they arrive in.
 
         Numbers, booleans and dates (seconds since 1970 UTC) are float64 with NaN for gaps.
         Categories and text are `str` objects with None for gaps.
@@ -58,30 +83,79 @@ class Column:
             if self.kind == "boolean":
                 return read_booleans(values)
             if self.kind == "date":
-                return read_dates(values, self.date_order)
-            return map_cells(values, self._level if self.levels else cell_text, object)
+                return read_dates(values, self.date_order, self.last_year)
+            return map_cells(values, self._level, object)
         except CellError as cell:
             raise InputError(
                 f"Column {self.name!r} holds {cell}. Correct that value or leave it blank."
             ) from None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the lookup tables, which are made again when they are needed."""
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    def with_hashed_levels(self) -> "Column":
+        """The same column, from which no level can be read back."""
+        # The salt follows from the levels, so that the same table gives the same model.
+        salt = hashlib.blake2b(repr(self.levels).encode(), digest_size=16).hexdigest()
+        keys = (
+            _likeness(level) if _likeness(level) in self._level_by_likeness else f"={level}"
+            for level in self.levels
+        )
+        levels = tuple(sorted(_hashed(key, salt) for key in keys))
+        return replace(self, levels=levels, salt=salt, gap_level=None)
+
+    def is_one_of_several(self, text: str) -> bool:
+        """Whether several levels, such as 7 and 007, become this text once they are retyped."""
+        if self.salt is not None:
+            return _hashed(f"={text}", self.salt) in self._known
+        return self._likeness_counts[_likeness(text)] > 1
+
     def _level(self, cell: Any) -> str | None:
         text = cell_text(cell)
-        if text is None:
+        if text is None or (self.na_is_missing and len(text) < 6 and folded(text) in NA_WORDS):
             return self.gap_level
-        return text if text in self._known else self._by_likeness.get(_likeness(text), text)
+        if self.salt is not None:
+            exact = _hashed(f"={text}", self.salt)
+            return exact if exact in self._known else _hashed(_likeness(text), self.salt)
+        if not self.levels or text in self._known:
+            return text
+        return self._level_by_likeness.get(_likeness(text)) or self._by_truth.get(
+            text.lower(), text
+        )
 
     @cached_property
     def _known(self) -> frozenset[str]:
         return frozenset(self.levels)
 
     @cached_property
-    def _by_likeness(self) -> dict[str | Decimal, str]:
-        keys = [_likeness(level) for level in self.levels]
-        uses = Counter(keys)
-        return {key: level for key, level in zip(keys, self.levels, strict=True) if uses[key] == 1}
+    def _likeness_counts(self) -> Counter[str]:
+        return Counter(map(_likeness, self.levels))
+
+    @cached_property
+    def _level_by_likeness(self) -> dict[str, str]:
+        keyed = ((_likeness(level), level) for level in self.levels)
+        return {key: level for key, level in keyed if self._likeness_counts[key] == 1}
+
+    @cached_property
+    def _by_truth(self) -> dict[str, str]:
+        return _levels_by_truth(self.levels)
 
 
-def _likeness(text: str) -> str | Decimal:
+def _levels_by_truth(levels: Iterable[str]) -> dict[str, str]:
+    """Every word for true or false, where the levels hold exactly one for each."""
+    answers = [level for level in levels if level.lower() in TRUTH]
+    by_truth = {TRUTH[level.lower()]: level for level in answers}
+    if not len(answers) == len(by_truth) == 2:
+        return {}
+    return {word: by_truth[truth] for word, truth in TRUTH.items()}
+
+
+def _likeness(text: str) -> str:
     """What survives when a spreadsheet or a CSV parser retypes a cell."""
-    return Decimal(text) if _NUMERAL.fullmatch(text) else folded(text)
+    return f"#{Decimal(text).normalize(_EXACT)}" if _NUMERAL.fullmatch(text) else f"~{folded(text)}"
+
+
+def _hashed(key: str, salt: str) -> str:
+    text = key.encode(errors="surrogatepass")
+    return hashlib.blake2b(text, digest_size=8, salt=bytes.fromhex(salt)).hexdigest()

@@ -15,7 +15,18 @@ import pyarrow.compute as pc
 from .arrays import Floats
 from .cells import GAP_WORDS, CellError, arrow_text, cast_if_plain, cell_text, map_cells
 
+DAY = 86_400
 DATE_ORDERS = ("dmy", "mdy")
+# The latest year that two digits mean, where nothing says otherwise.
+POSIX_LAST_YEAR = 2068
+# Hours east of UTC. Where zones share a name, it is the American, British or Indian one.
+ZONES = {
+    **{"UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2},
+    **{"EET": 2, "EEST": 3, "SAST": 2, "MSK": 3, "IST": 5.5, "HKT": 8, "SGT": 8, "AWST": 8},
+    **{"JST": 9, "KST": 9, "ACST": 9.5, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13},
+    **{"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7},
+    **{"AKST": -9, "AKDT": -8, "HST": -10},
+}
 
 # Not `calendar.month_name`, which follows the machine's locale.
 _MONTH_NAMES = (
@@ -47,15 +58,19 @@ _EPOCH = datetime.date(1970, 1, 1)
 _LONGEST_DATE = 64
 
 
-def parse_date(text: str, order: str) -> float | None:
+def parse_date(text: str, order: str, last_year: int = POSIX_LAST_YEAR) -> float | None:
     """The moment that `text` spells, NaN for a gap word, or None if it is neither.
 
     `order` decides only forms such as 01/02/2024. A time without a zone is taken as UTC.
     """
     if len(text) > _LONGEST_DATE:
         return None
+    local, _, zone = text.rpartition(" ")
+    if zone in ZONES and local and not local.endswith(tuple(ZONES)):
+        moment = parse_date(local, order, last_year)
+        return None if moment is None else moment - 3600 * ZONES[zone]
     clock = _CLOCK.search(text)
-    day = _day_start(text[: clock.start()] if clock else text, order)
+    day = _day_start(text[: clock.start()] if clock else text, order, last_year)
     if day is None or clock is None:
         return day
     seconds = _clock_seconds(*clock.groups(""))
@@ -77,38 +92,42 @@ def _clock_seconds(
 
 
 @lru_cache(maxsize=1 << 16)
-def _day_start(text: str, order: str) -> float | None:
+def _day_start(text: str, order: str, last_year: int) -> float | None:
     text = _WEEKDAY.sub("", text.lower().rstrip(", "))
     if text in GAP_WORDS:
         return math.nan
-    parts = _year_month_day(text, order)
+    parts = _year_month_day(text, order, last_year)
     try:
         return parts and (datetime.date(*parts) - _EPOCH).days * 86400.0
     except ValueError:
         return None
 
 
-def _year_month_day(text: str, order: str) -> tuple[int, int, int] | None:
+def _year_month_day(text: str, order: str, last_year: int) -> tuple[int, int, int] | None:
     if match := _YEAR_FIRST.fullmatch(text):
         year, month, day, *_ = [*filter(None, match.groups()), "1"]
         return int(year), int(month), int(day)
     if match := _YEAR_LAST.fullmatch(text):
         first, second, year = filter(None, match.groups())
         day, month = (first, second) if order == "dmy" else (second, first)
-        return _full_year(year), int(month), int(day)
+        return _full_year(year, last_year), int(month), int(day)
     for pattern in _NAMED_MONTH:
         if (match := pattern.fullmatch(text)) and match["month"] in _MONTHS:
             day = match.groupdict().get("day", "1")
-            return _full_year(match["year"]), _MONTHS[match["month"]], int(day)
+            return _full_year(match["year"], last_year), _MONTHS[match["month"]], int(day)
     return None
 
 
-def _full_year(year: str) -> int:
-    """Two digits mean 1969 to 2068, as in POSIX."""
-    return int(year) if len(year) == 4 else 1969 + (int(year) - 69) % 100
+def _full_year(year: str, last_year: int) -> int:
+    return int(year) if len(year) == 4 else last_year - (last_year - int(year)) % 100
 
 
-def read_dates(values: pd.Series, order: str | None) -> Floats:
+def years_of(seconds: Floats) -> Floats:
+    known = seconds[np.isfinite(seconds)]
+    return known.astype("datetime64[s]").astype("datetime64[Y]").astype(np.int64) + 1970
+
+
+def read_dates(values: pd.Series, order: str | None, last_year: int = POSIX_LAST_YEAR) -> Floats:
     if values.dtype.kind == "M":
         return _typed_seconds(values)
     text = arrow_text(values)
@@ -116,20 +135,22 @@ def read_dates(values: pd.Series, order: str | None) -> Floats:
         for zone in (None, "UTC"):
             if (moments := cast_if_plain(text, pa.timestamp("us", zone))) is not None:
                 return _seconds(moments.to_numpy())
-        if (seconds := _days_plus_clocks(text, order)) is not None:
+        if (seconds := _days_plus_clocks(text, order, last_year)) is not None:
             return seconds
-    return map_cells(values, lambda cell: _cell_seconds(cell, order), np.float64)
+    return map_cells(values, lambda cell: _cell_seconds(cell, order, last_year), np.float64)
 
 
-def _days_plus_clocks(text: pa.ChunkedArray, order: str | None) -> Floats | None:
+def _days_plus_clocks(text: pa.ChunkedArray, order: str | None, last_year: int) -> Floats | None:
     """A million moments share few days and few times of day, so read those two apart."""
     parts = pc.extract_regex(text, r"^(?P<day>[^:]*[0-9],?)(?P<clock> [0-9]{1,2}:.*)?$")
     if parts.null_count > text.null_count:
         return None
     days, clocks = (pc.struct_field(parts, name).to_pandas() for name in ("day", "clock"))
     try:
-        seconds = map_cells(days, lambda cell: _cell_seconds(cell, order), np.float64)
-        seconds += map_cells("1970-01-01" + clocks, lambda cell: _cell_seconds(cell, None), float)
+        seconds = map_cells(days, lambda cell: _cell_seconds(cell, order, last_year), np.float64)
+        seconds += map_cells(
+            "1970-01-01" + clocks, lambda cell: _cell_seconds(cell, None, last_year), float
+        )
     except CellError:
         return None  # The message should quote the whole cell.
     return np.rint(seconds * 1e6) / 1e6
@@ -146,13 +167,13 @@ def _typed_seconds(values: pd.Series) -> Floats:
     return _seconds(values.array.to_numpy("M8[us]"))
 
 
-def _cell_seconds(cell: Any, order: str | None) -> float:
+def _cell_seconds(cell: Any, order: str | None, last_year: int) -> float:
     text = cell_text(cell)
     if text is None:
         return math.nan
     if isinstance(cell, datetime.datetime):
         return (calendar.timegm(cell.utctimetuple()) * 10**6 + cell.microsecond) / 1e6
-    readings = [parse_date(text, each) for each in ([order] if order else DATE_ORDERS)]
+    readings = [parse_date(text, each, last_year) for each in ([order] if order else DATE_ORDERS)]
     found = [seconds for seconds in readings if seconds is not None]
     if not found:
         expected = {"dmy": "31/01/2024 or ", "mdy": "01/31/2024 or "}.get(order or "", "")

@@ -1,6 +1,8 @@
 """Turns `Inputs` into a learner's matrix, with statistics from one fold's training rows."""
 
+import hashlib
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -9,20 +11,35 @@ from scipy import sparse
 from .arrays import Floats, Ints
 from .inputs import Inputs
 
-View = Literal["native", "standard", "squashed", "raw"]
+View = Literal["native", "standard", "squashed", "ordered", "raw"]
 """What a learner is given.
 
 native: numbers with their gaps, and category codes. standard: standardised numbers, gap
-indicators and one-hot categories. squashed: the same, with long tails pulled in. raw: the
+indicators and one-hot categories. squashed: the same, with long tails pulled in. ordered: the
+same for trees, with numbers scaled only so that single precision keeps them apart. raw: the
 columns themselves.
 """
 
 # Keeps any standardised value inside float32, which trees cast to.
 FARTHEST = 1e12
+FARTHEST_ORDERED = 1e30
+# A value is a far outlier when it lies this many times the usual range beyond that range.
+OUTLIER_RANGES = 9
+# Large, so that a penalised model can afford to set such rows apart.
+OUTLIER_MARK = 3.0
 
 
 @dataclass(frozen=True)
 class NumberStatistics:
+    """One value for each number column. Far outliers, such as 99999999, count only in the extremes.
+
+    Attributes
+    ----------
+    floor, ceiling : Values are held within these before they are scaled. None in format 1.
+    with_outliers : The columns that had far outliers, whose bounds are their usual range.
+    resolution : A typical distance between distinct values.
+    """
+
     lowest: Floats
     highest: Floats
     median: Floats
@@ -32,6 +49,10 @@ class NumberStatistics:
     squashed_mean: Floats
     squashed_deviation: Floats
     with_gaps: Ints
+    floor: Floats | None = None
+    ceiling: Floats | None = None
+    with_outliers: Ints | None = None
+    resolution: Floats | None = None
 
     def bounded(self, numbers: Floats) -> Floats:
         """Infinities become the most extreme finite values seen in training."""
@@ -41,10 +62,9 @@ class NumberStatistics:
         return np.where(infinite, np.where(numbers > 0, self.highest, self.lowest), numbers)
 
     def scaled(self, numbers: Floats, squash: bool) -> Floats:
-        filled = self.bounded(numbers)
-        gaps = np.isnan(filled)
-        if gaps.any():
-            filled = np.where(gaps, self.median, filled)
+        filled = self._filled(numbers)
+        if self.floor is not None:
+            filled = np.clip(filled, self.floor, self.ceiling)
         if squash:
             scaled = np.arcsinh((filled - self.median) / self.spread)
             scaled -= self.squashed_mean
@@ -53,6 +73,31 @@ class NumberStatistics:
             scaled = filled - self.mean
             scaled /= self.deviation
         return np.clip(scaled, -FARTHEST, FARTHEST, out=scaled)
+
+    def ordered(self, numbers: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            scaled = (self._filled(numbers) - self.median) / self.resolution
+        return np.clip(scaled, -FARTHEST_ORDERED, FARTHEST_ORDERED, out=scaled)
+
+    def outlier_marks(self, numbers: Floats) -> Floats:
+        """For each column that had far outliers: positive for a high one, negative for a low."""
+        if self.with_outliers is None or self.floor is None or self.ceiling is None:
+            return numbers[:, :0]
+        values = self.bounded(numbers)[:, self.with_outliers]
+        low, high = fences(self.floor[self.with_outliers], self.ceiling[self.with_outliers])
+        return OUTLIER_MARK * ((values > high).astype(np.float64) - (values < low))
+
+    def _filled(self, numbers: Floats) -> Floats:
+        bounded = self.bounded(numbers)
+        gaps = np.isnan(bounded)
+        return np.where(gaps, self.median, bounded) if gaps.any() else bounded
+
+
+def fences(low: Floats, high: Floats) -> tuple[Floats, Floats]:
+    """Beyond which a value is a far outlier, given the usual range."""
+    with np.errstate(over="ignore"):
+        margin = OUTLIER_RANGES * (high - low)
+        return low - margin, high + margin
 
 
 @dataclass(frozen=True)
@@ -107,6 +152,13 @@ class Encoder:
     sparse: SparseStatistics | None
     trained_on_array: bool
 
+    @cached_property
+    def digest(self) -> bytes:
+        """Equal for encoders that make the same matrices, whichever trial each came with."""
+        parts = [self.numbers, self.categories, *filter(None, [self.sparse])]
+        values = (value for part in parts for value in vars(part).values() if value is not None)
+        return hashlib.blake2b(b"".join(np.asarray(each).tobytes() for each in values)).digest()
+
     def weigh(self, inputs: Inputs) -> Inputs:
         if self.sparse is None:
             return inputs
@@ -122,7 +174,7 @@ class Encoder:
             blocks: list[Any] = [self.numbers.bounded(weighed.numbers), weighed.codes]
         else:
             blocks = [
-                self.numbers.scaled(weighed.numbers, squash=view == "squashed"),
+                *self._number_blocks(weighed.numbers, view),
                 np.isnan(weighed.numbers[:, self.numbers.with_gaps]),
                 self.categories.one_hot(weighed.codes),
             ]
@@ -130,3 +182,11 @@ class Encoder:
         if weighed.sparse is None:
             return np.ascontiguousarray(dense)
         return sparse.hstack([sparse.csr_matrix(dense), weighed.sparse], format="csr")
+
+    def _number_blocks(self, numbers: Floats, view: View) -> list[Floats]:
+        if view == "ordered":
+            return [self.numbers.ordered(numbers)]
+        return [
+            self.numbers.scaled(numbers, view == "squashed"),
+            self.numbers.outlier_marks(numbers),
+        ]

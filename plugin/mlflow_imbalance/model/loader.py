@@ -8,7 +8,7 @@ from .errors import InputError
 from .packing import loads
 from .predictor import Predictor
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PREDICTOR_FILE = "predictor.pkl"
 CARD_FILE = "card.json"
 

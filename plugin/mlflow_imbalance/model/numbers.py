@@ -4,7 +4,8 @@ import datetime
 import math
 import re
 import unicodedata
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -15,11 +16,12 @@ import pyarrow.compute as pc
 
 from .arrays import Floats
 from .cells import GAP_WORDS, CellError, arrow_text, cast_if_plain, cell_text, map_cells
+from .durations import DURATION, SECONDS_IN, parse_duration
 
 OTHER_MARK = {".": ",", ",": "."}
 BOOLEAN_PAIRS = (("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y"), ("0", "1"))
 
-_TRUTH = {word: float(truth) for pair in BOOLEAN_PAIRS for truth, word in enumerate(pair)}
+TRUTH = {word: float(truth) for pair in BOOLEAN_PAIRS for truth, word in enumerate(pair)}
 _LONGEST_DECORATED = 64
 _TYPED_NUMBERS = (float, int, np.floating, np.integer, np.bool_, Decimal)
 
@@ -34,6 +36,10 @@ def _number_pattern(decimal: str) -> str:
 
 _NUMBER = {mark: re.compile(_number_pattern(mark)) for mark in OTHER_MARK}
 _TO_PLAIN = {mark: str.maketrans(mark, ".", f"{other} '") for mark, other in OTHER_MARK.items()}
+_UNIT = re.compile(
+    r"[-+(]?([A-Z]{0,2}[$€£¥₹₩₽])\s*[-+(]?[\d.,' ]+\)?"
+    r"|[-+(]?[\d.,'\s]*\d(?:\s*([%‰$€£¥₹₩₽]|°[CF]?)|\s+([^\W\d][^\s\d()\\]{0,9}))\)?"
+)
 _INFINITY = re.compile(r"[+-]?inf(?:inity)?", re.IGNORECASE)
 _TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "’": "'", "∞": "inf"})
 
@@ -44,15 +50,26 @@ def parse_number(text: str, decimal: str = ".", unit: str = "") -> float | None:
     >>> parse_number("1.234,5", ","), parse_number("($12.50)", unit="$"), parse_number("1,5")
     (1234.5, -12.5, None)
     """
+    if unit == DURATION:
+        return math.nan if text.lower() in GAP_WORDS else parse_duration(text)
     if not _NUMBER[decimal].fullmatch(text):
         if text.lower() in GAP_WORDS:
             return math.nan
         if len(text) > _LONGEST_DECORATED:
             return None
-        text = _undecorated(text, unit)
-        if not (_NUMBER[decimal].fullmatch(text) or _INFINITY.fullmatch(text)):
-            return None
+        bare = _undecorated(text, unit)
+        if not (_NUMBER[decimal].fullmatch(bare) or _INFINITY.fullmatch(bare)):
+            seconds = parse_duration(text) if unit in SECONDS_IN else None
+            return seconds and seconds / SECONDS_IN[unit]
+        text = bare
     return float(text.translate(_TO_PLAIN[decimal]))
+
+
+def shared_unit(texts: Sequence[str]) -> str:
+    """The currency sign or unit that most of the cells carry, if there is one."""
+    matches = (_UNIT.fullmatch(text) for text in texts if len(text) < 64)
+    units = Counter("".join(match.groups("")) for match in matches if match)
+    return next((unit for unit, uses in units.items() if 2 * uses > len(texts)), "")
 
 
 def _undecorated(text: str, unit: str) -> str:
@@ -69,37 +86,26 @@ def _undecorated(text: str, unit: str) -> str:
 
 
 def read_numbers(values: pd.Series, decimal: str, unit: str) -> Floats:
-    if values.dtype.kind in "fiub":
+    """Reads every cell with this decimal mark and unit."""
+    if values.dtype.kind in "fiub" and unit != DURATION:
         return _typed_numbers(values)
-    try:
-        return read_spelled_numbers(values, decimal, unit)
-    except CellError:
-        # Such as 12.5 sent to a model that was trained on 12,5. The mark changes for all the
-        # cells together, or 1.234 beside it would become a thousand times too large.
-        with suppress(CellError):
-            return read_spelled_numbers(values, OTHER_MARK[decimal], unit)
-        raise
-
-
-def _typed_numbers(values: pd.Series) -> Floats:
-    if isinstance(values.dtype, np.dtype):
-        return values.to_numpy().astype(np.float64, copy=False)
-    return values.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
-
-
-def read_spelled_numbers(values: pd.Series, decimal: str, unit: str) -> Floats:
-    """Reads every cell with this decimal mark."""
 
     def read(cell: Any) -> float:
         return _cell_number(cell, decimal, unit)
 
-    text = arrow_text(values)
+    text = None if unit == DURATION else arrow_text(values)
     if text is None:
         return map_cells(values, read, np.float64)
     numbers = _regular_numbers(text, decimal, unit)
     rest = np.flatnonzero(np.isnan(numbers))
     numbers[rest] = map_cells(values.iloc[rest], read, np.float64)
     return numbers
+
+
+def _typed_numbers(values: pd.Series) -> Floats:
+    if isinstance(values.dtype, np.dtype):
+        return values.to_numpy().astype(np.float64, copy=False)
+    return values.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
 
 
 def _regular_numbers(text: pa.ChunkedArray, decimal: str, unit: str) -> Floats:
@@ -117,8 +123,8 @@ def _regular_numbers(text: pa.ChunkedArray, decimal: str, unit: str) -> Floats:
 
 def _cell_number(cell: Any, decimal: str, unit: str) -> float:
     if isinstance(cell, datetime.timedelta | np.timedelta64):
-        return float(pd.Timedelta(cell).total_seconds())
-    if isinstance(cell, _TYPED_NUMBERS):
+        return float(pd.Timedelta(cell).total_seconds()) / SECONDS_IN.get(unit, 1)
+    if isinstance(cell, _TYPED_NUMBERS) and unit != DURATION:
         return float(cell)
     text = cell_text(cell)
     if text is None:
@@ -126,6 +132,8 @@ def _cell_number(cell: Any, decimal: str, unit: str) -> float:
     if decimal == "," and isinstance(cell, str) and "." in cell and "." not in text:
         text = cell.strip().strip("'")  # Here 1.000 is a thousand, and not a way to write 1.
     number = parse_number(text, decimal, unit)
+    if number is None and unit == DURATION:
+        raise CellError(cell, "is not a duration with its unit, like 4 days 02:14:35 or P4DT2H")
     if number is None:
         raise CellError(cell, "is not a number")
     return number
@@ -141,6 +149,6 @@ def _cell_truth(cell: Any) -> float:
     word = (cell_text(cell) or "").lower()
     if word in GAP_WORDS:
         return math.nan
-    if word not in _TRUTH:
+    if word not in TRUTH:
         raise CellError(cell, "is not true or false, yes or no, 1 or 0")
-    return _TRUTH[word]
+    return TRUTH[word]

@@ -18,8 +18,9 @@ from .encoding import Encoder, View
 from .errors import InputError
 from .inputs import Inputs
 from .packing import Packed
+from .parsing import LaterParser, Parser
 from .rules import Amounts, Cut, Rule
-from .schema import Schema, parse_columns
+from .schema import Schema
 from .scorers import Scorer
 
 # Small enough that a block's matrices stay in the processor's cache while every tree reads them.
@@ -36,9 +37,9 @@ class FoldModel:
     scorer: Scorer
     offset: Floats | float
 
-    def score(self, inputs: Inputs, matrices: dict[tuple[int, View], Any]) -> Floats:
+    def score(self, inputs: Inputs, matrices: dict[tuple[bytes, View], Any]) -> Floats:
         """`matrices` lets members of a blend share a fold's encoding."""
-        key = (self.fold, self.view)
+        key = (self.encoder.digest, self.view)
         if key not in matrices:
             matrices[key] = self.encoder.encode(inputs, self.view)
         return self.scorer(matrices[key]) + self.offset
@@ -59,7 +60,7 @@ class Member:
     def __reduce__(self) -> tuple[Any, ...]:
         return Member, (self.fit, self.calibrator, self.weight)
 
-    def probability(self, inputs: Inputs, matrices: dict[tuple[int, View], Any]) -> Floats:
+    def probability(self, inputs: Inputs, matrices: dict[tuple[bytes, View], Any]) -> Floats:
         scores = np.concatenate([model.score(inputs, matrices) for model in self.models])
         calibrated = self.calibrator(scores)
         return calibrated.reshape(len(self.models), len(inputs), *scores.shape[1:]).mean(axis=0)
@@ -104,7 +105,7 @@ class Predictor:
             return np.concatenate([first, *pool.map(self._block_probability, blocks)])
 
     def _block_probability(self, inputs: Inputs) -> Floats:
-        matrices: dict[tuple[int, View], Any] = {}
+        matrices: dict[tuple[bytes, View], Any] = {}
         each = [member.probability(inputs, matrices) for member in self.members]
         if self.blend is None:
             return shift_prior(each[0], self.prior_shift)
@@ -113,10 +114,14 @@ class Predictor:
         )
         return shift_prior(self.blend(pooled), self.prior_shift)
 
-    def amounts(self, table: Any) -> Amounts:
+    def amounts(self, table: Any, parser: Parser | None = None) -> Amounts:
         if not self.cost_columns:
             return {}
-        amounts = parse_columns(self.cost_columns, self.schema.as_frame(table))
+        # A cost that is also a feature must be read as the feature is, beside the same columns.
+        beside = [c for c in self.schema.columns if c.kind == "number"]
+        amounts = (parser or LaterParser()).parse(
+            self.cost_columns, self.schema.as_frame(table), beside
+        )
         for name, values in amounts.items():
             if not np.isfinite(values).all():
                 raise InputError(
@@ -125,17 +130,25 @@ class Predictor:
                 )
         return amounts
 
-    def decide(self, probability: Floats, table: Any, threshold: float | None = None) -> Ints:
+    def decide(
+        self,
+        probability: Floats,
+        table: Any,
+        threshold: float | None = None,
+        parser: Parser | None = None,
+    ) -> Ints:
         """`threshold` replaces the model's own rule."""
         if threshold is None:
-            return self.rule.decide(probability, self.amounts(table))
+            return self.rule.decide(probability, self.amounts(table, parser))
         if len(self.labels) > 2:
             raise InputError("A threshold needs two classes; this model has several.")
         return Cut.given(threshold).decide(probability, {})
 
-    def predict(self, table: Any, threshold: float | None = None) -> pd.DataFrame:
-        probability = self.probability(self.schema.read(table))
-        decision = self.decide(probability, table, threshold)
+    def predict(
+        self, table: Any, threshold: float | None = None, parser: Parser | None = None
+    ) -> pd.DataFrame:
+        probability = self.probability(self.schema.read(table, parser))
+        decision = self.decide(probability, table, threshold, parser)
         columns = self.output_columns(probability, decision)
         return pd.DataFrame(columns, index=table.index if isinstance(table, pd.DataFrame) else None)
 

@@ -46,6 +46,16 @@ class Costs:
         if_negative = self.tn.of(amounts) - self.fp.of(amounts)
         return probability * if_positive + (1 - probability) * if_negative
 
+    def priority(self, probability: Floats, amounts: Amounts) -> Floats:
+        """The gain, except that a false alert is never taken for one.
+
+        A negative amount, such as a refund's, would otherwise get its row flagged for being
+        unlikely to be positive.
+        """
+        if_positive = self.fn.of(amounts) - self.tp.of(amounts)
+        false_alert = np.abs(self.fp.of(amounts) - self.tn.of(amounts))
+        return probability * if_positive - (1 - probability) * false_alert
+
     def incurred(self, y: Ints, decision: Ints, amounts: Amounts) -> Floats:
         flagged = np.where(y == 1, self.tp.of(amounts), self.fp.of(amounts))
         passed = np.where(y == 1, self.fn.of(amounts), self.tn.of(amounts))
@@ -81,7 +91,9 @@ class Cut:
         return cls(threshold)
 
     def priority(self, probability: Floats, amounts: Amounts) -> Floats:
-        return probability if self.row_costs is None else self.row_costs.gain(probability, amounts)
+        if self.row_costs is None:
+            return probability
+        return self.row_costs.priority(probability, amounts)
 
     def decide(self, probability: Floats, amounts: Amounts) -> Ints:
         return (self.priority(probability, amounts) >= self.threshold).astype(np.int64)

@@ -10,11 +10,12 @@ import pandas as pd
 from scipy import sparse
 
 from .arrays import Floats
-from .columns import Column
+from .columns import DATE_PARTS, Column
+from .dates import DAY
 from .errors import InputError
 from .inputs import Inputs
+from .parsing import LaterParser, Parser
 
-DAY = 86_400
 TOKEN_SLOTS = 2**18
 # Numbers, single letters and marks such as "£" or "!" tell as much as words do.
 TOKEN_PATTERN = r"(?u)\w+|[^\w\s]"
@@ -45,11 +46,12 @@ class Schema:
     def names(self, *kinds: str) -> list[str]:
         return [column.name for column in self.columns if not kinds or column.kind in kinds]
 
-    def read(self, table: Any) -> Inputs:
+    def read(self, table: Any, parser: Parser | None = None) -> Inputs:
+        """Without a `parser`, the table is taken to be a whole later one."""
         if self.layout == "sparse":
             return self._read_sparse(table)
         frame = self.as_frame(table)
-        return self.assemble(parse_columns(self.columns, frame), len(frame))
+        return self.assemble((parser or LaterParser()).parse(self.columns, frame), len(frame))
 
     def as_frame(self, table: Any) -> pd.DataFrame:
         frame = as_frame(table)
@@ -60,8 +62,10 @@ class Schema:
     def assemble(self, values: Mapping[str, Any], rows: int) -> Inputs:
         """Builds inputs from columns that `Column.read` has parsed."""
         numbers = [values[name] for name in self.names("number")]
-        for name in self.names("date"):
-            numbers += date_parts(values[name])
+        for column in self.columns:
+            if column.kind == "date":
+                parts = date_parts(values[column.name])
+                numbers += [parts[part] for part in column.date_parts]
         codes = [encode_levels(values[name], levels) for name, levels in self.levels.items()]
         counts = [count_tokens(values[name]) for name in self.names("text")]
         return Inputs(
@@ -105,17 +109,15 @@ def as_frame(table: Any) -> pd.DataFrame:
     frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table)
     if isinstance(frame.columns, pd.RangeIndex):
         return frame.set_axis(numbered_names(frame.shape[1]), axis=1)
-    return frame if frame.columns.inferred_type == "string" else frame.rename(columns=str)
+    if frame.columns.inferred_type == "string":
+        return frame
+    return frame.set_axis([flat_name(name) for name in frame.columns], axis=1)
 
 
-def parse_columns(columns: Sequence[Column], frame: pd.DataFrame) -> dict[str, Any]:
-    missing = [column.name for column in columns if column.name not in frame.columns]
-    if missing:
-        raise InputError(
-            f"The data lacks the column{'s' * (len(missing) > 1)} "
-            f"{', '.join(map(repr, missing))}, which the model was trained with."
-        )
-    return {column.name: column.read(frame[column.name]) for column in columns}
+def flat_name(name: Any) -> str:
+    """A name of several levels, such as ("amount", "mean"), becomes amount_mean."""
+    parts = name if isinstance(name, tuple) else (name,)
+    return "_".join(str(part) for part in parts if part != "")
 
 
 def side_by_side(columns: Sequence[Any], rows: int, dtype: type) -> Any:
@@ -131,7 +133,7 @@ def encode_levels(values: Any, levels: Mapping[Any, int]) -> Any:
     return np.fromiter(map(levels.get, as_levels(values), repeat(-1)), np.int32, len(values))
 
 
-def date_parts(seconds: Floats) -> list[Floats]:
+def date_parts(seconds: Floats) -> dict[str, Floats]:
     """The moment itself, its hour, weekday, day of the month and month."""
     known = np.isfinite(seconds)
     days = (np.where(known, seconds, 0) // DAY).astype("datetime64[D]")
@@ -142,7 +144,8 @@ def date_parts(seconds: Floats) -> list[Floats]:
         (days - months).astype(np.int64),
         months.astype(np.int64) % 12,
     ]
-    return [seconds, *(np.where(known, part, np.nan) for part in parts)]
+    parts = [seconds, *(np.where(known, part, np.nan) for part in parts)]
+    return dict(zip(DATE_PARTS, parts, strict=True))
 
 
 def count_tokens(texts: Any) -> Any:

@@ -1,23 +1,23 @@
 """One model's full report on labelled rows, for the command and for MLflow's evaluator."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from mlflow_imbalance.data.roles import require_columns
-from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.baseline import baseline_scorecard
+from mlflow_imbalance.evaluation.calibration import is_constant
 from mlflow_imbalance.evaluation.chance import SIGNIFICANCE, permutation_p_value
 from mlflow_imbalance.evaluation.scorecard import prefixed
 from mlflow_imbalance.evaluation.subgroup_metrics import subgroup_metrics
 from mlflow_imbalance.evaluation.subgroups import break_down
-from mlflow_imbalance.model.rules import Cut
 from mlflow_imbalance.production.classifiers import Answers
 from mlflow_imbalance.production.exam import Exam, Sitting, sit
+from mlflow_imbalance.production.foreign_cuts import cut_at
 from mlflow_imbalance.production.gate import breaches
-from mlflow_imbalance.production.outputs import NO_DECISIONS
 from mlflow_imbalance.report.exhibits import Series, exhibit
 from mlflow_imbalance.report.page import evaluation_page
+from mlflow_imbalance.report.wording import ONE_PROBABILITY, dearer_than_no_model
 
 MODEL = "the model"
 PREFIX = "eval"
@@ -65,6 +65,10 @@ def appraise(
     if all_rows and sitting.learnt[MODEL]:
         trained = sitting.learnt[MODEL]
         warnings.append(f"The model was trained on {trained:,} of these rows: the figures flatter.")
+    if figures.get("savings", 0.0) < 0:
+        warnings.append(dearer_than_no_model(figures["savings"]))
+    if answers.gives == "probabilities" and is_constant(prediction.probability):
+        warnings.append(ONE_PROBABILITY)
     if chance > SIGNIFICANCE:
         warnings.append(f"The model is no better than chance (permutation test, p = {chance:.2f}).")
     shown = exhibit(outcomes, prediction, policy, answers.rule, labels)
@@ -77,13 +81,3 @@ def appraise(
     return Appraisal(
         sitting, prefixed(PREFIX, figures) | against, files, shown.series, warnings, lines
     )
-
-
-def cut_at(answers: Answers, threshold: float) -> Answers:
-    prediction = answers.prediction
-    if answers.gives != "probabilities" or prediction.probability.ndim > 1:
-        raise InputError("A threshold needs a model that gives probabilities for two classes.")
-    rule = Cut.given(threshold)
-    decided = replace(prediction, decision=rule.decide(prediction.probability, {}))
-    notes = [note for note in answers.notes if note != NO_DECISIONS]
-    return replace(answers, prediction=decided, rule=rule, notes=notes)

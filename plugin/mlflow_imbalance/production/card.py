@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from mlflow_imbalance.data.digests import digest
+from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.periods import gap_length
 from mlflow_imbalance.data.roles import Roles
@@ -16,6 +16,7 @@ from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.model.arrays import Flags, Ints
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.inputs import Inputs
+from mlflow_imbalance.model.profiles import Profile
 from mlflow_imbalance.model.rules import CostMatrix, Costs
 from mlflow_imbalance.production.arrays import pack_arrays, unpack_arrays
 from mlflow_imbalance.production.fingerprints import group_fingerprints, row_fingerprints
@@ -73,8 +74,9 @@ class Card:
     def has_learnt(self, marks: Marks) -> Flags:
         return np.any([footprint.covers(marks) for footprint in self.footprints], axis=0)
 
-    def marks(self, table: pd.DataFrame, inputs: Inputs, y: Ints, roles: Roles) -> Marks:
+    def marks(self, source: Source, inputs: Inputs, y: Ints, roles: Roles) -> Marks:
         """`roles` are the table's, which may have the model's groups or dates by another name."""
+        table = source.frame
         group, time = (
             own and (own if own.name in table.columns else renamed)
             for own, renamed in ((self.roles.group, roles.group), (self.roles.time, roles.time))
@@ -83,12 +85,20 @@ class Card:
             row_fingerprints(inputs),
             y,
             None if group is None else group_fingerprints(table[group.name]),
-            None if time is None else time.read(table[time.name]),
+            None if time is None else source.parser.parse([time], table)[time.name],
         )
 
 
 def as_column(stored: Mapping[str, Any]) -> Column:
-    return Column(**{**stored, "levels": tuple(stored["levels"])})
+    def with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            k: tuple(value) if isinstance(value, list) else value for k, value in fields.items()
+        }
+
+    fields = with_tuples(stored)
+    if fields.get("profile"):
+        fields["profile"] = Profile(**with_tuples(fields["profile"]))
+    return Column(**fields)
 
 
 def roles_facts(roles: Roles) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +14,9 @@ from mlflow_imbalance.data.target import encode_labels, listed_labels
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.model.arrays import Flags, Floats, Ints
+from mlflow_imbalance.model.columns import Column
+from mlflow_imbalance.model.inputs import Inputs
+from mlflow_imbalance.model.parsing import matching_names, plain_cells
 from mlflow_imbalance.model.predictor import Predictor
 from mlflow_imbalance.model.rules import Rule
 from mlflow_imbalance.model.schema import numbered_names
@@ -31,6 +34,7 @@ class Answers:
     gives : The most that the model tells. With less than probabilities, those are stand-ins.
     learnt : The rows that it learnt from; None when that is not known.
     rule : Its decision rule, where that is known and speaks of the same positive class.
+    has_default_cut : Its decisions are a library's cut of 0.5, which nobody chose.
     """
 
     prediction: Prediction
@@ -38,6 +42,7 @@ class Answers:
     learnt: Flags | None = None
     rule: Rule | None = None
     notes: Sequence[str] = field(default_factory=tuple)
+    has_default_cut: bool = False
 
 
 class Classifier(ABC):
@@ -62,21 +67,45 @@ class OwnModel(Classifier):
     def __init__(self, predictor: Predictor, card: Card) -> None:
         self.predictor, self.card = predictor, card
 
-    def features(self, source: Source, roles: Roles) -> Any:
+    @property
+    def columns(self) -> list[Column]:
+        """All that it reads: its features, and any costs that are not among them."""
+        predictor = self.predictor
+        return list(
+            {c.name: c for c in (*predictor.cost_columns, *predictor.schema.columns)}.values()
+        )
+
+    def cells(self, source: Source, roles: Roles) -> Any:
+        """The model's columns of a labelled table, as the table has them."""
         schema = self.predictor.schema
         if schema.layout == "sparse" and source.sparse is None:
             raise InputError("This model takes a sparse matrix, so it cannot score a table.")
         if schema.layout == "sparse":
             return source.sparse
-        if set(self.predictor.input_names) <= set(source.frame.columns):
+        names = self.predictor.input_names
+        if len(matching_names(names, source.frame.columns)) == len(names):
             return self.columns_of(source.frame)
-        return self.columns_of(without_roles(source.frame, roles))
+        others = replace(roles, time=None) if roles.time and roles.time.name in names else roles
+        return self.columns_of(without_roles(source.frame, others))
+
+    def inputs(self, source: Source, roles: Roles) -> Inputs:
+        return self.predictor.schema.read(self.cells(source, roles), source.parser)
+
+    def features(self, source: Source, roles: Roles) -> Any:
+        """Spelt so that the served model reads them alike without the rest of the table."""
+        cells = self.cells(source, roles)
+        if not isinstance(cells, pd.DataFrame):
+            return cells
+        spelt = [column for column in self.columns if column.kind in ("number", "date")]
+        values = source.parser.parse(spelt, cells)
+        return cells.assign(**{c.name: plain_cells(c, values[c.name]) for c in spelt})
 
     def columns_of(self, table: pd.DataFrame, others: Sequence[str] = ()) -> pd.DataFrame:
         """A model that was fitted on an array takes all but the `others`, by their place."""
         schema = self.predictor.schema
-        if schema.layout == "frame" or set(schema.names()) <= set(table.columns):
-            return table[[name for name in self.predictor.input_names if name in table]]
+        names = matching_names(self.predictor.input_names, table.columns)
+        if schema.layout == "frame" or set(schema.names()) <= names.keys():
+            return table[list(names.values())].set_axis(list(names), axis=1)
         if table.shape[1] != len(schema.columns):
             table = table.drop(columns=list(others))
         if table.shape[1] != len(schema.columns):
@@ -91,10 +120,12 @@ class OwnModel(Classifier):
 
     def answer(self, source: Source, roles: Roles, y: Ints) -> Answers:
         predictor, own = self.predictor, self.card.roles
-        features = self.features(source, roles)
-        inputs = predictor.schema.read(features)
+        cells = self.cells(source, roles)
+        inputs = predictor.schema.read(cells, source.parser)
         probability = predictor.probability(inputs)
-        prediction = Prediction(probability, predictor.decide(probability, features))
+        prediction = Prediction(
+            probability, predictor.decide(probability, cells, None, source.parser)
+        )
         classes = class_codes(own.labels, roles, own.one_against_rest)
         same_order = np.array_equal(classes, np.arange(len(roles.labels)))
         if not same_order:
@@ -102,7 +133,7 @@ class OwnModel(Classifier):
             y = encode_labels(
                 roles.target, source.frame[roles.target], own.labels, own.one_against_rest
             )
-        learnt = self.card.has_learnt(self.card.marks(source.frame, inputs, y, roles))
+        learnt = self.card.has_learnt(self.card.marks(source, inputs, y, roles))
         return Answers(prediction, learnt=learnt, rule=predictor.rule if same_order else None)
 
 

@@ -26,6 +26,7 @@ class Contest:
     low: float
     high: float
     total_weight: float
+    risk: float = SIGNIFICANCE
 
     @property
     def gains(self) -> tuple[float, float]:
@@ -47,18 +48,16 @@ class Contest:
         return {"verdict": self.verdict, "metric": self.metric, **ends}
 
     def __str__(self) -> str:
-        text = f"{title(self.metric)} {self._span(1)}"
+        value, low, high = map(signed, (self.difference, self.low, self.high))
+        bounds = f"one-sided {100 * (1 - self.risk):.3g}% bounds: at least {low}, at most {high}"
+        text = f"{title(self.metric)} {value} ({bounds})"
         if self.metric.endswith("cost"):
-            text += f", or {self._span(self.total_weight)} over all these rows"
+            text += f", or {signed(self.total_weight * self.difference)} over all these rows"
         return text
-
-    def _span(self, scale: float) -> str:
-        value, low, high = (signed(scale * v) for v in (self.difference, self.low, self.high))
-        return f"{value} ({low} to {high})"
 
 
 def contest(
     exam: Exam, first: Prediction, second: Prediction, metric: str, risk: float = SIGNIFICANCE
 ) -> Contest:
     gap = paired_difference(exam.outcomes, first, second, exam.policy, metric, tail=risk)
-    return Contest(metric, gap.value, gap.low, gap.high, float(exam.outcomes.weight.sum()))
+    return Contest(metric, gap.value, gap.low, gap.high, float(exam.outcomes.weight.sum()), risk)

@@ -1,6 +1,6 @@
 """Scores models on the same rows, none of which any of them learnt from."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,7 +13,9 @@ from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.scorecard import scorecard_with_intervals
 from mlflow_imbalance.model.arrays import Flags, Ints
+from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.production.classifiers import Answers, Classifier
+from mlflow_imbalance.production.foreign_cuts import with_fair_cut
 from mlflow_imbalance.production.tables import metric_table
 
 RANKING_METRICS = ("average_precision", "roc_auc", "precision_at_k", "ranked_", "custom")
@@ -25,20 +27,31 @@ DECISION_METRICS = (
 
 @dataclass(frozen=True)
 class Exam:
-    """Labelled rows, and what they judge by. `source` holds only those rows."""
+    """Labelled rows, and what they judge by. `source` holds only those rows.
+
+    For a study's held-out rows, `seed` and `table_rows` give the intervals that the study gave.
+    """
 
     source: Source
     outcomes: Outcomes
     roles: Roles
     policy: Policy
+    seed: int = 0
+    table_rows: int | None = None
+    notes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, source: Source, roles: Roles, policy: Policy) -> "Exam":
-        rows, outcomes = roles.read(source.frame)
+    def of(
+        cls, source: Source, roles: Roles, policy: Policy, features: Sequence[Column] = ()
+    ) -> "Exam":
+        rows, outcomes = roles.read(source.frame, source.parser, features)
         return cls(rows_of(source, rows), outcomes, roles, policy)
 
     def take(self, rows: Ints) -> "Exam":
-        return replace(self, source=rows_of(self.source, rows), outcomes=self.outcomes.take(rows))
+        if len(rows) == len(self.outcomes):
+            return self
+        source, outcomes = rows_of(self.source, rows), self.outcomes.take(rows)
+        return replace(self, source=source, outcomes=outcomes, table_rows=None)
 
     @property
     def scarce_class(self) -> tuple[Any, int]:
@@ -68,7 +81,7 @@ class Sitting:
                     "its figures flatter it."
                 )
             notes += [f"About {name}: {note}" for note in answers.notes]
-        return notes
+        return [*notes, *self.exam.notes, *self.exam.source.parser.notes]
 
     @property
     def rows_line(self) -> str:
@@ -104,12 +117,15 @@ class Sitting:
     def common_metric(self) -> str:
         """The objective, or the nearest metric that is fair to every model."""
         policy = self.exam.policy
-        wanted = (policy.objective.metric, "average_precision", policy.aim, "f1")
+        wanted = [policy.objective.metric, "average_precision", policy.aim, "f1"]
+        if any(answers.has_default_cut for answers in self.answers.values()):
+            # A cut of 0.5 that nobody chose would lose on any decision, however good the model.
+            wanted.sort(key=lambda metric: metric in DECISION_METRICS)
         return next(m for m in wanted if all(self.can_judge(name, m) for name in self.answers))
 
     def metrics(self, name: str) -> dict[str, float]:
         arguments = self.exam.outcomes, self.answers[name].prediction, self.exam.policy
-        figures = scorecard_with_intervals(*arguments)
+        figures = scorecard_with_intervals(*arguments, self.exam.seed, self.exam.table_rows)
         return {key: value for key, value in figures.items() if self.can_judge(name, key)}
 
     def require_rows(self, fewest: int, way_out: str) -> None:
@@ -127,8 +143,12 @@ def rows_of(source: Source, rows: Ints) -> Source:
     return replace(source, frame=source.frame.iloc[rows].reset_index(drop=True), sparse=sparse)
 
 
-def ask(exam: Exam, model: Classifier) -> Answers:
-    return model.answer(exam.source, exam.roles, exam.outcomes.y)
+def ask(exam: Exam, model: Classifier, threshold: float | None = None) -> Answers:
+    """`threshold` is for another tool's model, whose own decisions it replaces."""
+    answers = model.answer(exam.source, exam.roles, exam.outcomes.y)
+    if model.card is not None:
+        return answers
+    return with_fair_cut(answers, exam.outcomes, exam.policy, threshold)
 
 
 def leave_out(exam: Exam, learnt: Mapping[str, Flags | None], all_rows: bool = False) -> Sitting:

@@ -9,6 +9,7 @@ from mlflow_imbalance.decision.limits import Limit
 from mlflow_imbalance.decision.objectives import Objective
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.baseline import trivial_prediction
+from mlflow_imbalance.evaluation.calibration import is_constant
 from mlflow_imbalance.evaluation.chance import SIGNIFICANCE, permutation_p_value
 from mlflow_imbalance.evaluation.subgroup_metrics import safe_keys, subgroup_metrics
 from mlflow_imbalance.evaluation.subgroups import break_down
@@ -105,6 +106,9 @@ def rule_on(sitting: Sitting, bar: Bar) -> Ruling:
     faults = [f"It {breach}." for breach in breaches(limits, metrics[CHALLENGER])]
     if limits and metrics[CHALLENGER]["alert_rate"] == 0:
         faults.append("It flags nothing, which keeps a limit only in name.")
+    answers = sitting.answers[CHALLENGER]
+    if answers.gives == "probabilities" and is_constant(answers.prediction.probability):
+        faults.append("It gives practically the same probability to every row.")
     faults += filter(None, (floor.fault(metrics[CHALLENGER]) for floor in bar.floors))
     if faults:
         reasons = faults if ruling.passed else [ruling.reason, *faults]
@@ -136,11 +140,15 @@ def against_champion(sitting: Sitting, bar: Bar, metrics: Mapping[str, Metrics])
     notes = []
     if metric != exam.policy.objective.metric:
         wanted = title(exam.policy.objective.metric)
-        notes.append(f"Compared by {title(metric)}, since a model's output has no {wanted}.")
+        lacking = any(not sitting.can_judge(name, exam.policy.objective.metric) for name in metrics)
+        cause = f"a model's output has no {wanted}" if lacking else "a model's cut was never chosen"
+        notes.append(f"Compared by {title(metric)}, since {cause}.")
     ruling = Ruling(True, result.verdict, "", contest=result, notes=notes)
     if result.verdict == "better":
         return replace(ruling, reason=f"It is better than the champion: {result}.")
     broken = breaches(exam.policy.limits, metrics[CHAMPION])
+    # A champion without a chosen cut may keep the limit at whichever cut its users apply.
+    broken = [] if sitting.answers[CHAMPION].has_default_cut else broken
     if broken and not breaches(exam.policy.limits, metrics[CHALLENGER]):
         if (objection := no_way_out(sitting, metrics)) is None:
             reason = f"The champion {broken[0]}, and the challenger is not shown to."

@@ -6,7 +6,12 @@ from typing import Any
 from mlflow_imbalance.decision.limits import LIMIT_OPTIONS
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.production.card import Card
-from mlflow_imbalance.settings import DecisionOptions, Options, ReadOptions, TableOptions
+from mlflow_imbalance.settings import (
+    BatchOptions,
+    DecisionOptions,
+    Options,
+    TableOptions,
+)
 
 CELLS = {"cost_fp", "cost_fn", "cost_tp", "cost_tn"}
 COSTS = {*CELLS, "cost_matrix"}
@@ -14,7 +19,7 @@ LIMITS = {*LIMIT_OPTIONS.values(), "max_alerts", "per"}
 UNSETTABLE = {"costs": COSTS, "limits": LIMITS, "prevalence": {"prevalence"}}
 
 
-class ExamOptions(DecisionOptions, TableOptions, ReadOptions):
+class ExamOptions(DecisionOptions, TableOptions, BatchOptions):
     def given(self, kind: type[Options]) -> dict[str, Any]:
         """Those of one set of options that the user gave."""
         return {

@@ -17,7 +17,6 @@ from mlflow_imbalance.production.classifiers import Answers, Gives, class_codes,
 
 LABEL_COLUMNS = ("prediction", "predictions", "label", "class")
 SCORE_COLUMNS = ("probability", "proba", "score")
-NO_DECISIONS = "It gives no decisions, so each row gets its likeliest class."
 NOTES: dict[Gives, list[str]] = {
     "probabilities": [],
     "scores": ["It gives scores but no probabilities, so its calibration is not judged."],
@@ -91,10 +90,10 @@ def as_answers(outputs: Outputs, roles: Roles, y: Ints) -> Answers:
     if len(prediction.decision) != len(y):
         raise InputError(f"The model gave {len(prediction.decision):,} answers to {len(y):,} rows.")
     notes = list(NOTES[gives])
-    if decision is None:
-        notes.append(NO_DECISIONS)
-    else:
+    if decision is not None:
         prediction = replace(prediction, decision=decision)
+    elif gives == "scores":
+        notes.append("It gives no decisions, so each row gets the class that it scores highest.")
     if guessed and classes == 2:
         refuse_reversed(prediction.scores, y)
         notes.append("It does not name its classes; a high output is taken for the positive one.")

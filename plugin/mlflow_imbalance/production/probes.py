@@ -9,6 +9,7 @@ import pandas as pd
 
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.inputs import Inputs
+from mlflow_imbalance.model.parsing import plain_cells
 from mlflow_imbalance.model.predictor import Predictor
 
 ROWS = 16
@@ -25,11 +26,14 @@ def made_up_rows(predictor: Predictor, inputs: Inputs) -> dict[str, list[Any]]:
             known = numbers.get(column.name, np.empty(0))
             known = known[np.isfinite(known)]
             low, high = np.quantile(known, [0.05, 0.95]) if len(known) else (1, 100)
-            return [float(f"{value:.3g}") for value in random.uniform(low, high, ROWS)]
+            drawn = [float(f"{value:.3g}") for value in random.uniform(low, high, ROWS)]
+            return plain_cells(column, np.array(drawn))
         if column.kind == "date":
             return (np.datetime64("2024-01-01") + random.integers(999, size=ROWS)).astype(str)
         if column.kind == "text":
             return [" ".join(random.choice(WORDS, 6)) for _ in range(ROWS)]
+        if column.salt is not None:
+            return ["unseen"] * ROWS
         return random.choice(np.array(list(schema.levels[column.name]), dtype=object), ROWS)
 
     columns = (*predictor.cost_columns, *schema.columns)

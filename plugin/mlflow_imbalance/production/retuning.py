@@ -11,7 +11,7 @@ from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.roles import Roles
 from mlflow_imbalance.data.splits import Splitter
-from mlflow_imbalance.decision.costs import cost_names
+from mlflow_imbalance.decision.costs import cost_names, require_usable_amounts
 from mlflow_imbalance.decision.limit_rows import require_enough
 from mlflow_imbalance.decision.policy import Policy, make_policy
 from mlflow_imbalance.decision.promises import Promise
@@ -38,7 +38,7 @@ from mlflow_imbalance.production.exam import Exam, Sitting, leave_out
 from mlflow_imbalance.production.options import ExamOptions, decision_options
 from mlflow_imbalance.production.probes import record_answers, recorded_answers
 from mlflow_imbalance.production.scores import Scores
-from mlflow_imbalance.production.terms import exam_roles
+from mlflow_imbalance.production.terms import checked, exam_roles, with_model_names
 from mlflow_imbalance.settings import DecisionOptions
 
 FEWEST_TO_RETUNE = 10
@@ -111,6 +111,8 @@ def stored_evidence(model: OwnModel, decision: DecisionOptions) -> Evidence:
     roles = replace(card.roles, costs=tuple(known[name] for name in names))
     policy = make_policy(decision, roles, card.facts["rows_for_k"])
     tuning, proof = card.scores(TUNING_SCORES_FILE), card.scores(LIMIT_SCORES_FILE)
+    if tuning is not None and knows_costs(policy, tuning):
+        require_usable_amounts(policy.costs, tuning.outcomes)
     if proof is None and card.facts.get("tuning_rows_were_new") and not needs_own_rows(policy):
         proof = tuning
     return Evidence(model, roles, policy, tuning, proof)
@@ -133,8 +135,10 @@ def fresh_evidence(
     source: Source,
     recalibrate: bool,
 ) -> Evidence:
+    source = with_model_names(source, model, options)
     roles = exam_roles(source, model.card, options, decision)
-    exam = Exam.of(source, roles, make_policy(decision, roles, model.card.facts["rows_for_k"]))
+    policy = make_policy(decision, roles, model.card.facts["rows_for_k"])
+    exam = checked(Exam.of(source, roles, policy, model.columns), model, options)
     sitting, inputs = unlearnt_rows(model, exam)
     exam, predictor = sitting.exam, model.predictor
     tuning = proof = np.arange(len(inputs))
@@ -148,7 +152,7 @@ def fresh_evidence(
         facts["class_shares"] = exam.outcomes.take(tuning).shares.tolist()
     else:
         probability = predictor.probability(inputs)
-    marks = model.card.marks(exam.source.frame, inputs, exam.outcomes.y, roles)
+    marks = model.card.marks(exam.source, inputs, exam.outcomes.y, roles)
     footprint = model.card.footprint(marks)
     files = {**model.card.files, FOOTPRINT_FILE.format(len(model.card.footprints)): footprint}
     scores = Scores(exam.outcomes, probability)
@@ -160,8 +164,8 @@ def fresh_evidence(
 
 
 def unlearnt_rows(model: OwnModel, exam: Exam) -> tuple[Sitting, Inputs]:
-    inputs = model.predictor.schema.read(model.features(exam.source, exam.roles))
-    marks = model.card.marks(exam.source.frame, inputs, exam.outcomes.y, exam.roles)
+    inputs = model.inputs(exam.source, exam.roles)
+    marks = model.card.marks(exam.source, inputs, exam.outcomes.y, exam.roles)
     sitting = leave_out(exam, {"the model": model.card.has_learnt(marks)})
     sitting.require_rows(FEWEST_TO_RETUNE, f"{SUPPLY_DATA}.")
     return sitting, inputs.take(sitting.kept)

@@ -7,6 +7,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mlflow_imbalance.model.cells import cell_text
+
 FORMULA = r"^[\s\p{Z}\p{Cf}]*[=+\-@＝＋－＠]|^[\t\r]"
 PLAIN_NUMBER = r"^ *[-+]?[\d.,]+(?:[eE][-+]?\d+)?$"
 NEEDS_QUOTES = r'[",;\t\r\n]'
@@ -15,7 +17,10 @@ NEEDS_QUOTES = r'[",;\t\r\n]'
 def cells(values: Any) -> Any:
     """A leading apostrophe makes a spreadsheet show the cell as text."""
     if values.dtype.kind in "iuf":
-        return pc.cast(pa.array(values, from_pandas=True), pa.string()).fill_null("")
+        return number_cells(pa.array(values, from_pandas=True)).fill_null("")
+    if values.dtype == object:
+        spelt = [cell_text(cell) if isinstance(cell, float) else cell for cell in values]
+        values = pd.Series(spelt, dtype=object)
     text = pc.cast(pa.array(values.astype("str")), pa.string()).fill_null("")
     risky = pc.and_not(
         pc.match_substring_regex(text, FORMULA), pc.match_substring_regex(text, PLAIN_NUMBER)
@@ -23,6 +28,16 @@ def cells(values: Any) -> Any:
     text = pc.if_else(risky, pc.binary_join_element_wise("'", text, ""), text)
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
     return pc.if_else(pc.match_substring_regex(text, NEEDS_QUOTES), quoted, text)
+
+
+def number_cells(numbers: Any) -> Any:
+    """Whole numbers are written in full: a workbook holds even its ids as floats."""
+    text = pc.cast(numbers, pa.string())
+    if not pa.types.is_floating(numbers.type):
+        return text
+    whole = pc.and_(pc.equal(pc.floor(numbers), numbers), pc.less(pc.abs(numbers), 2.0**63))
+    in_full = pc.cast(pc.cast(pc.if_else(whole, numbers, 0), pa.int64(), safe=False), pa.string())
+    return pc.if_else(whole, in_full, text)
 
 
 def write_csv(chunks: Iterable[pd.DataFrame], file: IO[bytes]) -> None:

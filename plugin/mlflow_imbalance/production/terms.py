@@ -2,19 +2,25 @@
 
 from dataclasses import replace
 
-from mlflow_imbalance.data.features import Source
+from mlflow_imbalance.data.features import Source, named_alike
 from mlflow_imbalance.data.roles import Roles, find_roles, require_columns
-from mlflow_imbalance.decision.costs import cost_names
+from mlflow_imbalance.data.target import listed_labels, the_rest
+from mlflow_imbalance.decision.costs import cost_names, parse_cost, require_usable_amounts
 from mlflow_imbalance.decision.policy import Policy, make_policy
 from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.model.parsing import AS_TRAINED
+from mlflow_imbalance.production.batch_check import check_batch
 from mlflow_imbalance.production.card import SINGLE_ROLES, Card
+from mlflow_imbalance.production.classifiers import Classifier, OwnModel
 from mlflow_imbalance.production.exam import Exam
 from mlflow_imbalance.production.options import ExamOptions, decision_options
 from mlflow_imbalance.settings import DecisionOptions, TableOptions
 
 
-def set_exam(source: Source, card: Card | None, options: ExamOptions) -> Exam:
-    """The card says what the columns are and what to judge by, except where `options` do."""
+def set_exam(source: Source, model: Classifier | None, options: ExamOptions) -> Exam:
+    """The model's card says what the columns are and what to judge by, unless `options` do."""
+    own = model if isinstance(model, OwnModel) else None
+    card, source = own.card if own else None, with_model_names(source, own, options)
     decision = decision_options(card, options)
     roles = exam_roles(source, card, options, decision)
     if card is not None and roles.labels != card.roles.labels:
@@ -22,9 +28,32 @@ def set_exam(source: Source, card: Card | None, options: ExamOptions) -> Exam:
         decision = decision_options(None, options)
         roles = exam_roles(source, card, options, decision)
     own_k = card is not None and options.k is None
-    exam = Exam.of(source, roles, Policy())
+    exam = Exam.of(source, roles, Policy(), own.columns if own else ())
     rows_for_k = card.facts["rows_for_k"] if card and own_k else len(exam.outcomes)
-    return replace(exam, policy=judging_policy(decision, roles, rows_for_k))
+    return checked(replace(exam, policy=judging_policy(decision, roles, rows_for_k)), own, options)
+
+
+def with_model_names(source: Source, model: OwnModel | None, options: ExamOptions) -> Source:
+    """Columns that the options name stay as the user spelt them."""
+    if model is None:
+        return source
+    given = [options.target, options.weight, options.group, options.time, *options.subgroups]
+    cells = (options.cost_fp, options.cost_fn, options.cost_tp, options.cost_tn)
+    given += [parse_cost("A cost", text).column for text in cells]
+    return named_alike(source, [*model.card.roles.names, *model.predictor.input_names], given)
+
+
+def checked(exam: Exam, model: OwnModel | None, options: ExamOptions) -> Exam:
+    """Refuses rows that would give misleading figures, and notes what is only unusual in them."""
+    roles, notes = exam.roles, []
+    if model is not None and exam.source.parser is not AS_TRAINED:
+        cells = model.cells(exam.source, roles)
+        notes += check_batch(model, cells, exam.source.parser, stop=not options.no_check)
+    require_usable_amounts(exam.policy.costs, exam.outcomes)
+    if roles.one_against_rest:
+        rest = the_rest(roles.target, exam.source.frame[roles.target], roles.labels)
+        notes.append(f"These labels count as negative: {listed_labels(rest, 20)}.")
+    return replace(exam, notes=tuple(notes))
 
 
 def judging_policy(decision: DecisionOptions, roles: Roles, rows_for_k: int) -> Policy:

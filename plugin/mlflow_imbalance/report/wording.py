@@ -26,6 +26,7 @@ WITH_BASELINE = (
     *("average_precision", "roc_auc", "cost", "log_loss", "brier", "balanced_accuracy"),
     *("f1", "f_beta", "precision_at_k", "ranked_cost", "ranked_recall", "custom"),
 )
+ONE_PROBABILITY = "This model gives practically the same probability to every row."
 
 
 def title(metric: str) -> str:
@@ -40,6 +41,12 @@ def no_better_than_chance(p_value: float) -> str:
     return (
         "This model is no better than chance: shuffled labels score as well (permutation test, "
         f"p = {p_value:.2f}). Do not act on it."
+    )
+
+
+def dearer_than_no_model(savings: float) -> str:
+    return (
+        f"These decisions cost {number(-savings)} a row more than giving every row the same answer."
     )
 
 

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
 
 from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
@@ -19,7 +18,6 @@ from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.proposals import as_optuna_study, quiet_optuna
 from mlflow_imbalance.search.repeating import repeat_command
 from mlflow_imbalance.search.result import StudyResult
-from mlflow_imbalance.search.shelf import Shelf
 from mlflow_imbalance.search.summary import rule_lines
 from mlflow_imbalance.search.trials import Trial, ranked
 from mlflow_imbalance.search.verdict import Scored
@@ -37,7 +35,6 @@ def model_facts(result: StudyResult) -> ModelFacts:
         return Rows(name, scored.outcomes, scored.prediction, problem.policy, threshold)
 
     tuning = rows("validation", verdict.validation)
-    before = result.selection.calibrations.get("none")
     return ModelFacts(
         name=verdict.name,
         labels=tuple(map(str, problem.roles.labels)),
@@ -45,7 +42,7 @@ def model_facts(result: StudyResult) -> ModelFacts:
         prefix=verdict.prefix,
         shown=rows("held-out", verdict.test) if verdict.test else tuning,
         tuning=tuning,
-        uncalibrated=before and before[1].probability,
+        uncalibrated=result.selection.calibrations["none"][1].probability,
         notes=rule_lines(result),
         warnings=list(map(redact, result.warnings)),
     )
@@ -56,14 +53,12 @@ def overview(result: StudyResult, links: Mapping[str, str] | None = None) -> Ove
     return Overview.of(model_facts(result), leaderboard(result), links or {})
 
 
-def study_facts(
-    result: StudyResult, bench: Workbench, shelf: Shelf
-) -> tuple[ModelFacts, StudyFacts]:
+def study_facts(result: StudyResult, bench: Workbench) -> tuple[ModelFacts, StudyFacts]:
     problem, selection = result.problem, result.selection
-    versions = corrections.calibrated_versions(bench, selection, shelf)
+    versions = {name: each.probability for name, (_, each) in selection.calibrations.items()}
     rebalancing = corrections.rebalancing_effects(bench, result.trials)
     served = selection.blend.ingredients if selection.blend and selection.serves_blend else []
-    return replace(model_facts(result), uncalibrated=versions["none"]), StudyFacts(
+    return model_facts(result), StudyFacts(
         subject=subject(problem),
         trial_counts=result.trial_counts,
         entrants=leaderboard(result),

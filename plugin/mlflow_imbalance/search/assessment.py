@@ -8,12 +8,14 @@ import numpy as np
 
 from mlflow_imbalance.components.base import Calibrator
 from mlflow_imbalance.components.calibrators import calibrate
-from mlflow_imbalance.decision.thresholds import choose_rule
+from mlflow_imbalance.data.outcomes import Outcomes
+from mlflow_imbalance.decision.thresholds import ChosenRule, choose_rule
 from mlflow_imbalance.evaluation.metrics import Measures, Prediction
 from mlflow_imbalance.evaluation.scorecard import scorecard
 from mlflow_imbalance.model.arrays import Floats, Ints
 from mlflow_imbalance.model.calibration import ScoreMap, shift_prior
 from mlflow_imbalance.model.rules import Rule
+from mlflow_imbalance.search.base_rates import ranks_within
 from mlflow_imbalance.search.workbench import Workbench
 
 
@@ -55,14 +57,15 @@ class Assessment:
 
 @dataclass(frozen=True)
 class CrossFit:
-    """For each judging step, probabilities of its learning rows and of its own rows."""
+    """For each judging step: its learning rows, their probabilities, and those of its own rows."""
 
+    known: Sequence[Outcomes]
     learnt: Sequence[Floats]
     own: Sequence[Floats]
 
 
-def fit_map(bench: Workbench, method: Calibrator, scores: Floats, rows: Ints | slice) -> ScoreMap:
-    return calibrate(method, scores[rows], bench.scored.y[rows], bench.scored.weight[rows])
+def fit_map(method: Calibrator, scores: Floats, known: Outcomes) -> ScoreMap:
+    return calibrate(method, scores, known.y, known.weight)
 
 
 def at_prevalence(bench: Workbench, probability: Floats) -> Floats:
@@ -70,12 +73,15 @@ def at_prevalence(bench: Workbench, probability: Floats) -> Floats:
 
 
 def cross_fit(bench: Workbench, method: Calibrator, scores_by_step: Sequence[Floats]) -> CrossFit:
-    learnt, own = [], []
-    for (learn, judge), scores in zip(bench.folds.steps, scores_by_step, strict=True):
-        probability = at_prevalence(bench, fit_map(bench, method, scores, learn)(scores))
+    known, learnt, own = [], [], []
+    for step, ((learn, judge), scores) in enumerate(
+        zip(bench.folds.steps, scores_by_step, strict=True)
+    ):
+        known.append(bench.learning_outcomes(step, scores))
+        probability = at_prevalence(bench, fit_map(method, scores[learn], known[-1])(scores))
         learnt.append(probability[learn])
         own.append(probability[judge])
-    return CrossFit(learnt, own)
+    return CrossFit(known, learnt, own)
 
 
 def assess_scores(
@@ -85,40 +91,64 @@ def assess_scores(
     crossed = cross_fit(bench, method, [scores] * len(bench.folds.steps))
     # Each fold's calibrator differs a little, which would blur the ranking across folds.
     ranking = scores[bench.folds.judged] if scores.ndim == 1 else None
-    calibrator = fit_map(bench, method, scores, slice(None))
-    assessment, prediction = assess(bench, crossed, calibrator, scores, ranking)
+    assessment, prediction = assess(bench, crossed, method, scores, ranking)
     return replace(assessment, seconds=time.thread_time() - started), prediction
+
+
+def on_served_scale(
+    bench: Workbench, calibrator: ScoreMap, scores: Floats, prediction: Prediction
+) -> Floats:
+    """The judged rows' probabilities as the served calibrator gives them, to choose its cut by.
+
+    They keep the cross-fitted order, which owes nothing to a blend's weights from the same rows.
+    """
+    served = at_prevalence(bench, calibrator(scores[bench.folds.judged]))
+    if served.ndim > 1:
+        return served
+    return np.sort(served)[np.searchsorted(np.sort(prediction.scores), prediction.scores)]
+
+
+def rule_for(bench: Workbench, known: Outcomes, rows: Ints, probability: Floats) -> ChosenRule:
+    """Limits count the rows as they came; any other cut is chosen for a steady base rate."""
+    as_they_came = bench.policy.limits or bench.policy.capacity
+    return choose_rule(
+        bench.policy, bench.scored.take(rows) if as_they_came else known, probability
+    )
 
 
 def assess(
     bench: Workbench,
     crossed: CrossFit,
-    calibrator: ScoreMap,
+    method: Calibrator,
     scores: Floats,
     ranking: Floats | None,
 ) -> tuple[Assessment, Prediction]:
     """Each fold is judged with a calibrator and a threshold from the others."""
-    policy, judged = bench.policy, bench.judged
+    policy, judged, forward = bench.policy, bench.judged, bench.folds.forward
     decisions, step_merits = [], []
-    for (learn, judge), learnt, own in zip(
-        bench.folds.steps, crossed.learnt, crossed.own, strict=True
+    for (learn, judge), known, learnt, own in zip(
+        bench.folds.steps, crossed.known, crossed.learnt, crossed.own, strict=True
     ):
-        known = bench.scored.take(learn)
-        rule = choose_rule(policy, known, learnt).rule
+        rule = rule_for(bench, known, learn, learnt).rule
         decisions.append(rule.decide(own, bench.scored.take(judge).amounts))
-        in_sample = Prediction(learnt, rule.decide(learnt, known.amounts))
-        step_merits.append(Measures(known, in_sample, policy).merit[0])
+        ranks = ranks_within(bench.period[learn], learnt) if forward else None
+        in_sample = Prediction(learnt, rule.decide(learnt, known.amounts), ranks)
+        step_merits.append(Measures(bench.scored.take(learn), in_sample, policy).merit[0])
     prediction = Prediction(np.concatenate(crossed.own), np.concatenate(decisions), ranking)
+    if forward:
+        ranks = ranks_within(bench.period[bench.folds.judged], prediction.scores)
+        prediction = replace(prediction, ranking=ranks)
     metrics = scorecard(judged, prediction, policy)
-
-    chosen = choose_rule(policy, bench.scored, at_prevalence(bench, calibrator(scores)))
+    known = bench.learning_outcomes(None, scores)
+    calibrator = fit_map(method, scores, known)
+    served = at_prevalence(bench, calibrator(scores))
+    chosen = rule_for(bench, known, bench.learning_rows(None), served)
     compared = prediction
     if policy.limits:
         # Cross-fitted cuts land on either side of a limit, and missing it would look like merit.
-        pooled = choose_rule(policy, judged, prediction.probability).rule
-        compared = replace(
-            prediction, decision=pooled.decide(prediction.probability, judged.amounts)
-        )
+        probability = on_served_scale(bench, calibrator, scores, prediction)
+        pooled = choose_rule(policy, judged, probability).rule
+        compared = replace(prediction, decision=pooled.decide(probability, judged.amounts))
     merit = float(Measures(judged, compared, policy).merit[0])
     if not np.isfinite(merit):
         raise ArithmeticError(f"the objective {policy.objective.metric} is {merit}")

@@ -10,7 +10,7 @@ from mlflow_imbalance.components.calibrators import CALIBRATORS, calibrate
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.model.arrays import Floats, Ints
 from mlflow_imbalance.model.calibration import ScoreMap, log_odds
-from mlflow_imbalance.search.assessment import Assessment, assess, cross_fit, fit_map
+from mlflow_imbalance.search.assessment import Assessment, assess, cross_fit
 from mlflow_imbalance.search.shelf import Shelf
 from mlflow_imbalance.search.trials import Trial
 from mlflow_imbalance.search.workbench import Workbench
@@ -54,21 +54,18 @@ def blend_trials(bench: Workbench, trials: Sequence[Trial], shelf: Shelf) -> Ble
     if len(trials) < 2:
         return None
     merits = [trial.judged.standing.merit for trial in trials]
-    served = choose_ingredients(
-        bench, shelf, shortlist(trials, merits), np.arange(len(bench.scored))
-    )
+    served = choose_ingredients(bench, shelf, shortlist(trials, merits), None)
     if len(served) < 2:
         return None
     by_step = []
-    for step, (learn, _) in enumerate(bench.folds.steps):
+    for step in range(len(bench.folds.steps)):
         merits = [trial.judged.standing.step_merits[step] for trial in trials]
         by_step.append(
-            mixed(shelf, choose_ingredients(bench, shelf, shortlist(trials, merits), learn))
+            mixed(shelf, choose_ingredients(bench, shelf, shortlist(trials, merits), step))
         )
     scores = mixed(shelf, served)
-    finish = fit_map(bench, FINISH, scores, slice(None))
     crossed = cross_fit(bench, FINISH, by_step)
-    return Blend(served, *assess(bench, crossed, finish, scores, common_ranking(bench, by_step)))
+    return Blend(served, *assess(bench, crossed, FINISH, scores, common_ranking(bench, by_step)))
 
 
 def shortlist(trials: Sequence[Trial], merits: Sequence[float]) -> list[Trial]:
@@ -106,9 +103,9 @@ def mixed(shelf: Shelf, ingredients: Sequence[Ingredient]) -> Floats:
 
 
 def choose_ingredients(
-    bench: Workbench, shelf: Shelf, shortlist: Sequence[Trial], rows: Ints
+    bench: Workbench, shelf: Shelf, shortlist: Sequence[Trial], step: int | None
 ) -> list[Ingredient]:
-    rows, weight = telling_rows(bench, rows, shelf.scores(shortlist[0].fit_key))
+    rows, weight = telling_rows(bench, step, shelf.scores(shortlist[0].fit_key))
     y = bench.scored.y[rows]
     method = CALIBRATORS["beta" if bench.scored.classes == 2 else "temperature"]
     scores = [shelf.scores(trial.fit_key)[rows].astype(np.float64) for trial in shortlist]
@@ -120,9 +117,10 @@ def choose_ingredients(
     ]
 
 
-def telling_rows(bench: Workbench, rows: Ints, scores: np.ndarray) -> tuple[Ints, Floats]:
+def telling_rows(bench: Workbench, step: int | None, scores: np.ndarray) -> tuple[Ints, Floats]:
     """A weighted sample that favours rare rows and the negatives that look like them."""
-    y, weight = bench.scored.y[rows], bench.scored.weight[rows]
+    rows, known = bench.learning_rows(step), bench.learning_outcomes(step)
+    y, weight = known.y, known.weight
     if len(rows) <= ROWS_FOR_WEIGHTS:
         return rows, weight
     counts = np.bincount(y)

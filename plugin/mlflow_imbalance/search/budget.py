@@ -34,6 +34,7 @@ class Budget:
         self._assessing: deque[float] = deque(maxlen=15)
         self._best = Leaders(LIKELY_MEMBERS)
         self._failures = 0
+        self._refits = problem.entity is not None
         self._assessments = (
             CLOSING_ASSESSMENTS if len(problem.counts) == 2 else WITH_SEVERAL_CLASSES
         )
@@ -49,7 +50,10 @@ class Budget:
         blended = 0 if self.settings.no_blend else min(USUAL_BLEND_SIZE, len(per_row)) - 1
         model_per_row = per_row[0] + blended * sum(per_row) / len(per_row)
         scoring = self._rows_for_a_core * model_per_row
-        return FIXED_CLOSING_SECONDS + self._assessments * min(self._assessing) + scoring
+        best = self._best.trials[0].facts
+        refitting = best.seconds if best and self._refits else 0.0
+        assessing = self._assessments * min(self._assessing)
+        return FIXED_CLOSING_SECONDS + assessing + scoring + refitting
 
     def seconds_left(self) -> float | None:
         """For trials. None without a limit, and until one trial has given a model."""

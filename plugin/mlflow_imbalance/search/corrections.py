@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from mlflow_imbalance.components.calibrators import CALIBRATORS
 from mlflow_imbalance.components.space import NONE, Recipe, Space
 from mlflow_imbalance.decision.objectives import Objective
 from mlflow_imbalance.evaluation.effects import paired_effect
@@ -16,9 +15,6 @@ from mlflow_imbalance.evaluation.resamples import Tally, bootstrap
 from mlflow_imbalance.model.arrays import Floats
 from mlflow_imbalance.report.facts import Correction
 from mlflow_imbalance.report.wording import correction_name
-from mlflow_imbalance.search.assessment import at_prevalence, fit_map
-from mlflow_imbalance.search.selection import Selection
-from mlflow_imbalance.search.shelf import Shelf
 from mlflow_imbalance.search.trials import Trial
 from mlflow_imbalance.search.workbench import Workbench
 
@@ -95,16 +91,6 @@ def untested(space: Space, tested: Sequence[Correction]) -> list[str]:
         for name in space.entries[kind]
         if name != "none" and (kind, name) not in known
     ]
-
-
-def calibrated_versions(bench: Workbench, selection: Selection, shelf: Shelf) -> dict[str, Floats]:
-    """The best trial's probabilities under each calibrator, and under none."""
-    versions = {name: each.probability for name, (_, each) in selection.calibrations.items()}
-    if "none" not in versions:
-        scores = shelf.scores(selection.best.fit_key).astype(np.float64)
-        as_they_are = fit_map(bench, CALIBRATORS["none"], scores, slice(None))
-        versions["none"] = at_prevalence(bench, as_they_are(scores[bench.folds.judged]))
-    return versions
 
 
 def calibration_effects(

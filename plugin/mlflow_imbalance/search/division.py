@@ -9,6 +9,7 @@ from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.roles import Roles
 from mlflow_imbalance.data.scarcity import require_testable, require_trainable
 from mlflow_imbalance.data.splits import Splitter
+from mlflow_imbalance.decision.costs import require_usable_amounts
 from mlflow_imbalance.decision.limit_rows import (
     LARGEST_SHARE,
     enough_rows,
@@ -61,6 +62,7 @@ def divide_rows(
     if test is not None:
         require_testable(test[1], roles, test_share)
     policy = make_policy(settings, roles, len(outcomes if test is None else test[1]))
+    require_usable_amounts(policy.costs, outcomes)
     train, limit = set_limit_rows_aside(policy, splitter, outcomes, kept)
     require_trainable(outcomes.take(train), outcomes, roles, test_share)
     placed = len(train) + len(drawn) + (0 if limit is None else len(limit))
@@ -94,7 +96,7 @@ def doubtful_positive(settings: Settings, outcomes: Outcomes, roles: Roles) -> l
 
 def separate_test_file(source: Source, test: Source, roles: Roles, warnings: list[str]) -> Rows:
     """The test file's usable rows, without the groups that training also has."""
-    rows, held = roles.read(test.frame)
+    rows, held = roles.read(test.frame, test.parser)
     warnings += unused_rows(test, rows, roles)
     if roles.group is None:
         return rows, held

@@ -138,7 +138,10 @@ def best_stage(bench: Workbench, fits: Sequence[FoldFit], first: int = 1) -> int
     best, lowest, stage = first, np.inf, first
     while stage <= min(best + stages.patience + best // PATIENCE_GROWTH, stages.last_stage):
         scores = pooled(fits, stage).astype(np.float64)
-        loss = stage_loss(scores, bench.scored.y[: len(scores)], bench.scored.weight[: len(scores)])
+        y, weight = bench.scored.y[: len(scores)], bench.scored.weight[: len(scores)]
+        # Over time each fold has a base rate of its own, which no learner is to be stopped for.
+        edges = np.flatnonzero(np.diff(bench.period[: len(y)]) * bench.folds.forward) + 1
+        loss = sum(map(stage_loss, *(np.split(each, edges) for each in (scores, y, weight))))
         if loss < lowest * (1 - LEAST_PROGRESS):
             best, lowest = stage, loss
         stage += 1

@@ -1,16 +1,20 @@
 """Turns a table and the options into a study's problem, or refuses before any trial."""
 
 import hashlib
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
+import numpy as np
+
 from mlflow_imbalance.components.narrowing import fitted_to_table
 from mlflow_imbalance.components.space import Space
-from mlflow_imbalance.components.space_file import parse_space, space_document
+from mlflow_imbalance.components.space_file import Defaults, parse_space, space_document
 from mlflow_imbalance.data.digests import digest
-from mlflow_imbalance.data.features import Source, choose_features, fit_schema
+from mlflow_imbalance.data.entities import Entity, find_entity
+from mlflow_imbalance.data.features import Source, choose_features, fit_schema, named_alike
 from mlflow_imbalance.data.leaks import giveaway_warnings
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.parts import (
@@ -19,27 +23,49 @@ from mlflow_imbalance.data.parts import (
     repeated_positives,
 )
 from mlflow_imbalance.data.periods import gap_length
+from mlflow_imbalance.data.profiling import fit_column
 from mlflow_imbalance.data.roles import Roles, find_roles
 from mlflow_imbalance.data.splits import Folds, Split, Splitter, given_folds
+from mlflow_imbalance.data.target import likely_typos, the_rest
 from mlflow_imbalance.decision.costs import cost_names
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.arrays import Ints
 from mlflow_imbalance.model.columns import Column
-from mlflow_imbalance.model.schema import Schema, parse_columns
+from mlflow_imbalance.model.schema import Schema
 from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.search.division import divide_rows
 from mlflow_imbalance.settings import Settings
 
 FEW_TEST_POSITIVES = 20
 NOTABLE_REPEATS = 0.05
+REST_SHOWN = 20
 SplitsFor = Callable[[Ints, Outcomes], Iterable[Split]]
 """Makes the user's own folds, given the training rows' places in the table."""
 
 
 @dataclass(frozen=True)
+class Continuation:
+    """What a resumed study decided when it began, which a later release may decide otherwise.
+
+    `schema` and `roles` are None until a trial has completed.
+    """
+
+    defaults: Defaults
+    ignored: Mapping[str, str]
+    schema: Schema | None = None
+    roles: Roles | None = None
+
+
+@dataclass(frozen=True)
 class Problem:
-    """`limit` rows only set the chosen model's cut, and `test` rows only score it."""
+    """`limit` rows only set the chosen model's cut, and `test` rows only score it.
+
+    Attributes
+    ----------
+    rest : The rows of each label that was folded into the negative class.
+    entity : A column whose repeated values may let a model recall labels.
+    """
 
     settings: Settings
     roles: Roles
@@ -53,6 +79,9 @@ class Problem:
     counts: Ints
     ignored: dict[str, str]
     warnings: list[str]
+    defaults: Defaults
+    rest: Mapping[str, int]
+    entity: Entity | None
 
     @property
     def name(self) -> str:
@@ -64,6 +93,12 @@ class Problem:
         joined = "".join(digest(part.hashes, part.outcomes) for part in parts)
         return hashlib.sha256(joined.encode()).hexdigest()[:32]
 
+    @property
+    def test_drawn_from(self) -> int | None:
+        """The size of the table that the test rows were split from; None for a file's own."""
+        own_file = self.test is not None and self.test.source is not self.train.source
+        return None if own_file else int(self.counts.sum())
+
     def describe(self) -> dict[str, Any]:
         labels, binary = self.roles.labels, len(self.counts) == 2
         positive = 1 if binary else int(self.counts.argmin())
@@ -73,6 +108,7 @@ class Problem:
             "positives": int(self.counts[positive]),
             "positive": str(labels[positive]),
             "classes": dict(zip(map(str, labels), self.counts.tolist(), strict=True)),
+            **({"rest": dict(islice(self.rest.items(), REST_SHOWN))} if self.rest else {}),
             "features": {column.name: column.kind for column in self.schema.columns},
             "ignored": self.ignored,
             **{f"{name}_rows": len(part.rows) if part else 0 for name, part in parts.items()},
@@ -85,18 +121,27 @@ def pose_problem(
     source: Source,
     test_source: Source | None = None,
     splits_for: SplitsFor | None = None,
+    earlier: Continuation | None = None,
 ) -> Problem:
-    space = parse_space(space_document(settings.search_space))
-    roles = find_roles(source.frame, settings, settings, cost_names(settings))
+    defaults = earlier.defaults if earlier else Defaults.current()
+    space = parse_space(space_document(settings.search_space, defaults), defaults)
+    roles = study_roles(settings, source, earlier)
     gap = gap_length(settings.gap, roles.time)
     splitter = Splitter(settings.seed, gap)
+    if test_source is not None:
+        # Until the split is made, the whole training table shows how the test file is to be read.
+        test_source = named_alike(test_source, source.frame.columns)
+        roles = with_profiles(roles, source, np.arange(len(source.frame)))
     rows = divide_rows(settings, roles, splitter, source, test_source)
-    warnings = list(rows.warnings)
-
-    keeps_raw = any(entry.component.view == "raw" for entry in space.entries["learner"].values())
-    columns, ignored = choose_features(source, settings, roles, keeps_raw)
-    values = parse_columns(columns, source.frame)
-    schema = fit_schema(source, columns, values, rows.train[0], keeps_raw)
+    labels = source.frame[roles.target]
+    rest = the_rest(roles.target, labels, roles.labels) if roles.one_against_rest else {}
+    warnings = rows.warnings + mistyped_labels(roles, rows.counts, rest)
+    positions, time = rows.train[0], rows.train[1].time
+    in_order = positions if time is None else positions[np.argsort(time, kind="stable")]
+    roles = with_profiles(roles, source, in_order)
+    schema, ignored = study_schema(settings, source, roles, space, in_order, earlier)
+    columns = list(schema.columns)
+    values = source.parser.parse(columns, source.frame)
     train = make_part(source, schema, values, *rows.train)
     limit = rows.limit and make_part(source, schema, values, *rows.limit)
     test_values = values if test_source is None else read_alike(test_source, columns, settings)
@@ -127,7 +172,51 @@ def pose_problem(
         counts=rows.counts,
         ignored=ignored,
         warnings=warnings,
+        defaults=defaults,
+        rest=rest,
+        entity=find_entity(train, roles, folds),
     )
+
+
+def study_roles(settings: Settings, source: Source, earlier: Continuation | None) -> Roles:
+    found = find_roles(source.frame, settings, settings, cost_names(settings))
+    if earlier is None or earlier.roles is None:
+        return found
+    # A model does not store the ids of the groups.
+    return replace(earlier.roles, group=found.group)
+
+
+def study_schema(
+    settings: Settings,
+    source: Source,
+    roles: Roles,
+    space: Space,
+    rows: Ints,
+    earlier: Continuation | None,
+) -> tuple[Schema, dict[str, str]]:
+    """The features as fitted on the training `rows`, and why each other column is left out."""
+    if earlier is None or earlier.schema is None:
+        keeps_raw = any(each.component.view == "raw" for each in space.entries["learner"].values())
+        columns, ignored = choose_features(source, settings, roles, keeps_raw)
+        return fit_schema(source, columns, rows, keeps_raw), ignored
+    before, now = [*earlier.schema.names(), *earlier.ignored, roles.target], source.frame.columns
+    if changed := [name for name in (*before, *now) if (name in before) != (name in now)]:
+        raise InputError(
+            f"The data in {source.name} has changed since the study began: the columns "
+            f"{', '.join(map(repr, changed[:10]))} differ. Give the original table, or start a "
+            "new study."
+        )
+    return earlier.schema, dict(earlier.ignored)
+
+
+def with_profiles(roles: Roles, source: Source, rows: Ints) -> Roles:
+    """So that these columns too can be read and checked in later tables."""
+
+    def fitted(column: Column) -> Column:
+        return fit_column(column, column.read(source.frame[column.name])[rows], may_hash=False)
+
+    weight, time = (column and fitted(column) for column in (roles.weight, roles.time))
+    return replace(roles, weight=weight, time=time, costs=tuple(map(fitted, roles.costs)))
 
 
 def read_alike(test: Source, columns: list[Column], settings: Settings) -> dict[str, Any]:
@@ -136,7 +225,18 @@ def read_alike(test: Source, columns: list[Column], settings: Settings) -> dict[
             raise InputError(
                 f"--test-data lacks the column {name!r}. Add it there, or leave it out with --drop."
             )
-    return parse_columns(columns, test.frame)
+    return test.parser.parse(columns, test.frame)
+
+
+def mistyped_labels(roles: Roles, counts: Ints, rest: Mapping[str, int]) -> list[str]:
+    rows = dict(zip(roles.labels, counts.tolist(), strict=True))
+    rows = {roles.labels[1]: rows[roles.labels[1]], **rest} if rest else rows
+    return [
+        f"The label {label!r}, in {rows[label]:,} rows, is spelt nearly as {meant!r} is. If it is "
+        "mistyped, correct it."
+        for label, meant in likely_typos(rows).items()
+        if len(rows) > 2
+    ]
 
 
 def make_folds(
@@ -161,7 +261,8 @@ def held_out_warnings(train: Part, test: Part, roles: Roles) -> list[str]:
     repeated, positives = repeated_positives(train, test)
     label = roles.labels[train.outcomes.counts.argmin()]
     warnings = []
-    if repeated >= max(NOTABLE_REPEATS * positives, 1):
+    # Later rows are other events, however alike their values are.
+    if roles.time is None and repeated >= max(NOTABLE_REPEATS * positives, 1):
         warnings.append(
             f"{repeated:,} of the {positives:,} held-out rows of the class {label!r} are exact "
             "copies of training rows. If they are the same cases, the test figures flatter: remove "

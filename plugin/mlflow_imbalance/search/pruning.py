@@ -31,7 +31,7 @@ def check_hope(bench: Workbench, scores: NDArray[np.float32], rival: NDArray[np.
 
     def ranked(raw: NDArray[np.float32], drawn: bool) -> Measures:
         ranking = raw.astype(np.float64) if raw.ndim == 1 else against_rest(raw.astype(np.float64))
-        prediction = Prediction(ranking, outcomes.y)
+        prediction = Prediction(bench.ranking(ranking), outcomes.y)
         return Measures(outcomes, prediction, Policy(), resamples if drawn else None)
 
     own, best = ranked(scores, drawn=True), ranked(rival[: len(scores)], drawn=True)

@@ -1,11 +1,20 @@
 """A finished study, and its account in JSON."""
 
+import shlex
 from dataclasses import dataclass
 from typing import Any
 
+from mlflow_imbalance.evaluation.calibration import is_constant
 from mlflow_imbalance.evaluation.surprises import negative_heft
 from mlflow_imbalance.model.rules import probability_threshold
-from mlflow_imbalance.report.wording import no_better_than_chance, number, with_interval
+from mlflow_imbalance.report.wording import (
+    ONE_PROBABILITY,
+    dearer_than_no_model,
+    no_better_than_chance,
+    number,
+    with_interval,
+)
+from mlflow_imbalance.search import new_entities
 from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.selection import Selection, select
 from mlflow_imbalance.search.study import Study
@@ -37,13 +46,11 @@ class StudyResult:
             found.append(f"{len(failed)} trials failed. The first, {first.name}: {first.reason}")
         if verdict.promise is not None and not verdict.promise.met:
             found.append(verdict.promise.describe(self.problem.roles))
-        found += self._contradictions() + self._thin_negatives()
-        savings = verdict.metrics.get(f"{verdict.prefix}/savings", 0.0)
-        if savings < 0:
-            found.append(
-                f"These decisions cost {number(-savings)} a row more than giving every row the "
-                "same answer."
-            )
+        found += self._contradictions() + self._thin_negatives() + self._recalled_entities()
+        if (savings := verdict.metrics.get(f"{verdict.prefix}/savings", 0.0)) < 0:
+            found.append(dearer_than_no_model(savings))
+        if verdict.test is not None and is_constant(verdict.test.prediction.probability):
+            found.append(ONE_PROBABILITY)
         if not verdict.beats_chance:
             found.append(no_better_than_chance(verdict.metrics["chance_p_value"]))
         return found
@@ -63,6 +70,24 @@ class StudyResult:
                     "rows that set the threshold."
                 )
         return found
+
+    def _recalled_entities(self) -> list[str]:
+        score = self.verdict.new_entities
+        if score is None or not score.rests_on_entities:
+            return []
+        if score.metrics:
+            finding = (
+                f"These figures rest on knowing the {score.column!r} of a row from training. The "
+                f"best trial's cross-validated average precision is {number(score.as_validated)}, "
+                f"but {with_interval(score.metrics, new_entities.METRIC)} on unseen ones, against "
+                f"{number(score.chance)} with no model."
+            )
+        else:
+            finding = (
+                f"Rows with the same {score.column!r} tend to share their label, so these figures "
+                "may not hold for unseen ones."
+            )
+        return [f"{finding} If it is to score new ones, pass --group {shlex.quote(score.column)}."]
 
     def _thin_negatives(self) -> list[str]:
         outcomes = self.verdict.headline.outcomes

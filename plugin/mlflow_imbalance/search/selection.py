@@ -1,10 +1,11 @@
 """Picks what is served, and estimates how much that choice flatters its score."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from mlflow_imbalance.components.calibrators import CALIBRATORS
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.model.predictor import Member, Predictor
 from mlflow_imbalance.search.assessment import Assessment, Standing, assess_scores
@@ -13,6 +14,8 @@ from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.shelf import Shelf
 from mlflow_imbalance.search.trials import Trial, ranked
 from mlflow_imbalance.search.workbench import Workbench
+
+CLEAR_GAIN = 0.05
 
 Judged = tuple[Assessment, Prediction]
 
@@ -23,7 +26,7 @@ class Selection:
 
     Attributes
     ----------
-    calibrations : The best trial's fit under every calibration method of the space.
+    calibrations : The best trial's fit under every calibration method of the space, and none.
     calibration : The method that did best.
     optimism : By how much picking the best of many raised the chosen merit.
     """
@@ -46,30 +49,37 @@ def select(bench: Workbench, trials: list[Trial], shelf: Shelf, may_blend: bool)
     complete = ranked(trials)
     best = complete[0]
     scores = shelf.scores(best.fit_key)
-    calibrations = {
-        name: assess_scores(bench, entry.component, scores)
-        for name, entry in bench.space.entries["calibration"].items()
-    }
-    # A proper score tells calibrators apart; costs and F1 mostly tell of their luck.
-    objective = bench.policy.objective.metric
-    proper = "brier" if objective == "brier" else "log_loss"
-    calibration = min(
-        calibrations,
-        key=lambda name: (
-            calibrations[name][0].standing.rank
-            if objective == "custom"
-            else (calibrations[name][0].standing.shortfall, calibrations[name][0].metrics[proper])
-        ),
-    )
+    listed = {name: each.component for name, each in bench.space.entries["calibration"].items()}
+    methods = listed if "none" in listed else {**listed, "none": CALIBRATORS["none"]}
+    calibrations = {name: assess_scores(bench, each, scores) for name, each in methods.items()}
+    calibration = best_calibration(bench, calibrations, listed)
     single = calibrations[calibration][0].standing
     blend = blend_trials(bench, complete, shelf) if may_blend else None
     serves_blend = blend is not None and blend.assessment.standing.rank[:2] <= single.rank[:2]
-    standings = [trial.judged.standing for trial in complete]
+    # The chosen one must be among those replayed, or its real lead would count as luck.
+    standings = [*(trial.judged.standing for trial in complete), single]
     standings += [blend.assessment.standing] if blend else []
     chosen = standings[-1] if serves_blend else single
     return Selection(
         best, calibrations, calibration, blend, serves_blend, optimism(standings, chosen)
     )
+
+
+def best_calibration(
+    bench: Workbench, calibrations: Mapping[str, Judged], listed: Collection[str]
+) -> str:
+    """Uncalibrated scores always compete. If the space omits them, they must clearly win."""
+    objective = bench.policy.objective.metric
+
+    def rank(name: str) -> tuple[float, ...]:
+        assessment = calibrations[name][0]
+        if objective == "custom":
+            return (name not in listed, *assessment.standing.rank)
+        # A proper score tells calibrators apart; costs and F1 mostly tell of their luck.
+        loss = assessment.metrics["brier" if objective == "brier" else "log_loss"]
+        return assessment.standing.shortfall, loss * (1 + CLEAR_GAIN * (name not in listed))
+
+    return min(calibrations, key=rank)
 
 
 def optimism(candidates: Sequence[Standing], chosen: Standing) -> float:

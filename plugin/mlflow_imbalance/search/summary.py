@@ -102,6 +102,16 @@ def data_lines(result: StudyResult) -> list[str]:
         f"Read {data['rows']:,} rows and {features:,} features; {data['positives']:,} rows "
         f"({100 * share:.3g}%) are {data['positive']!r}{rarest}."
     ]
+    if rest := [f"{label!r} ({rows:,} rows)" for label, rows in data.get("rest", {}).items()]:
+        unlisted = len(result.problem.rest) - len(rest)
+        more = f" and {unlisted:,} more" if unlisted else ""
+        lines.append(f"Counted as negative: {', '.join(rest)}{more}.")
+    time = result.problem.roles.time
+    for column in result.problem.schema.columns:
+        if time is not None and column.name == time.name:
+            lines.append(
+                f"From {time.name!r}, the model takes the {' and '.join(column.date_parts)}."
+            )
     if ignored := [f"{name} ({reason})" for name, reason in data["ignored"].items()]:
         more = f"; and {len(ignored) - IGNORED_SHOWN} more" * (len(ignored) > IGNORED_SHOWN)
         lines.append(f"Left out: {'; '.join(ignored[:IGNORED_SHOWN])}{more}.")

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.parts import Part
 from mlflow_imbalance.decision.promises import Promise
@@ -15,6 +17,9 @@ from mlflow_imbalance.evaluation.scorecard import defined, prefixed, scorecard_w
 from mlflow_imbalance.model.arrays import Floats
 from mlflow_imbalance.model.predictor import Predictor
 from mlflow_imbalance.report.headline import rule_metrics
+from mlflow_imbalance.search.assessment import on_served_scale
+from mlflow_imbalance.search.blend import mixed
+from mlflow_imbalance.search.new_entities import NewEntityScore, score_new_entities
 from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.selection import Selection, blend_predictor, trial_predictor
 from mlflow_imbalance.search.shelf import Shelf
@@ -35,6 +40,7 @@ class Verdict:
     Attributes
     ----------
     validation : The cross-fitted prediction of the training rows.
+    tuning_probability : Those rows' probabilities on the scale of the served calibrator.
     limit_probability : The model's probabilities for the rows that set its promised cut.
     metrics : All that the parent run logs, under their logged names.
     """
@@ -44,8 +50,10 @@ class Verdict:
     validation: Scored
     test: Scored | None
     promise: Promise | None
+    tuning_probability: Floats
     limit_probability: Floats | None
     metrics: dict[str, float]
+    new_entities: NewEntityScore | None
 
     @property
     def headline(self) -> Scored:
@@ -69,6 +77,7 @@ def reach_verdict(
     if selection.blend is not None and selection.serves_blend:
         name = selection.blend.name
         predictor = blend_predictor(problem, bench, shelf, selection.blend)
+        scores = mixed(shelf, selection.blend.ingredients)
     else:
         calibration = replace(selection.best.recipe.calibration, name=selection.calibration)
         name = replace(
@@ -76,23 +85,27 @@ def reach_verdict(
         ).name
         predictor = trial_predictor(problem, bench, shelf, selection.best, assessment)
 
+        scores = shelf.scores(selection.best.fit_key).astype(np.float64)
+    tuning = on_served_scale(bench, assessment.calibrator, scores, prediction)
     promise = limit_probability = None
     if problem.limit is not None:
         limit_probability = predictor.probability(problem.limit.inputs)
         promise = keep_promise(
-            policy, bench.judged, prediction.probability, problem.limit.outcomes, limit_probability
+            policy, bench.judged, tuning, problem.limit.outcomes, limit_probability
         )
         predictor = replace(predictor, rule=promise.rule)
-        decision = promise.rule.decide(prediction.probability, bench.judged.amounts)
+        decision = promise.rule.decide(tuning, bench.judged.amounts)
         prediction = replace(prediction, decision=decision)
     elif policy.limits:
-        promise = plain_limits(policy, bench.judged, prediction.probability)
+        promise = plain_limits(policy, bench.judged, tuning)
         predictor = replace(predictor, rule=promise.rule)
 
     validation = Scored(bench.judged, prediction)
     test = score_part(predictor, problem.test) if problem.test else None
     cv = figures(validation, problem)
     cv |= corrected(cv, problem, selection.optimism)
+    new_entities = score_new_entities(problem, bench, selection.best)
+    cv |= new_entities.metrics if new_entities else {}
     metrics = prefixed("cv", cv) | rule_metrics(predictor)
     metrics |= prefixed("test", figures(test, problem)) if test else {}
     headline = test or validation
@@ -101,7 +114,9 @@ def reach_verdict(
     metrics["chance_p_value"] = permutation_p_value(
         headline.outcomes, headline.prediction.scores, seed, tries
     )
-    return Verdict(name, predictor, validation, test, promise, limit_probability, metrics)
+    return Verdict(
+        name, predictor, validation, test, promise, tuning, limit_probability, metrics, new_entities
+    )
 
 
 def score_part(predictor: Predictor, part: Part) -> Scored:
@@ -112,10 +127,8 @@ def score_part(predictor: Predictor, part: Part) -> Scored:
 
 def split_from(problem: Problem, scored: Scored) -> int | None:
     """The size of the table that these rows were split from; None for a test file's rows."""
-    test = problem.test
-    own_file = test is not None and test.source is not problem.train.source
-    if own_file and test and scored.outcomes is test.outcomes:
-        return None
+    if problem.test is not None and scored.outcomes is problem.test.outcomes:
+        return problem.test_drawn_from
     return int(problem.counts.sum())
 
 

@@ -1,7 +1,7 @@
 """What a worker is sent once: the training rows and folds. It never sees held-out rows."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter
 from typing import Any
@@ -18,10 +18,11 @@ from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.splits import Folds
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.evaluation.resamples import Resamples, bootstrap
-from mlflow_imbalance.model.arrays import Ints
+from mlflow_imbalance.model.arrays import Floats, Ints
 from mlflow_imbalance.model.encoding import Encoder, View
 from mlflow_imbalance.model.inputs import Inputs
 from mlflow_imbalance.model.schema import Schema
+from mlflow_imbalance.search.base_rates import expected_shares, ranks_within, steady_weights
 from mlflow_imbalance.search.problem import Problem
 
 CACHE_BYTES = 64 * 2**20
@@ -74,6 +75,39 @@ class Workbench:
     @cached_property
     def judged(self) -> Outcomes:
         return self.scored.take(self.folds.judged)
+
+    @cached_property
+    def period(self) -> Ints:
+        """The fold of each out-of-fold score."""
+        sizes = [len(validation) for _, validation in self.folds.splits]
+        return np.repeat(np.arange(len(sizes)), sizes)
+
+    def learning_rows(self, step: int | None) -> Ints:
+        """The scores that a judging step's calibrator learns from. None is the served model's."""
+        return np.arange(len(self.scored)) if step is None else self.folds.steps[step][0]
+
+    @cachedmethod(attrgetter("_of_folds"), key=lambda _, step: ("shares", step))
+    def shares(self, step: int | None) -> Floats:
+        """The classes' shares that a step's probabilities are calibrated to, over time."""
+        if not self.folds.forward or self.policy.prevalence is not None:
+            return self.scored.shares  # From which they are moved to any stated prevalence.
+        fold = len(self.folds.splits) if step is None else self.period[self.folds.steps[step][1][0]]
+        scored = self.folds.scored_rows[self.learning_rows(step)]
+        return expected_shares(self.outcomes, self.rows(fold)[0], scored)
+
+    def learning_outcomes(self, step: int | None, scores: Floats | None = None) -> Outcomes:
+        """Those of `learning_rows`; over time, weighted so that the base rate is steady."""
+        rows = self.learning_rows(step)
+        outcomes = self.scored if step is None else self.scored.take(rows)
+        if not self.folds.forward:
+            return outcomes
+        own = None if scores is None else scores[rows]
+        weight = steady_weights(outcomes, self.period[rows], self.shares(step), own)
+        return replace(outcomes, weight=weight)
+
+    def ranking(self, scores: Floats) -> Floats:
+        """Out-of-fold scores, or the first few folds' scores, in a form that can be pooled."""
+        return ranks_within(self.period[: len(scores)], scores) if self.folds.forward else scores
 
     @cached_property
     def selection_resamples(self) -> Resamples:

@@ -1,6 +1,7 @@
 """Makes the cards of a study's models. What they all share is computed once."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from mlflow_imbalance.production.scores import Scores
 from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.verdict import Verdict
+from mlflow_imbalance.search.workbench import Workbench
 from mlflow_imbalance.settings import ReadOptions, TableOptions
 
 Contents = tuple[Mapping[str, Any], Mapping[str, bytes]]
@@ -43,9 +45,7 @@ class ModelCards:
 
     def for_verdict(self, verdict: Verdict) -> Contents:
         problem, validation = self._problem, verdict.validation
-        scores = {
-            TUNING_SCORES_FILE: Scores(validation.outcomes, validation.prediction.probability)
-        }
+        scores = {TUNING_SCORES_FILE: Scores(validation.outcomes, verdict.tuning_probability)}
         if problem.limit is not None and verdict.limit_probability is not None:
             scores[LIMIT_SCORES_FILE] = Scores(problem.limit.outcomes, verdict.limit_probability)
         timed = problem.policy.capacity is not None
@@ -68,19 +68,21 @@ def study_facts(problem: Problem) -> dict[str, Any]:
         "data_digest": problem.digest,
         "settings": recorded | decision_facts(settings, problem.policy),
         "roles": roles_facts(problem.roles),
-        "class_shares": train.outcomes.take(problem.folds.scored_rows).shares.tolist(),
+        "class_shares": Workbench.of(problem).shares(None).tolist(),
         "rows_for_k": len(test.rows) if test else int(problem.counts.sum()),
         "table": {"width": len(columns), "target_position": columns.index(problem.roles.target)},
-        "held_out": test and held_out_facts(test),
+        "held_out": test and held_out_facts(problem, test),
     }
 
 
-def held_out_facts(test: Part) -> dict[str, Any]:
+def held_out_facts(problem: Problem, test: Part) -> dict[str, Any]:
     order = np.argsort(test.rows)
     return {
         "source": redact(test.source.name),
         "digest": held_out_digest(test.inputs.take(order), test.outcomes.take(order)),
         "cost_columns": list(test.outcomes.amounts),
+        "seed": problem.settings.seed,
+        "table_rows": problem.test_drawn_from,
     }
 
 
@@ -90,7 +92,9 @@ def footprint(problem: Problem, card: Card) -> bytes:
 
     def marks(part: Part) -> Marks:
         table = part.source.frame[list(dict.fromkeys(roles))].iloc[part.rows]
-        return card.marks(table, part.inputs, part.outcomes.y, card.roles)
+        return card.marks(
+            replace(part.source, frame=table), part.inputs, part.outcomes.y, card.roles
+        )
 
     learnt = [vars(marks(part)) for part in (problem.train, problem.limit) if part]
     joined = {

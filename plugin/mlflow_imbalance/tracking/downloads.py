@@ -1,6 +1,8 @@
 """Fetches a table that is named by an artifact URI."""
 
 import atexit
+import re
+import shlex
 import shutil
 import tempfile
 from pathlib import Path
@@ -13,6 +15,12 @@ def local_file(location: str) -> Path:
     """A local path as it is; an artifact URI as a copy that lasts until the process ends."""
     if Path(location).expanduser().exists() or ":/" not in location:
         return Path(location).expanduser()
+    # MLflow takes any web address for a tracking server's artifacts.
+    if re.match("https?://", location, re.IGNORECASE) and "/mlflow-artifacts/" not in location:
+        raise InputError(
+            f"{redact(location)} is a web address, and only files and MLflow's artifacts can be "
+            f"read. Download it first, as with: curl -LO {shlex.quote(redact(location))}"
+        )
     from mlflow.artifacts import download_artifacts
     from mlflow.exceptions import MlflowException
 
@@ -20,5 +28,5 @@ def local_file(location: str) -> Path:
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     try:
         return Path(download_artifacts(location, dst_path=folder))
-    except (MlflowException, OSError) as error:
+    except (MlflowException, OSError, ImportError) as error:
         raise InputError(redact(f"{location} cannot be downloaded: {error}")) from error

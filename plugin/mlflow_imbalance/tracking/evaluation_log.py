@@ -15,10 +15,12 @@ from mlflow.models.evaluation.artifacts import (
 
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.model.parsing import LaterParser
 from mlflow_imbalance.model.schema import as_frame
 from mlflow_imbalance.production.appraisal import appraise
 from mlflow_imbalance.production.classifiers import Classifier
 from mlflow_imbalance.production.exam import Exam, ask
+from mlflow_imbalance.production.foreign_cuts import with_fair_cut
 from mlflow_imbalance.production.options import ExamOptions
 from mlflow_imbalance.production.outputs import as_answers, parse_outputs
 from mlflow_imbalance.production.terms import set_exam
@@ -56,8 +58,9 @@ def evaluate_dataset(
     table = as_frame(dataset.features_data).reset_index(drop=True).assign(**extra)
 
     classifier: Classifier | None = model and (own_model_in(model) or ForeignModel(model))
-    exam = set_exam(Source(dataset.name, table), classifier.card if classifier else None, options)
-    answers = answers_of(classifier, exam, dataset.features_data, table)
+    parser = LaterParser(options.decimal, options.date_order, options.last_year, lambda: [table])
+    exam = set_exam(Source(dataset.name, table, parser=parser), classifier, options)
+    answers = answers_of(classifier, exam, dataset.features_data, table, threshold)
     name = getattr(model, "model_id", None) or "model"
     appraisal = appraise(name, exam, answers, options.subgroups, threshold, all_rows)
     for warning in appraisal.warnings:
@@ -74,16 +77,21 @@ def evaluate_dataset(
 
 
 def answers_of(
-    classifier: Classifier | None, exam: Exam, features: Any, table: pd.DataFrame
+    classifier: Classifier | None,
+    exam: Exam,
+    features: Any,
+    table: pd.DataFrame,
+    threshold: float | None,
 ) -> Any:
     if classifier is None:
         outputs = parse_outputs(exam.source.frame[PREDICTION].infer_objects(), exam.roles)
-        return as_answers(outputs, exam.roles, exam.outcomes.y)
+        answers = as_answers(outputs, exam.roles, exam.outcomes.y)
+        return with_fair_cut(answers, exam.outcomes, exam.policy, threshold)
     if isinstance(classifier, ForeignModel) and not classifier.names_its_inputs:
         # The caller has already put the features as the model wants them.
-        rows = exam.roles.read(table)[0]
+        rows = exam.roles.read(table, exam.source.parser)[0]
         classifier.as_given = getattr(features, "iloc", features)[rows]
-    return ask(exam, classifier)
+    return ask(exam, classifier, threshold)
 
 
 def artifacts(root: str, files: Mapping[str, bytes]) -> dict[str, Any]:

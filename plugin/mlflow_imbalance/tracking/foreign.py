@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 from mlflow.types import DataType
 
-from mlflow_imbalance.data.features import Source
+from mlflow_imbalance.data.features import Source, named_alike
 from mlflow_imbalance.data.kinds import infer_column
 from mlflow_imbalance.data.roles import Roles, require_columns
+from mlflow_imbalance.data.spelling import DECIMAL_HINT, UNSETTLED, typed_if_plain
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.arrays import Ints
 from mlflow_imbalance.production.classifiers import Answers, Classifier, without_roles
@@ -45,8 +46,10 @@ class ForeignModel(Classifier):
             return self.as_given
         if source.sparse is not None:
             return source.sparse
-        table, schema = source.frame, self.schema
+        schema = self.schema
         named = schema is not None and schema.has_input_names()
+        wanted = schema.input_names() if named else getattr(self.raw, "feature_names_in_", [])
+        table = with_numbers(named_alike(source, map(str, wanted), roles.names).frame)
         if named and not schema.is_tensor_spec():
             specs = [each for each in schema.inputs if each.required or each.name in table]
             require_columns(table, "The model", [str(each.name) for each in specs])
@@ -102,6 +105,25 @@ def cause(error: Exception) -> str:
     """MLflow quotes the rows before it says what is wrong with them."""
     text = str(error).rpartition("'. Error: ")[2].strip().partition("\n")[0]
     return f"{type(error).__name__}: {text[:LONGEST_CAUSE]}"
+
+
+def with_numbers(table: pd.DataFrame) -> pd.DataFrame:
+    """A file's plain numbers as numbers, whichever decimal mark the file has."""
+    if DECIMAL_HINT not in table.attrs:
+        return table
+    decimal = table.attrs[DECIMAL_HINT]
+
+    def converted(values: pd.Series) -> pd.Series:
+        if not isinstance(values.dtype, pd.StringDtype):
+            return values
+        plain = typed_if_plain(values, decimal)
+        if plain is not values or decimal not in (",", UNSETTLED):
+            return plain
+        column = infer_column(str(values.name), values, ReadOptions())
+        is_plain = column.kind == "number" and not column.unit
+        return pd.Series(column.read(values)) if is_plain else values
+
+    return pd.DataFrame({name: converted(values) for name, values in table.items()})
 
 
 def typed(values: pd.Series, kind: Any) -> Any:

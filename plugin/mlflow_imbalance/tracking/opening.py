@@ -4,6 +4,7 @@ import hashlib
 import re
 import sys
 import tempfile
+from collections.abc import Iterable
 from contextlib import redirect_stdout
 from functools import cached_property
 from pathlib import Path
@@ -17,10 +18,12 @@ from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.loader import CARD_FILE, PREDICTOR_FILE, read_card, read_predictor
 from mlflow_imbalance.production.card import Card
 from mlflow_imbalance.production.classifiers import Classifier, OwnModel
+from mlflow_imbalance.production.format_1 import with_rough_profiles
 from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.tracking.foreign import ForeignModel, cause
 from mlflow_imbalance.tracking.lookup import unless_missing
 from mlflow_imbalance.tracking.models import DATA_FOLDER, MODEL_URI_TAG
+from mlflow_imbalance.tracking.registry import Registry
 from mlflow_imbalance.tracking.store import Store
 
 HOW_TO_NAME = "Give a model URI, or the id of a study's or a trial's run."
@@ -31,8 +34,9 @@ NOT_THE_MODELS = {"registered_model_meta", "__pycache__"}
 class StoredModel:
     """A local copy, so that what is judged cannot change when an alias moves."""
 
-    def __init__(self, uri: str) -> None:
-        self.uri, self.shown = uri, redact(uri)
+    def __init__(self, uri: str, named: str | None = None) -> None:
+        """`named` is the alias, or `latest`, that led to this version."""
+        self.uri, self.shown = uri, redact(named or uri)
         self._scratch = tempfile.TemporaryDirectory(prefix="mlflow-imbalance-")
         if ":/" not in uri and not Path(uri).is_dir():
             raise InputError(f"There is no model {self.shown}. {HOW_TO_NAME}")
@@ -52,6 +56,21 @@ class StoredModel:
     def description(self) -> Any:
         """Its MLmodel file."""
         return Model.load(self.folder / "MLmodel")
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What tells this model from others, wherever an alias leads later."""
+        found = re.fullmatch(r"models:/([^/@]+)/([0-9]+)/?", self.uri)
+        return {
+            "model_id": self.description.model_id,
+            "model_name": found and found[1],
+            "model_version": found and int(found[2]),
+        }
+
+    @property
+    def title(self) -> str:
+        version = self.identity["model_version"]
+        return self.shown if self.shown == redact(self.uri) else f"{self.shown} (version {version})"
 
     @cached_property
     def digest(self) -> str:
@@ -90,10 +109,21 @@ class StoredModel:
         return self.classifier
 
 
+def require_foreign(models: Iterable[StoredModel]) -> None:
+    if all(model.is_own for model in models):
+        raise InputError(
+            "--threshold is for another tool's model, and none of these is. To give a study's "
+            "model another cut, use `retune`."
+        )
+
+
 def open_own(data: Path) -> OwnModel:
     others = [path for path in data.iterdir() if path.name not in (CARD_FILE, PREDICTOR_FILE)]
     card = Card(read_card(data), {path.name: path.read_bytes() for path in others})
-    return OwnModel(read_predictor(data), card)
+    predictor = read_predictor(data)
+    if card.facts["format_version"] == 1:
+        predictor = with_rough_profiles(predictor)
+    return OwnModel(predictor, card)
 
 
 def own_model_in(loaded: Any) -> OwnModel | None:
@@ -107,10 +137,22 @@ def open_model(model: str) -> StoredModel:
     if re.fullmatch(r"m-[0-9a-f]{32}", model):
         model = f"models:/{model}"
     if model.startswith(("models:/", "runs:/")):
-        Store()  # Creates the database safely, if need be.
-    elif re.fullmatch(r"[0-9a-f]{32}", model):
+        return StoredModel(version_uri(Store(), model), model)
+    if re.fullmatch(r"[0-9a-f]{32}", model):
         model = model_of_run(Store(), model)
     return StoredModel(model)
+
+
+def version_uri(store: Store, uri: str) -> str:
+    """The version that an alias, or `latest`, leads to now. Any other URI stays as it is."""
+    found = re.fullmatch(r"models:/([^/@]+)(?:@([^/]+)|/latest)/?", uri)
+    if found is None:
+        return uri
+    registry = Registry(store, found[1])
+    version = (
+        registry.aliases().get(found[2]) if found[2] else max(registry.versions(), default=None)
+    )
+    return uri if version is None else registry.uri(version)
 
 
 def model_of_run(store: Store, run_id: str) -> str:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from mlflow_imbalance.tracking.opening import StoredModel
 
 DIGEST_TAG, MOVE_TAG = "imbalance.model_digest", "imbalance.move."
+PENDING = " (pending)"
 DESCRIPTION_MARK = "**Gate: "
 LONGEST_TEXT = 4000
 
@@ -71,12 +72,11 @@ class Registry:
     def version_of(self, model: "StoredModel") -> int | None:
         """The first version that holds this model, whoever registered it."""
         logged = self._logged_uri(model)
-        aliased = {f"models:/{self.name}@{alias}": to for alias, to in self.aliases().items()}
         for number, version in sorted(self.versions().items()):
             if DIGEST_TAG in version.tags:
                 same = version.tags[DIGEST_TAG] == model.digest
             else:
-                same = model.uri == self.uri(number) or aliased.get(model.uri) == number
+                same = model.uri == self.uri(number)
                 same |= version.source == logged
                 same |= version.source == model.uri and model.uri.startswith("runs:/")
             if same:
@@ -136,17 +136,28 @@ class Registry:
         key = f"{MOVE_TAG}{max(self._numbered_moves(), default=(0,))[0] + 1}"
         if self.aliases().get(alias) != previous:
             return None
-        self.point(alias, version)
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         move = Move(now, self.name, alias, action, version, previous, run.id)
-        # On the version, where the record outlives its run.
+        # On the version, where the record outlives its run. It is written first, so that the alias
+        # never moves without one, however this process ends.
+        self.annotate(version, {key: f"{move}{PENDING}"})
+        self.point(alias, version)
         self.annotate(version, {key: str(move)})
         return move
 
     def moves(self) -> list[Move]:
         """Oldest first. A version that was copied from another model brings that one's tags."""
-        parsed = (Move.parse(text) for _, text in sorted(self._numbered_moves()))
-        return [move for move in parsed if move is not None and move.name == self.name]
+        holders: dict[str, int | None] = dict(self.aliases())
+        moves = []
+        for _, text in sorted(self._numbered_moves(), reverse=True):
+            move = Move.parse(text.removesuffix(PENDING))
+            if move is None or move.name != self.name:
+                continue
+            # A move that was cut short counts if the alias is known to have got there.
+            if not text.endswith(PENDING) or holders.get(move.alias) == move.version:
+                moves.append(move)
+                holders[move.alias] = move.previous
+        return moves[::-1]
 
     def _numbered_moves(self) -> Iterator[tuple[int, str]]:
         for version in self._pages():

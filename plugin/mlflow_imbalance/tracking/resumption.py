@@ -5,8 +5,9 @@ import json
 import re
 import socket
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,9 @@ from mlflow.exceptions import MlflowException
 
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.packing import Packed
+from mlflow_imbalance.production.classifiers import OwnModel
 from mlflow_imbalance.redaction import HIDDEN
-from mlflow_imbalance.search.problem import Problem
+from mlflow_imbalance.search.problem import Continuation, Problem
 from mlflow_imbalance.search.shelf import Shelf
 from mlflow_imbalance.search.trials import Trial
 from mlflow_imbalance.search.workbench import Workbench
@@ -32,12 +34,14 @@ from mlflow_imbalance.tracking.study_record import (
     LIMITS,
     RUNNING_OPTIONS,
     SCORES_FILE,
+    STATE_TAG,
     STUDY_FILE,
     STUDY_FORMAT_VERSION,
     VERSION_TAG,
     read_trial,
     require_same_settings,
     require_same_study,
+    stored_defaults,
 )
 from mlflow_imbalance.tracking.tags import ROLE_TAG
 
@@ -100,6 +104,17 @@ class StoredStudy:
         require_same_settings(self.record, settings)
         return settings
 
+    def continuation(self) -> Continuation | None:
+        """New trials are blended with the earlier ones, so they must read the table alike."""
+        if self.record is None:
+            return None
+        earlier = Continuation(stored_defaults(self.record), self.record["data"]["ignored"])
+        complete = f"tags.`{STATE_TAG}` = 'complete' AND tags.`{ROLE_TAG}` = 'trial'"
+        for trial in islice(self.run.children(complete), 1):
+            model = trial_model(trial.data.tags[MODEL_URI_TAG])
+            return replace(earlier, schema=model.predictor.schema, roles=model.card.roles)
+        return earlier
+
     def check(self, problem: Problem) -> None:
         if self.record is not None:
             require_same_study(self.record, problem)
@@ -159,6 +174,9 @@ def shelve_trial(
     return trial
 
 
+def trial_model(uri: str) -> OwnModel:
+    return StoredModel(uri).own("Delete its trial's run, and the trial will be repeated.")
+
+
 def fold_models(uri: str) -> Packed:
-    model = StoredModel(uri).own("Delete its trial's run, and the trial will be repeated.")
-    return model.predictor.members[0].fit
+    return trial_model(uri).predictor.members[0].fit

@@ -1,7 +1,9 @@
 """The tracking store, reached through a client with explicit ids and never an active run."""
 
+import hashlib
 import itertools
 import os
+import re
 import shlex
 import tempfile
 import time
@@ -22,7 +24,7 @@ from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.tracking.sqlite_file import SQLITE, ready_database, sqlite_file
 
 DEFAULT_EXPERIMENT = "mlflow-imbalance"
-LONGEST_PARAM, LONGEST_REASON = 6000, 4000
+LONGEST_KEY, LONGEST_PARAM, LONGEST_REASON = 240, 6000, 4000
 REASON_TAG = "imbalance.reason"
 
 
@@ -171,7 +173,7 @@ class Run:
                 for step, value in each.items()
             ],
             [
-                Param(key, redact(str(value))[:LONGEST_PARAM])
+                Param(param_key(key), redact(str(value))[:LONGEST_PARAM])
                 for key, value in (params or {}).items()
             ],
             [RunTag(key, redact(value)) for key, value in (tags or {}).items()],
@@ -203,6 +205,12 @@ class Run:
         # The client's own `set_terminated` prints links to standard output.
         store = self.store.client._tracking_client.store
         store.update_run_info(self.id, RunStatus.from_string(status), end_time, None)
+
+
+def param_key(name: str) -> str:
+    """A key that every store accepts. A pipeline's step may be called anything, as `model (l2)`."""
+    key = re.sub(r"[^\w. -]", "_", name, flags=re.ASCII)[:LONGEST_KEY]
+    return name if key == name else f"{key} {hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:

@@ -13,7 +13,7 @@ import yaml
 
 from mlflow_imbalance.components.ranges import OneOf, Range
 from mlflow_imbalance.components.space import proposal_values
-from mlflow_imbalance.components.space_file import space_document
+from mlflow_imbalance.components.space_file import Defaults, space_document
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.search.fitting import FitFacts
@@ -23,7 +23,7 @@ from mlflow_imbalance.search.workbench import Workbench
 from mlflow_imbalance.settings import Settings, describe, flag_name
 from mlflow_imbalance.tracking.store import REASON_TAG
 
-STUDY_FORMAT_VERSION = 1
+STUDY_FORMAT_VERSION = 2
 STUDY_FILE, SCORES_FILE = "study.json", "validation_scores.npy"
 STATE_TAG = "imbalance.state"
 VERSION_TAG, NUMBER_TAG = "imbalance.format_version", "imbalance.trial"
@@ -58,7 +58,8 @@ def fingerprint(value: Any) -> str:
 
 
 def study_record(problem: Problem) -> dict[str, Any]:
-    settings, document = problem.settings, space_document(problem.settings.search_space)
+    settings = problem.settings
+    document = space_document(settings.search_space, problem.defaults)
     folds = hashlib.sha256()
     for split in problem.folds.splits:
         for rows in split:
@@ -70,6 +71,7 @@ def study_record(problem: Problem) -> dict[str, Any]:
     return {
         "settings": settings.recorded(),
         "documents": as_yaml(documents(settings, document)),
+        "defaults": problem.defaults.as_json(),
         "data": problem.describe(),
         "digest": problem.digest,
         "fingerprints": {
@@ -78,6 +80,12 @@ def study_record(problem: Problem) -> dict[str, Any]:
             "the folds (cv)": folds.hexdigest()[:32],
         },
     }
+
+
+def stored_defaults(record: Mapping[str, Any]) -> Defaults:
+    """Format 1 stored no presets or ranges, so those of its release are kept beside this file."""
+    format_1 = Path(__file__).with_name("format_1_defaults.json")
+    return Defaults.from_json(record.get("defaults") or json.loads(format_1.read_bytes()))
 
 
 def documents(settings: Settings, space: Any) -> dict[str, Any]:

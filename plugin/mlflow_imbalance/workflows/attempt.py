@@ -22,6 +22,7 @@ class Request:
     alias: str = DEFAULT_ALIAS
     bar: Bar = Bar()  # noqa: RUF009 (frozen)
     force: bool = False
+    threshold: float | None = None
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,7 @@ def record(run: Run, registry: Registry, attempt: Attempt, exam: Exam | None) ->
         "margin": request.bar.margin,
         "floors": ", ".join(f"{floor.metric}={floor.bound:g}" for floor in request.bar.floors),
         "force": request.force,
+        "threshold": request.threshold,
         "metric": facts.get("metric"),
         "data": exam and redact(exam.source.name),
     }

@@ -21,13 +21,14 @@ def evaluate(
     all_rows: bool,
 ) -> Outcome:
     exam = exam_for(model.classifier, data, options)
-    answers = ask(exam, model.classifier)
-    appraisal = appraise(model.shown, exam, answers, options.subgroups, threshold, all_rows)
+    answers = ask(exam, model.classifier, threshold)
+    appraisal = appraise(model.title, exam, answers, options.subgroups, threshold, all_rows)
     name = f"evaluate on {PurePath(redact(data)).name}"
-    with venue.run("evaluation", name, {"imbalance.evaluated": model.shown}) as run:
+    tags = {f"imbalance.{key}": str(value) for key, value in model.identity.items() if value}
+    with venue.run("evaluation", name, {"imbalance.evaluated": model.shown, **tags}) as run:
         ids = {"run_id": run.id, "experiment_id": run.experiment_id, "model_uri": model.shown}
-        facts = ids | appraisal.describe()
-        lines = [*appraisal.lines, *warning_lines(appraisal.warnings), ""]
+        facts = ids | model.identity | appraisal.describe()
+        lines = [f"Model: {model.title}", *appraisal.lines, *warning_lines(appraisal.warnings), ""]
         lines.append(f"Report: report.html in run {run.id}")
         params = {**options.model_dump(exclude_unset=True), "data": data, "threshold": threshold}
         told = {f"evaluate.{k}": redact(str(v)) for k, v in params.items() if v is not None}

@@ -6,69 +6,110 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mlflow_imbalance.data.files import read_chunks
 from mlflow_imbalance.data.roles import require_columns
+from mlflow_imbalance.decision.costs import parse_cells
+from mlflow_imbalance.decision.policy import DECISION_METRICS
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.model.predictor import Predictor
+from mlflow_imbalance.model.arrays import Flags
+from mlflow_imbalance.model.parsing import matching_names
 from mlflow_imbalance.model.rules import Cut
-from mlflow_imbalance.model.schema import numbered_names
+from mlflow_imbalance.production.batch_check import CHECKED_ROWS, check_batch
 from mlflow_imbalance.production.classifiers import OwnModel
-from mlflow_imbalance.settings import ReadOptions
-from mlflow_imbalance.workflows.later_reading import like_reading, require_width
+from mlflow_imbalance.settings import BatchOptions, DecisionOptions
+from mlflow_imbalance.workflows.later_reading import LaterFile
 
 
-def scored_chunks(
-    model: OwnModel,
-    path: Path,
-    reading: ReadOptions,
-    keep: Sequence[str] = (),
-    threshold: float | None = None,
-    ranked: bool = False,
-) -> Iterator[pd.DataFrame]:
-    """With `ranked`, each row also gets its number in the file, and any expected gain."""
-    predictor = model.predictor
-    if predictor.schema.layout == "sparse":
-        raise InputError("This model takes a sparse matrix, so it cannot score a file.")
-    if ranked and len(predictor.labels) > 2:
-        raise InputError("--top needs two classes; this model has several.")
-    reading, start = like_reading(path, reading, model), 1
-    by_place = reading.header is False and model.card.facts["settings"]["header"] is False
-    for chunk in read_chunks(path, reading):
-        if by_place:
-            chunk.columns = trained_names(chunk.shape[1], **model.card.facts["table"])
-        require_columns(chunk, "--keep", keep)
-        scored = predictor.predict(model.columns_of(chunk, keep), threshold)
-        if ranked:
-            add_ranking(scored, predictor, chunk, start)
-        if clash := set(keep) & set(scored.columns):
-            raise InputError(f"--keep names {clash.pop()!r}, which is an output column. Rename it.")
-        start += len(chunk)
-        yield pd.concat([chunk[list(keep)], scored], axis=1)
+class Scoring:
+    """One file's scores. Once they have all been taken, `notes` has what the user should know."""
+
+    def __init__(
+        self,
+        model: OwnModel,
+        path: Path,
+        options: BatchOptions,
+        keep: Sequence[str] = (),
+        threshold: float | None = None,
+    ) -> None:
+        if model.predictor.schema.layout == "sparse":
+            raise InputError("This model takes a sparse matrix, so it cannot score a file.")
+        self.model, self.options, self.keep, self.threshold = model, options, keep, threshold
+        self.file = LaterFile(path, options, model)
+        self.notes: list[str] = []
+
+    def chunks(self, ranked: bool = False) -> Iterator[pd.DataFrame]:
+        """With `ranked`, each row also gets its number in the file, and any expected gain.
+
+        The batch is checked as a whole, so a broken one raises only after its last chunk.
+        """
+        predictor, parser = self.model.predictor, self.file.parser
+        if ranked and len(predictor.labels) > 2:
+            raise InputError("--top needs two classes; this model has several.")
+        sample, start = Sample(), 1
+        for chunk in self.file.chunks():
+            kept = kept_columns(chunk, self.keep)
+            cells = self.model.columns_of(chunk, list(matching_names(self.keep, chunk).values()))
+            scored = predictor.predict(cells, self.threshold, parser)
+            if ranked:
+                scored.insert(0, "row", np.arange(start, start + len(chunk)))
+                if isinstance(predictor.rule, Cut) and predictor.rule.row_costs is not None:
+                    amounts = predictor.amounts(cells, parser)
+                    probability = scored["probability"].to_numpy()
+                    scored["expected_gain"] = predictor.rule.priority(probability, amounts)
+            if clash := set(self.keep) & set(scored.columns):
+                raise InputError(
+                    f"--keep names {clash.pop()!r}, which is an output column. Rename it."
+                )
+            start += len(chunk)
+            sample.add(cells)
+            yield pd.concat([kept, scored], axis=1)
+        self.notes += check_batch(self.model, sample.rows, parser, not self.options.no_check)
+        self.notes += parser.notes
+
+    def top(self, chunks: Iterable[pd.DataFrame], count: int) -> pd.DataFrame:
+        """The rows most worth reviewing, of ranked `chunks`. Earlier rows win ties."""
+        best, rows = pd.DataFrame(), 0
+        by = "expected_gain" if self.model.predictor.cost_columns else "probability"
+        for chunk in chunks:
+            rows += len(chunk)
+            best = pd.concat([best if len(best) else None, chunk[self._pays(chunk)]])
+            best = best.sort_values(by, ascending=False, kind="stable").head(count)
+        if len(best) < min(count, rows):
+            self.notes.append(
+                f"Only {len(best):,} rows are listed: by the model's costs, reviewing any other "
+                "is expected to lose money."
+            )
+        return best
+
+    def _pays(self, scored: pd.DataFrame) -> Flags:
+        """The rows that the study's savings count as reviewed, if there is room for them."""
+        told, flagged = self.model.card.options(DecisionOptions), scored["prediction"]
+        costs = parse_cells(DecisionOptions.parse(told))
+        if costs is None or told["objective"] in set(DECISION_METRICS) - {"cost"}:
+            return np.ones(len(scored), dtype=bool)
+        if "expected_gain" in scored:
+            pays = scored["expected_gain"] > 0
+        else:
+            pays = costs.priority(scored["probability"].to_numpy(), {}) > 0
+        # A recall floor or --threshold may ask for rows that lose money. Capacity never does.
+        if told["max_alerts"] is None or self.threshold is not None:
+            pays |= flagged == self.model.predictor.labels[1]
+        return np.asarray(pays)
 
 
-def trained_names(found: int, width: int, target_position: int) -> list[str]:
-    """A file without a header has the training table's columns, with or without the label."""
-    require_width(found, [width - 1, width])
-    names = numbered_names(width)
-    return names if found == width else names[:target_position] + names[target_position + 1 :]
+def kept_columns(chunk: pd.DataFrame, keep: Sequence[str]) -> pd.DataFrame:
+    names = matching_names(keep, chunk.columns)
+    require_columns(chunk, "--keep", [name for name in keep if name not in names])
+    return chunk[[names[name] for name in keep]].set_axis(list(keep), axis=1)
 
 
-def add_ranking(
-    scored: pd.DataFrame, predictor: Predictor, chunk: pd.DataFrame, start: int
-) -> None:
-    scored.insert(0, "row", np.arange(start, start + len(chunk)))
-    if isinstance(predictor.rule, Cut) and predictor.rule.row_costs is not None:
-        probability = scored["probability"].to_numpy()
-        scored["expected_gain"] = predictor.rule.priority(probability, predictor.amounts(chunk))
+class Sample:
+    """A random sample of all the rows added so far, of bounded size."""
 
+    def __init__(self) -> None:
+        self.rows: pd.DataFrame | None = None
+        self._random, self._keys = np.random.default_rng(0), np.empty(0)
 
-def top_rows(chunks: Iterable[pd.DataFrame], count: int, by: str) -> pd.DataFrame:
-    """Earlier rows win ties."""
-    best = None
-    for chunk in chunks:
-        best = pd.concat([best, chunk]).sort_values(by, ascending=False, kind="stable").head(count)
-    return best
-
-
-def ranking_column(predictor: Predictor) -> str:
-    return "expected_gain" if predictor.cost_columns else "probability"
+    def add(self, rows: pd.DataFrame) -> None:
+        keys = np.append(self._keys, self._random.random(len(rows)))
+        kept = np.argsort(keys)[:CHECKED_ROWS]
+        self.rows, self._keys = pd.concat([self.rows, rows]).iloc[kept], keys[kept]

@@ -1,19 +1,23 @@
 """Sends a model through the gate, and moves the alias if it passes."""
 
+import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from mlflow_imbalance.data.target import are_one_class
 from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.interrupts import uninterrupted
+from mlflow_imbalance.production.classifiers import Classifier
 from mlflow_imbalance.production.exam import Exam, ask, sit
 from mlflow_imbalance.production.gate import CHALLENGER, CHAMPION, Ruling, rule_on
 from mlflow_imbalance.production.moves import REFUSED_ALIAS, Action
 from mlflow_imbalance.production.options import ExamOptions
 from mlflow_imbalance.tracking.commands import Venue
 from mlflow_imbalance.tracking.fresh_process import FreshProcess
-from mlflow_imbalance.tracking.opening import StoredModel
+from mlflow_imbalance.tracking.opening import StoredModel, require_foreign
 from mlflow_imbalance.tracking.registry import Registry, check_names
 from mlflow_imbalance.tracking.serving_check import serving_fault
 from mlflow_imbalance.tracking.tags import limits_tag
@@ -46,6 +50,8 @@ class Candidacy:
             # Another tool's model has no costs or limits, and the champion's still matter.
             with suppress(InputError):
                 host = self._holder.own("")
+        if self.request.threshold is not None:
+            require_foreign([self.model] if champion is None else [self.model, self._holder])
         try:
             exam = exam_for(host, data, options)
         except InputError as error:
@@ -69,10 +75,13 @@ class Candidacy:
         return card.facts.get("limits") if card else None
 
     def _hear(self, exam: Exam) -> Ruling:
-        answers = {CHALLENGER: ask(exam, self.model.classifier)}
+        threshold, challenger = self.request.threshold, self.model.classifier
+        answers = {CHALLENGER: ask(exam, challenger, threshold)}
         if self.champion is not None:
             try:
-                answers[CHAMPION] = ask(exam, self._holder.classifier)
+                if change := changed_meaning(self._holder.classifier, challenger):
+                    return Ruling.unjudged(change)
+                answers[CHAMPION] = ask(exam, self._holder.classifier, threshold)
             except InputError as error:
                 return Ruling.unjudged(
                     f"The champion, version {self.champion}, cannot be compared. {error} Supply "
@@ -94,7 +103,10 @@ class Candidacy:
         if ending != "refused" and (fault := serving_fault(self.fresh, model, exam)):
             ending, ruling = "refused", replace(ruling, reason=fault)
         tags = {"imbalance.registered_model": request.name, "imbalance.candidate": model.shown}
-        with self.venue.run("promotion", f"promote to {request.name}@{alias}", tags) as run:
+        with (
+            self.venue.run("promotion", f"promote to {request.name}@{alias}", tags) as run,
+            uninterrupted(),
+        ):
             version = registry.register(model, run)
             if ending != "refused":
                 action: Action = "promoted" if ending == "passed" else "forced"
@@ -108,3 +120,24 @@ class Candidacy:
             if limits := self._study_limits:
                 registry.annotate(version, limits_tag(limits["met"]))
         return attempt
+
+
+def changed_meaning(champion: Classifier, challenger: Classifier) -> str | None:
+    """Whoever reads the alias's `probability` must go on getting that of the same class."""
+    if champion.card is None or challenger.card is None:
+        return None
+    before, after = champion.card.roles.labels, challenger.card.roles.labels
+    if len(before) > 2 and len(after) > 2:
+        return None
+    if len(before) == len(after) and are_one_class(before[1], after[1]):
+        return None
+    was, now = (f"{each[1]!r}" if len(each) == 2 else "each class" for each in (before, after))
+    retrain = (
+        f"Tune it with --positive {shlex.quote(str(before[1]))}, or use"
+        if len(before) == 2
+        else "Use"
+    )
+    return (
+        f"It gives the probability of {now}, and the champion that of {was}, so the alias would "
+        f"change its meaning. {retrain} --force."
+    )

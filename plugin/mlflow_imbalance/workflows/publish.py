@@ -34,7 +34,7 @@ class Published:
 
 def publish(log: StudyLog, result: StudyResult, model_uri: str) -> Published:
     run = log.run
-    model, study = account.study_facts(result, log.bench, log.shelf)
+    model, study = account.study_facts(result, log.bench)
     breakdowns = account.subgroups(result)
     metrics = prefixed(model.prefix, subgroup_metrics(breakdowns))
     run.log_files({REPORT: report_page(model, breakdowns, study)})

@@ -1,13 +1,18 @@
 """`tune --register`: sends a finished study's model through the promotion gate."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from mlflow_imbalance.data.features import Source
+from mlflow_imbalance.data.target import read_target
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.production.exam import Exam, rows_of
 from mlflow_imbalance.production.moves import DEFAULT_ALIAS
 from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.result import StudyResult
+from mlflow_imbalance.settings import Settings
 from mlflow_imbalance.tracking.commands import Venue
 from mlflow_imbalance.tracking.fresh_process import fresh_process
 from mlflow_imbalance.tracking.opening import StoredModel
@@ -22,6 +27,23 @@ class Registration:
     promoted: bool
     facts: dict[str, Any]
     lines: list[str]
+
+
+def champion_positive(store: Store, settings: Settings, source: Source) -> Any:
+    """The class that the champion's probability is of, where the study would choose another."""
+    name, target = settings.register_as or "", settings.target
+    check_names(name, DEFAULT_ALIAS)
+    registry = Registry(store, name)
+    version = registry.aliases().get(DEFAULT_ALIAS)
+    if version is None or settings.positive is not None or target not in source.frame:
+        return None
+    # A champion that cannot be opened, or has other classes, is the gate's to report.
+    with suppress(InputError):
+        labels = StoredModel(registry.uri(version)).own("").card.roles.labels
+        found = partial(read_target, str(target), source.frame[target])
+        if len(labels) == 2 and found(labels[1]) != found(None):
+            return labels[1]
+    return None
 
 
 def check_registration(store: Store, problem: Problem) -> None:
@@ -39,7 +61,9 @@ def check_registration(store: Store, problem: Problem) -> None:
 def register_study(store: Store, result: StudyResult, model_uri: str) -> Registration:
     problem, test = result.problem, result.problem.test
     assert test is not None
-    exam = Exam(rows_of(test.source, test.rows), test.outcomes, problem.roles, problem.policy)
+    source = rows_of(test.source, test.rows)
+    drawing = problem.settings.seed, problem.test_drawn_from
+    exam = Exam(source, test.outcomes, problem.roles, problem.policy, *drawing)
     with fresh_process() as fresh:
         request, model = Request(problem.settings.register_as or ""), StoredModel(model_uri)
         study = store.client.get_run(model.description.run_id).info

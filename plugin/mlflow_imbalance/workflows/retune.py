@@ -49,6 +49,7 @@ def retune(
         uri = log_model(run, name, predictor, {**card.facts, **lineage}, card.files)
         limits = card.facts["limits"]
         warnings = [limits["text"]] if limits and not limits["met"] else []
+        warnings += new.sitting.notes if new.sitting else []
         facts = {
             "model_uri": uri,
             "run_id": run.id,

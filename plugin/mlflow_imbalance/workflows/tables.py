@@ -1,6 +1,7 @@
 """Finds and reads the table that an option names."""
 
 from collections.abc import Collection, Mapping
+from pathlib import Path
 
 from mlflow_imbalance.data.demo import DEMO, demo_table
 from mlflow_imbalance.data.features import Source
@@ -8,15 +9,26 @@ from mlflow_imbalance.data.files import read_table
 from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.settings import ReadOptions, Settings
 from mlflow_imbalance.tracking.downloads import local_file
+from mlflow_imbalance.workflows.later_reading import LaterFile
 
 
 def read_source(location: str, options: ReadOptions, as_text: Collection[str] = ()) -> Source:
     if location == DEMO:
         return Source(DEMO, demo_table())
-    path = local_file(location)
-    # An absolute path can be read again from any folder, to promote or to resume.
-    name = redact(location) if ":/" in location else str(path.resolve())
-    return Source(name, read_table(path, options, as_text))
+    return Source(source_name(location), read_table(local_file(location), options, as_text))
+
+
+def source_name(location: str) -> str:
+    """An absolute path can be read again from any folder, to promote or to resume."""
+    return redact(location) if ":/" in location else str(Path(location).expanduser().resolve())
+
+
+def read_test_source(location: str, options: ReadOptions) -> Source:
+    """The study's decimal mark and date order are its training file's. This one shows its own."""
+    if location == DEMO:
+        return read_source(location, options)
+    own = options.model_copy(update={"decimal": None, "date_order": None})
+    return LaterFile(local_file(location), own, None).source(source_name(location))
 
 
 def text_columns(kinds: Mapping[str, str], *groups: str | None) -> list[str]:
@@ -32,5 +44,4 @@ def study_sources(settings: Settings) -> tuple[Source, Source | None]:
     source = read_source(settings.data, settings, spelt)
     if settings.test_data is None:
         return source, None
-    spelt += list(source.frame.select_dtypes(exclude="number"))
-    return source, read_source(settings.test_data, settings, spelt)
+    return source, read_test_source(settings.test_data, settings)

@@ -6,10 +6,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.errors import InputError, StudyError
 from mlflow_imbalance.evaluation.baseline import baseline_scorecard
 from mlflow_imbalance.interrupts import uninterrupted
-from mlflow_imbalance.search.problem import Problem
+from mlflow_imbalance.search.problem import Continuation, Problem
 from mlflow_imbalance.search.result import StudyResult, conclude
 from mlflow_imbalance.search.study import EveryTrialFailed, Study
 from mlflow_imbalance.settings import Settings
@@ -20,7 +21,11 @@ from mlflow_imbalance.tracking.study_log import StudyLog
 from mlflow_imbalance.tracking.tags import ROLE_TAG
 from mlflow_imbalance.tracking.tidying import replacing_ending
 from mlflow_imbalance.workflows.publish import Published, publish
-from mlflow_imbalance.workflows.registration import check_registration, register_study
+from mlflow_imbalance.workflows.registration import (
+    champion_positive,
+    check_registration,
+    register_study,
+)
 from mlflow_imbalance.workflows.sitting import Sitting
 from mlflow_imbalance.workflows.tuned import Tuned
 from mlflow_imbalance.workflows.watcher import Watcher
@@ -30,6 +35,21 @@ def resumed_settings(given: Mapping[str, Any]) -> Settings:
     """A stored study's options, under those that are given now."""
     patience = Patience(Watcher().note, PATIENCE_AT_FIRST)
     return patience.insist(lambda: StoredStudy.find(Store(), str(given["resume"]))).settings(given)
+
+
+def stored_context(settings: Settings, source: Source) -> tuple[Settings, Continuation | None]:
+    """The settings with what the store adds to them, and what a resumed study began with."""
+
+    def look_up() -> tuple[Any, Continuation | None]:
+        if settings.resume is None:
+            return champion_positive(Store(), settings, source), None
+        stored = StoredStudy.find(Store(), settings.resume)
+        return stored.record and stored.record["settings"]["positive"], stored.continuation()
+
+    positive, earlier = Patience(Watcher().note, PATIENCE_AT_FIRST).insist(look_up)
+    if settings.positive is None:
+        return settings.model_copy(update={"positive": positive}), earlier
+    return settings, earlier
 
 
 def run_tracked(problem: Problem, study: Study, launched: str | None, watcher: Watcher) -> Tuned:

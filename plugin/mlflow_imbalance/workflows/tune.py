@@ -4,16 +4,34 @@ from contextlib import closing
 
 from threadpoolctl import threadpool_limits
 
+from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.search.budget import Budget
-from mlflow_imbalance.search.problem import Problem
+from mlflow_imbalance.search.problem import Problem, SplitsFor, pose_problem
 from mlflow_imbalance.search.result import conclude
 from mlflow_imbalance.search.shelf import Shelf
 from mlflow_imbalance.search.study import Study
 from mlflow_imbalance.search.workbench import Workbench
+from mlflow_imbalance.settings import Settings
 from mlflow_imbalance.workers import Workers
 from mlflow_imbalance.workflows.tuned import Tuned
 from mlflow_imbalance.workflows.watcher import Watcher
+
+
+def study_problem(
+    settings: Settings,
+    source: Source,
+    test_source: Source | None = None,
+    splits_for: SplitsFor | None = None,
+    track: bool = True,
+) -> Problem:
+    """Only a study that resumes or registers needs the store before its first trials start."""
+    earlier = None
+    if track and (settings.resume or settings.register_as):
+        from mlflow_imbalance.workflows.tracked import stored_context
+
+        settings, earlier = stored_context(settings, source)
+    return pose_problem(settings, source, test_source, splits_for, earlier)
 
 
 def run_study(
