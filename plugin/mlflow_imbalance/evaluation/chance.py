@@ -16,6 +16,7 @@ POSITIVES_TESTED = 1000
 SIGNIFICANCE = 0.05
 # Stretches of time that move separately: one alone has too few places to go for a small p-value.
 STRETCHES = 3
+SIZE_BAND = 1.5
 
 Shuffle = Callable[[], Ints]
 """Draws the places of the positives, as chance would deal them."""
@@ -135,12 +136,18 @@ def moving_groups(places: Ints, group: Ints, random: np.random.Generator) -> Shu
     """A group's labels move onto one group of about its size. Rows are sorted by group."""
     _, starts, sizes = np.unique(group, return_index=True, return_counts=True)
     owners, owner = np.unique(np.searchsorted(starts, places, "right") - 1, return_inverse=True)
-    by_size = np.argsort(sizes)
-    first = np.searchsorted(sizes[by_size], sizes[owners] / 1.5)
-    after = np.searchsorted(sizes[by_size], sizes[owners] * 1.5, "right")
+    # Hosts come from the owner's own band of sizes, as often as they have rows. Any other draw
+    # would favour small groups, and a score that follows the size would pass for skill.
+    band = np.floor(np.log(sizes) / np.log(SIZE_BAND))
+    by_band = np.argsort(band, kind="stable")
+    rows_before = np.append(0, np.cumsum(sizes[by_band]))
+    first, after = (
+        rows_before[np.searchsorted(band[by_band], band[owners], side)]
+        for side in ("left", "right")
+    )
 
     def shuffle() -> Ints:
-        hosts = by_size[random.integers(first, after)]
+        hosts = by_band[np.searchsorted(rows_before, random.integers(first, after), "right") - 1]
         turns = random.integers(sizes[hosts])
         return starts[hosts][owner] + (places + turns[owner]) % sizes[hosts][owner]
 

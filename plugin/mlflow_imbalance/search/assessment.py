@@ -1,7 +1,7 @@
 """Judges out-of-fold scores. No learner is fitted here: it is all arithmetic on the scores."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -72,7 +72,7 @@ def at_prevalence(bench: Workbench, probability: Floats) -> Floats:
     return shift_prior(probability, bench.policy.prior_shift(bench.scored))
 
 
-def cross_fit(bench: Workbench, method: Calibrator, scores_by_step: Sequence[Floats]) -> CrossFit:
+def cross_fit(bench: Workbench, method: Calibrator, scores_by_step: Iterable[Floats]) -> CrossFit:
     known, learnt, own = [], [], []
     for step, ((learn, judge), scores) in enumerate(
         zip(bench.folds.steps, scores_by_step, strict=True)
@@ -87,8 +87,9 @@ def cross_fit(bench: Workbench, method: Calibrator, scores_by_step: Sequence[Flo
 def assess_scores(
     bench: Workbench, method: Calibrator, raw: np.ndarray
 ) -> tuple[Assessment, Prediction]:
-    started, scores = time.thread_time(), raw.astype(np.float64)
-    crossed = cross_fit(bench, method, [scores] * len(bench.folds.steps))
+    started, scores = time.thread_time(), bench.levelled(raw, None)
+    by_step = (bench.levelled(raw, step) for step in range(len(bench.folds.steps)))
+    crossed = cross_fit(bench, method, by_step)
     # Each fold's calibrator differs a little, which would blur the ranking across folds.
     ranking = scores[bench.folds.judged] if scores.ndim == 1 else None
     assessment, prediction = assess(bench, crossed, method, scores, ranking)

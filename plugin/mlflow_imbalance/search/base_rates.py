@@ -5,22 +5,71 @@ that it was trained on. After a burst the scores are high and the positives few,
 folds as they are can flatten, or even reverse, the relation between score and label.
 """
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from mlflow_imbalance.components.calibrators import fit_logistic, summarise
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.model.arrays import Floats, Ints
+from mlflow_imbalance.model.inputs import Inputs
+
+REFERENCE_ROWS, FEWEST_RECENT = 1000, 5
+# The rank correlation with time from which a column is taken to tell the time.
+TELLS_TIME = 0.8
 
 
-def expected_shares(outcomes: Outcomes, known: Ints, scored: Ints) -> Floats:
-    """The classes' shares to expect after the `known` rows, of which `scored` are the latest.
+def in_time_order(outcomes: Outcomes, rows: Ints) -> Ints:
+    return (
+        np.sort(rows)
+        if outcomes.time is None
+        else rows[np.argsort(outcomes.time[rows], kind="stable")]
+    )
 
-    The scored rows may be little more than one burst, so at least the later half counts.
+
+def recent_shares(outcomes: Outcomes, known: Ints) -> Floats:
+    """The classes' shares to expect after the `known` rows: those of their later half.
+
+    A shorter stretch may be little more than one burst. A class that it lacks keeps its share.
     """
     when = known if outcomes.time is None else outcomes.time[known]
-    rows = np.union1d(scored, known[when >= np.median(when)])
-    return outcomes.take(rows).shares
+    recent = outcomes.take(known[when >= np.median(when)])
+    shares = np.where(recent.counts >= FEWEST_RECENT, recent.shares, outcomes.take(known).shares)
+    return shares / shares.sum()
+
+
+def as_level(shares: Floats) -> Any:
+    """The raw scores of a model that knows only the classes' shares."""
+    logs = np.log(shares)
+    return logs[1] - logs[0] if len(logs) == 2 else logs
+
+
+def reference_rows(outcomes: Outcomes, earliest: Ints) -> Ints:
+    """Rows of the commonest class that every fold's model has learnt from."""
+    y = outcomes.y[earliest]
+    rows = earliest[y == np.bincount(y).argmax()]
+    return rows[:: len(rows) // REFERENCE_ROWS + 1]
+
+
+def as_if_latest(inputs: Inputs, rows: Ints, ordered: Ints) -> Inputs:
+    """Some rows, with the columns that tell the time as the last of the `ordered` rows has them.
+
+    Given a column such as the month, a model takes all later rows for that last month's.
+    """
+    some = pd.DataFrame(inputs.numbers[ordered[:: len(ordered) // REFERENCE_ROWS + 1]])
+    with np.errstate(invalid="ignore", divide="ignore"):
+        correlation = some.rank().corrwith(some.index.to_series()).abs().to_numpy()
+    tells_time, moved = np.flatnonzero(correlation >= TELLS_TIME), inputs.take(rows)
+    moved.numbers[:, tells_time] = inputs.numbers[ordered[-1], tells_time]
+    return moved
+
+
+def score_level(scores: Floats) -> Any:
+    """How high a model scores: the mean of the upper half, which is where its cut will be."""
+    if scores.ndim == 2:
+        scores = scores - scores[:, [scores.mean(axis=0).argmax()]]
+    return np.sort(scores, axis=0)[len(scores) // 2 :].mean(axis=0)
 
 
 def steady_weights(

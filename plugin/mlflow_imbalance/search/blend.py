@@ -60,10 +60,9 @@ def blend_trials(bench: Workbench, trials: Sequence[Trial], shelf: Shelf) -> Ble
     by_step = []
     for step in range(len(bench.folds.steps)):
         merits = [trial.judged.standing.step_merits[step] for trial in trials]
-        by_step.append(
-            mixed(shelf, choose_ingredients(bench, shelf, shortlist(trials, merits), step))
-        )
-    scores = mixed(shelf, served)
+        ingredients = choose_ingredients(bench, shelf, shortlist(trials, merits), step)
+        by_step.append(mixed(bench, shelf, ingredients, step))
+    scores = mixed(bench, shelf, served, None)
     crossed = cross_fit(bench, FINISH, by_step)
     return Blend(served, *assess(bench, crossed, FINISH, scores, common_ranking(bench, by_step)))
 
@@ -94,10 +93,12 @@ def common_ranking(bench: Workbench, by_step: Sequence[Floats]) -> Floats | None
     return np.concatenate(ranks).astype(np.float64)
 
 
-def mixed(shelf: Shelf, ingredients: Sequence[Ingredient]) -> Floats:
+def mixed(
+    bench: Workbench, shelf: Shelf, ingredients: Sequence[Ingredient], step: int | None
+) -> Floats:
     total: Floats = np.zeros(1)
     for each in ingredients:
-        scores = shelf.scores(each.trial.fit_key).astype(np.float64)
+        scores = bench.levelled(shelf.scores(each.trial.fit_key), step)
         total = total + each.weight * log_odds(each.calibrator(scores))
     return total
 
@@ -108,7 +109,7 @@ def choose_ingredients(
     rows, weight = telling_rows(bench, step, shelf.scores(shortlist[0].fit_key))
     y = bench.scored.y[rows]
     method = CALIBRATORS["beta" if bench.scored.classes == 2 else "temperature"]
-    scores = [shelf.scores(trial.fit_key)[rows].astype(np.float64) for trial in shortlist]
+    scores = [bench.levelled(shelf.scores(trial.fit_key), step)[rows] for trial in shortlist]
     maps = [calibrate(method, each, y, weight) for each in scores]
     logits = np.array([log_odds(fitted(each)) for fitted, each in zip(maps, scores, strict=True)])
     weights = greedy_weights(logits, y, weight)

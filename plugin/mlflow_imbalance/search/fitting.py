@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from mlflow_imbalance.model.calibration import Temperature
 from mlflow_imbalance.model.packing import Packed, pack
 from mlflow_imbalance.model.predictor import FoldModel
 from mlflow_imbalance.model.scorers import Scorer
+from mlflow_imbalance.search.base_rates import score_level
 from mlflow_imbalance.search.pruning import FOLDS_BEFORE_PRUNING, check_hope
 from mlflow_imbalance.search.workbench import Workbench
 
@@ -160,8 +161,12 @@ def fit_recipe(bench: Workbench, recipe: Recipe, rival: NDArray[np.float32] | No
         first = max(stage // 2, 1)
     fits += [FoldFit(bench, recipe, fold) for fold in range(len(fits), count)]
     stage = best_stage(bench, fits, first)
-    served = [FoldFit(bench, recipe, count)] if bench.folds.forward else fits
-    models = [fit.model(stage) for fit in served]
+    scores, models = pooled(fits, stage), [fit.model(stage) for fit in fits]
+    if bench.folds.forward:
+        last = FoldFit(bench, recipe, count).model(stage)
+        shifts = level_shifts(bench, [*models, last])
+        scores = (scores + shifts[bench.period]).astype(np.float32)
+        models = [replace(last, offset=last.offset + shifts[-1])]
     packed, per_row = pack(models), scoring_time(bench, models[0]) * len(models)
     facts = FitFacts(
         np.mean([fit.counts_before for fit in fits], axis=0).tolist(),
@@ -170,7 +175,18 @@ def fit_recipe(bench: Workbench, recipe: Recipe, rival: NDArray[np.float32] | No
         time.perf_counter() - started,
         per_row,
     )
-    return Fit(pooled(fits, stage), packed, facts)
+    return Fit(scores, packed, facts)
+
+
+def level_shifts(bench: Workbench, models: Sequence[FoldModel]) -> Floats:
+    """What each forward model's scores need, to be at the level of its training rows' base rate.
+
+    One whose training ended in a burst would otherwise score all later rows as part of it, and a
+    calibrator that was fitted on the other models' scores would not know.
+    """
+    first = score_level(models[0].score(bench.reference(None), {}))
+    own = np.array([score_level(model.score(bench.reference(model.fold), {})) for model in models])
+    return first + bench.levels - bench.levels[0] - own
 
 
 def scoring_time(bench: Workbench, model: FoldModel) -> float:

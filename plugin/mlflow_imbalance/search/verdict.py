@@ -3,8 +3,6 @@
 import math
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.parts import Part
 from mlflow_imbalance.decision.promises import Promise
@@ -77,7 +75,7 @@ def reach_verdict(
     if selection.blend is not None and selection.serves_blend:
         name = selection.blend.name
         predictor = blend_predictor(problem, bench, shelf, selection.blend)
-        scores = mixed(shelf, selection.blend.ingredients)
+        scores = mixed(bench, shelf, selection.blend.ingredients, None)
     else:
         calibration = replace(selection.best.recipe.calibration, name=selection.calibration)
         name = replace(
@@ -85,7 +83,7 @@ def reach_verdict(
         ).name
         predictor = trial_predictor(problem, bench, shelf, selection.best, assessment)
 
-        scores = shelf.scores(selection.best.fit_key).astype(np.float64)
+        scores = bench.levelled(shelf.scores(selection.best.fit_key), None)
     tuning = on_served_scale(bench, assessment.calibrator, scores, prediction)
     promise = limit_probability = None
     if problem.limit is not None:

@@ -22,7 +22,15 @@ from mlflow_imbalance.model.arrays import Floats, Ints
 from mlflow_imbalance.model.encoding import Encoder, View
 from mlflow_imbalance.model.inputs import Inputs
 from mlflow_imbalance.model.schema import Schema
-from mlflow_imbalance.search.base_rates import expected_shares, ranks_within, steady_weights
+from mlflow_imbalance.search.base_rates import (
+    as_if_latest,
+    as_level,
+    in_time_order,
+    ranks_within,
+    recent_shares,
+    reference_rows,
+    steady_weights,
+)
 from mlflow_imbalance.search.problem import Problem
 
 CACHE_BYTES = 64 * 2**20
@@ -86,14 +94,36 @@ class Workbench:
         """The scores that a judging step's calibrator learns from. None is the served model's."""
         return np.arange(len(self.scored)) if step is None else self.folds.steps[step][0]
 
+    def fold_of(self, step: int | None) -> int:
+        return len(self.folds.splits) if step is None else self.period[self.folds.steps[step][1][0]]
+
     @cachedmethod(attrgetter("_of_folds"), key=lambda _, step: ("shares", step))
     def shares(self, step: int | None) -> Floats:
-        """The classes' shares that a step's probabilities are calibrated to, over time."""
+        """The classes' shares that a step's probabilities are calibrated to."""
         if not self.folds.forward or self.policy.prevalence is not None:
             return self.scored.shares  # From which they are moved to any stated prevalence.
-        fold = len(self.folds.splits) if step is None else self.period[self.folds.steps[step][1][0]]
-        scored = self.folds.scored_rows[self.learning_rows(step)]
-        return expected_shares(self.outcomes, self.rows(fold)[0], scored)
+        return recent_shares(self.outcomes, self.rows(self.fold_of(step))[0])
+
+    @cached_property
+    def levels(self) -> Floats:
+        """The level that each forward fold's model is set to: its training rows' base rate."""
+        folds = range(len(self.folds.splits) + 1)
+        return np.array([as_level(self.outcomes.take(self.rows(k)[0]).shares) for k in folds])
+
+    def levelled(self, scores: np.ndarray, step: int | None) -> Floats:
+        """Out-of-fold scores as if every fold's model were at the level of this step's."""
+        scores = scores.astype(np.float64)
+        if not self.folds.forward:
+            return scores
+        return scores + self.levels[self.fold_of(step)] - self.levels[self.period]
+
+    @cachedmethod(attrgetter("_of_folds"), key=lambda _, fold: ("reference", fold))
+    def reference(self, fold: int | None) -> Inputs:
+        """The same rows for every forward fold, moved to the end of its training rows' time."""
+        rows = reference_rows(self.outcomes, self.rows(0)[0])
+        if fold is None:
+            return self.inputs.take(rows)
+        return as_if_latest(self.inputs, rows, in_time_order(self.outcomes, self.rows(fold)[0]))
 
     def learning_outcomes(self, step: int | None, scores: Floats | None = None) -> Outcomes:
         """Those of `learning_rows`; over time, weighted so that the base rate is steady."""
