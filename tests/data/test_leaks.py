@@ -26,6 +26,14 @@ def warnings_for(values, y=Y):
         (np.where(Y, NOISE, np.nan), "filled in for only one class"),
         (np.where(Y & (NOISE > -0.5), CODES, None), "filled in for only one class"),
         (np.where(Y, np.nan, NOISE), "only one class"),
+        (np.where(Y & (NOISE > -1), np.exp(NOISE), 0), "values that only one class takes"),
+        (np.where(Y & (NOISE > 0), -np.exp(NOISE), 0), "values that only one class takes"),
+        (np.where(Y & (NOISE > 0), 60 + NOISE, NOISE), "values that only one class takes"),
+        (
+            np.where(Y & (NOISE > 0), "disputed", np.sign(NOISE).astype(str)).astype(object),
+            "only one class takes",
+        ),
+        (np.where(Y & (NOISE > 0), 2, np.arange(ROWS) % 2 * 3.0), "only one class takes"),
     ],
 )
 def test_a_giveaway_is_named(values, how):
@@ -42,6 +50,7 @@ def test_a_giveaway_is_named(values, how):
         np.arange(ROWS).astype(str).astype(object),
         np.where(NOISE > -1, np.nan, NOISE),
         np.full(ROWS, np.nan),
+        np.maximum(NOISE + 2 * Y - 1, 0),
         np.where(NOISE > 0, np.inf, -np.inf),
     ],
 )

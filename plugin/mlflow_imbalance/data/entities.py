@@ -18,6 +18,7 @@ FEWEST_ENTITIES = 20
 LEAST_RECURRING_SHARE, LARGEST_ENTITY_SHARE = 0.2, 0.2
 # Of two rows' labels within one entity, and how many standard errors that must be from none.
 LEAST_CORRELATION, LEAST_STANDARD_ERRORS = 0.1, 5
+COMMON_VALUE = 20
 MOST_COLUMNS, MOST_ROWS_FOR_FLOATS = 300, 50_000
 
 
@@ -48,10 +49,12 @@ def find_entity(train: Part, roles: Roles, folds: Folds) -> Entity | None:
             codes, levels = pd.factorize(frame[name].iloc[train.rows], sort=is_quantity)
         except (TypeError, NotImplementedError):  # Lists, in a column that was dropped.
             continue
-        codes = np.where(codes < 0, len(levels) + np.arange(len(codes)), codes)
-        sizes = np.bincount(codes)[: len(levels)]
+        sizes = np.bincount(codes + 1)[1:]
         if len(levels) < FEWEST_ENTITIES or sizes.max() > LARGEST_ENTITY_SHARE * len(codes):
             continue
+        # A quantity's common values, such as 0, are no entities.
+        alone = (codes < 0) | (is_quantity & (sizes[codes] > COMMON_VALUE * np.median(sizes)))
+        codes = np.where(alone, len(levels) + np.arange(len(codes)), codes)
         if np.isin(codes[validated], codes[fitted]).mean() < LEAST_RECURRING_SHARE:
             continue
         correlation = label_correlation(codes, residual, is_quantity)

@@ -50,7 +50,7 @@ def giveaway_warnings(
         f"Column {column.name!r} gives away the label: {how}. If it is not known at the time "
         "of the decision, leave it out with --drop."
         for column, cells in zip(columns, values, strict=True)
-        if (how := _how_it_gives_away(cells[sample.rows], sample))
+        if (how := _how_it_gives_away(cells[sample.rows], sample, column.kind == "text"))
     ]
 
 
@@ -67,7 +67,7 @@ def _draw_sample(y: Ints) -> _Sample | None:
     return _Sample(np.concatenate(drawn), codes, (totals / sizes)[codes], totals)
 
 
-def _how_it_gives_away(cells: NDArray[Any], sample: _Sample) -> str | None:
+def _how_it_gives_away(cells: NDArray[Any], sample: _Sample, is_text: bool) -> str | None:
     gaps = pd.isna(cells)
     if _marks_a_class(~gaps, sample):
         return "it is filled in for only one class"
@@ -78,7 +78,7 @@ def _how_it_gives_away(cells: NDArray[Any], sample: _Sample) -> str | None:
         cells.dtype != object and _ranges_separate(cells, sample)
     ):
         return "its value alone tells the classes apart almost perfectly"
-    if _has_values_of_one_class(cells, levels, sample):
+    if not is_text and _has_values_of_one_class(cells, levels, sample):
         return "it has values that only one class takes"
     return None
 

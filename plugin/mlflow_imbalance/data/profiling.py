@@ -15,6 +15,7 @@ from mlflow_imbalance.model.cells import folded
 from mlflow_imbalance.model.columns import NA_WORDS, Column
 from mlflow_imbalance.model.dates import parse_date
 from mlflow_imbalance.model.profiles import (
+    DIGITS,
     MAGNITUDE_SHARES,
     Profile,
     has_more_decimals,
@@ -92,10 +93,10 @@ def number_profile(column: Column, values: Floats) -> Profile:
 
 
 def rounded(rising: Floats) -> tuple[float, ...]:
-    """To four digits, or as many more as it takes to show their range."""
+    """To a few digits, or as many more as it takes to show their range."""
     span = (rising[-1] - rising[0]) or 1.0
     more = np.ceil(np.log10(np.maximum(np.abs(rising) / span, 1))).astype(np.int64)
-    return tuple(float(f"{value:.{4 + n}g}") for value, n in zip(rising, more, strict=True))
+    return tuple(float(f"{value:.{DIGITS + n}g}") for value, n in zip(rising, more, strict=True))
 
 
 def by_age(values: Any) -> tuple[Any, Any]:

@@ -1,7 +1,7 @@
 """Splits rows by class, group and time. Every split, inner ones too, comes from here."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -46,8 +46,11 @@ class Folds:
 
 @dataclass(frozen=True)
 class Splitter:
+    """With `spreads_rows`, forward folds share out all rows as well as the rarest class's."""
+
     seed: int
     gap: float = 0.0
+    spreads_rows: bool = True
 
     def hold_out(self, outcomes: Outcomes, share: float) -> Split:
         """Kept and held-out rows: the latest under time, else a stratified draw."""
@@ -73,6 +76,8 @@ class Splitter:
             folds = usable_folds(outcomes, cut(outcomes, count), outcomes.time is not None)
             if folds is not None:
                 return folds
+        if outcomes.time is not None and self.spreads_rows:
+            return replace(self, spreads_rows=False).folds(outcomes, wanted)
         raise InputError(
             f"The {rarest} training rows of the rarest class cannot be spread over even two "
             f"folds that each leave {FEWEST_TO_FIT} to learn from. Add rows of that class"
@@ -97,11 +102,16 @@ class Splitter:
         return places[group]
 
     def _forward_splits(self, outcomes: Outcomes, count: int) -> list[Split]:
-        """Blocks hold about equally many rows of the rarest class."""
+        """By the rarest class alone, one burst could fill several blocks of a few hours each."""
         assert outcomes.time is not None
-        rare_times = outcomes.time[outcomes.y == outcomes.counts.argmin()]
+        rare = outcomes.y == outcomes.counts.argmin()
         shares = np.linspace(FIRST_FORWARD_SHARE, 1, count + 1)[:-1]
-        starts = np.unique(np.quantile(rare_times, shares, method="higher"))
+        if self.spreads_rows:
+            weights = rare / rare.sum() + 1 / len(rare)
+            starts = np.quantile(outcomes.time, shares, weights=weights, method="inverted_cdf")
+        else:
+            starts = np.quantile(outcomes.time[rare], shares, method="higher")
+        starts = np.unique(starts)
         starts = starts[starts - self.gap > outcomes.time.min()]
         ends = [*starts[1:], np.inf]
         return [self._forward(outcomes, start, end) for start, end in zip(starts, ends)]  # noqa: B905

@@ -101,7 +101,7 @@ class LaterParser(Parser):
         date_order: str | None = None,
         last_year: int | None = None,
         chunks: Callable[[], Iterable[pd.DataFrame]] | None = None,
-        percent_columns: Callable[[], Collection[str]] = tuple,
+        percent_columns: Callable[[], Collection[str]] | None = None,
     ) -> None:
         self.stated = {"number": decimal, "date": date_order}
         self.last_year, self.chunks, self.percent_columns = last_year, chunks, percent_columns
@@ -219,21 +219,30 @@ class LaterParser(Parser):
                     cells = chunk[names[column.name]]
                     with suppress(InputError):
                         if may_be_read_two_ways(column, cells):
-                            spellings &= self._readings(column, cells).keys()
+                            spellings.intersection_update(self._readings(column, cells))
             if all(len(spellings) < 2 for spellings in fitting.values()):
                 break
         self._shown |= {c.name: s.pop() if len(s) == 1 else None for c, s in fitting.items()}
         return self._shown
 
     def _in_trained_unit(self, column: Column, cells: pd.Series, values: Floats) -> Floats:
-        if column.has_thousands and column.decimal == "," and cells.dtype.kind == "f":
+        if cells.dtype.kind == "f" and may_have_lost_thousands(column, values):
             return with_thousands_restored(column, values)
-        if column.unit != "%" or has_text_like(cells, "%"):
+        if column.unit not in ("%", "") or has_text_like(cells, "%"):
             return values
-        profile, percent = column.profile, np.round(100 * values, 10)
-        are_fractions = profile and profile.is_usual(percent) and not profile.is_usual(values)
-        shown_so = matching_names([column.name], self.percent_columns())
-        return percent if are_fractions or shown_so else values
+        # A workbook's formats are slow to read, so plain numbers consult them only when in doubt.
+        if not column.unit and (self.percent_columns is None or not are_fractions(column, values)):
+            return values
+        shown_so = self.percent_columns and matching_names([column.name], self.percent_columns())
+        if shown_so or (column.unit and are_fractions(column, values)):
+            return np.round(100 * values, 10)
+        return values
+
+
+def are_fractions(column: Column, values: Floats) -> bool:
+    """Whether these are a hundredth of what the column was trained on."""
+    profile = column.profile
+    return profile is not None and not profile.is_usual(values) and profile.is_usual(100 * values)
 
 
 def spelling_of(column: Column) -> str | None:
@@ -279,8 +288,20 @@ def from_percent(column: Column, cells: pd.Series, percent: Floats) -> Floats:
     return usual[0] if usual else percent
 
 
+def may_have_lost_thousands(column: Column, values: Floats) -> bool:
+    """Training had points between thousands, or only whole numbers far above these fractions."""
+    profile = column.profile
+    if column.has_thousands and column.decimal == ",":
+        return True
+    if profile is None or profile.decimals > 0 or not profile.magnitudes:
+        return False
+    if profile.magnitudes[0] < 1000 or not has_more_decimals(values, 0).any():
+        return False
+    return not profile.is_usual(values) and profile.is_usual(1000 * values)
+
+
 def with_thousands_restored(column: Column, values: Floats) -> Floats:
-    """Undoes a CSV parser's reading of 1.234 as a fraction, where training had it for 1234."""
+    """Undoes a CSV parser's reading of 1.234 as a fraction, where it stood for 1234."""
     profile, known = column.profile, values[np.isfinite(values) & (values != 0)]
     if profile is None or not len(known) or np.abs(known).max() >= 1000:
         return values

@@ -7,6 +7,7 @@ import numpy as np
 from .arrays import Floats
 
 MAGNITUDE_SHARES = (0.01, 0.1, 0.5, 0.9, 0.99)
+DIGITS = 4
 # Rival readings of a cell lie a factor of 100 or more apart, so this much slack tells them apart.
 SLACK = 3.0
 # The median of this many values lies well inside the training range.
@@ -35,6 +36,11 @@ class Profile:
     level_counts: tuple[int, ...] = ()
     patterns: tuple[str, ...] = ()
     moves_on: bool = False
+
+    def rounding(self, numbers: Floats) -> Floats:
+        """By how much the quantiles near these numbers may have been rounded."""
+        span = (self.quantiles[-1] - self.quantiles[0]) or 1.0
+        return 10.0 ** (1 - DIGITS) * np.minimum(np.abs(numbers), span)
 
     def is_usual(self, numbers: Floats) -> bool:
         """Whether some numbers are, on the whole, about as large as the training values."""

@@ -24,7 +24,7 @@ FEWEST_EXPECTED = 10
 # Small, middling and large values must all have moved this far. Cents are 100.
 OTHER_UNIT = 15
 # The greatest difference between two distributions' shares below any value.
-ALIKE, UNLIKE = 0.25, 0.5
+ALIKE, UNLIKE = 0.25, 0.7
 MOST_SWAP_CANDIDATES = 50
 
 
@@ -110,7 +110,7 @@ def number_fault(column: Column, profile: Profile, values: Floats) -> Fault | No
     if profile.moves_on:
         return None
     lowest, highest = quantiles[0], quantiles[-1]
-    outside = (values < lowest) | (values > highest)
+    outside = np.maximum(lowest - values, values - highest) > profile.rounding(values)
     if outside.mean() >= NEARLY_ALL:
         far = np.median(np.maximum(lowest - values, values - highest)) > highest - lowest
         is_blank = (values == 0).mean() >= NEARLY_ALL or np.ptp(values) == 0 > middle
@@ -145,10 +145,13 @@ def distance(values: Floats, profile: Profile) -> float:
     """Kolmogorov's distance between some values and the training ones."""
     quantiles, values = np.array(profile.quantiles), np.sort(values[~np.isnan(values)])
     points = np.append(quantiles, values[:: len(values) // len(quantiles) + 1])
-    trained, now = (
-        np.searchsorted(each, points, "right") / len(each) for each in (quantiles, values)
-    )
-    return float(np.abs(trained - now).max())
+    rounding = profile.rounding(points)
+
+    def shares(of: Floats, up_to: Floats) -> Floats:
+        return np.searchsorted(of, up_to, "right") / len(of)
+
+    pairs = (quantiles, values), (values, quantiles)
+    return float(max((shares(a, points) - shares(b, points + rounding)).max() for a, b in pairs))
 
 
 def swapped_columns(columns: list[Column], values: Mapping[str, Any]) -> list[Fault]:

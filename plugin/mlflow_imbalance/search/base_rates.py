@@ -12,12 +12,15 @@ import pandas as pd
 
 from mlflow_imbalance.components.calibrators import fit_logistic, summarise
 from mlflow_imbalance.data.outcomes import Outcomes
+from mlflow_imbalance.decision.cuts import ratio
 from mlflow_imbalance.model.arrays import Floats, Ints
 from mlflow_imbalance.model.inputs import Inputs
 
 REFERENCE_ROWS, FEWEST_RECENT = 1000, 5
 # The rank correlation with time from which a column is taken to tell the time.
 TELLS_TIME = 0.8
+# A steady base rate reaches this rank correlation over so many blocks one time in twenty-five.
+TREND_BLOCKS, CLEAR_TREND = 12, 0.6
 
 
 def in_time_order(outcomes: Outcomes, rows: Ints) -> Ints:
@@ -28,15 +31,25 @@ def in_time_order(outcomes: Outcomes, rows: Ints) -> Ints:
     )
 
 
-def recent_shares(outcomes: Outcomes, known: Ints) -> Floats:
-    """The classes' shares to expect after the `known` rows: those of their later half.
+def expected_shares(outcomes: Outcomes, known: Ints) -> Floats:
+    """The classes' shares to expect after the `known` rows.
 
-    A shorter stretch may be little more than one burst. A class that it lacks keeps its share.
+    Bursts come and go, so all the rows count. Only where a share rises or falls from block to
+    block is it taken from the later half.
     """
-    when = known if outcomes.time is None else outcomes.time[known]
-    recent = outcomes.take(known[when >= np.median(when)])
-    shares = np.where(recent.counts >= FEWEST_RECENT, recent.shares, outcomes.take(known).shares)
-    return shares / shares.sum()
+    ordered = outcomes.take(in_time_order(outcomes, known))
+    block = np.arange(len(known)) * TREND_BLOCKS // len(known)
+    by_block = pd.crosstab(block, ordered.y, ordered.weight, aggfunc="sum", normalize="index")
+    recent = ordered.take(block >= TREND_BLOCKS // 2)
+    drifts = np.abs(trend(by_block)).max() >= CLEAR_TREND and recent.counts.min() >= FEWEST_RECENT
+    return (recent if drifts else ordered).shares
+
+
+def trend(columns: pd.DataFrame) -> Floats:
+    """Each column's rank correlation with the order of the rows."""
+    ranks, order = columns.rank().to_numpy(), np.linspace(-1, 1, len(columns))
+    ranks = np.nan_to_num(ranks - (columns.count().to_numpy() + 1) / 2)
+    return ratio(order @ ranks, np.linalg.norm(order) * np.linalg.norm(ranks, axis=0))
 
 
 def as_level(shares: Floats) -> Any:
@@ -58,9 +71,7 @@ def as_if_latest(inputs: Inputs, rows: Ints, ordered: Ints) -> Inputs:
     Given a column such as the month, a model takes all later rows for that last month's.
     """
     some = pd.DataFrame(inputs.numbers[ordered[:: len(ordered) // REFERENCE_ROWS + 1]])
-    with np.errstate(invalid="ignore", divide="ignore"):
-        correlation = some.rank().corrwith(some.index.to_series()).abs().to_numpy()
-    tells_time, moved = np.flatnonzero(correlation >= TELLS_TIME), inputs.take(rows)
+    tells_time, moved = np.flatnonzero(np.abs(trend(some)) >= TELLS_TIME), inputs.take(rows)
     moved.numbers[:, tells_time] = inputs.numbers[ordered[-1], tells_time]
     return moved
 

@@ -53,6 +53,7 @@ class Continuation:
 
     defaults: Defaults
     ignored: Mapping[str, str]
+    folds_spread_rows: bool
     schema: Schema | None = None
     roles: Roles | None = None
 
@@ -127,7 +128,7 @@ def pose_problem(
     space = parse_space(space_document(settings.search_space, defaults), defaults)
     roles = study_roles(settings, source, earlier)
     gap = gap_length(settings.gap, roles.time)
-    splitter = Splitter(settings.seed, gap)
+    splitter = Splitter(settings.seed, gap, earlier is None or earlier.folds_spread_rows)
     if test_source is not None:
         # Until the split is made, the whole training table shows how the test file is to be read.
         test_source = named_alike(test_source, source.frame.columns)

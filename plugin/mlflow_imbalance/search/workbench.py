@@ -25,9 +25,9 @@ from mlflow_imbalance.model.schema import Schema
 from mlflow_imbalance.search.base_rates import (
     as_if_latest,
     as_level,
+    expected_shares,
     in_time_order,
     ranks_within,
-    recent_shares,
     reference_rows,
     steady_weights,
 )
@@ -102,7 +102,7 @@ class Workbench:
         """The classes' shares that a step's probabilities are calibrated to."""
         if not self.folds.forward or self.policy.prevalence is not None:
             return self.scored.shares  # From which they are moved to any stated prevalence.
-        return recent_shares(self.outcomes, self.rows(self.fold_of(step))[0])
+        return expected_shares(self.outcomes, self.rows(self.fold_of(step))[0])
 
     @cached_property
     def levels(self) -> Floats:

@@ -38,10 +38,10 @@ from mlflow_imbalance.tracking.study_record import (
     STUDY_FILE,
     STUDY_FORMAT_VERSION,
     VERSION_TAG,
+    continuation_of,
     read_trial,
     require_same_settings,
     require_same_study,
-    stored_defaults,
 )
 from mlflow_imbalance.tracking.tags import ROLE_TAG
 
@@ -108,7 +108,7 @@ class StoredStudy:
         """New trials are blended with the earlier ones, so they must read the table alike."""
         if self.record is None:
             return None
-        earlier = Continuation(stored_defaults(self.record), self.record["data"]["ignored"])
+        earlier = continuation_of(self.record)
         complete = f"tags.`{STATE_TAG}` = 'complete' AND tags.`{ROLE_TAG}` = 'trial'"
         for trial in islice(self.run.children(complete), 1):
             model = trial_model(trial.data.tags[MODEL_URI_TAG])

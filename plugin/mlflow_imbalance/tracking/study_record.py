@@ -17,7 +17,7 @@ from mlflow_imbalance.components.space_file import Defaults, space_document
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.search.fitting import FitFacts
-from mlflow_imbalance.search.problem import Problem
+from mlflow_imbalance.search.problem import Continuation, Problem
 from mlflow_imbalance.search.trials import Trial
 from mlflow_imbalance.search.workbench import Workbench
 from mlflow_imbalance.settings import Settings, describe, flag_name
@@ -69,6 +69,7 @@ def study_record(problem: Problem) -> dict[str, Any]:
         for each in problem.space.entries.values()
     ]
     return {
+        "format_version": STUDY_FORMAT_VERSION,
         "settings": settings.recorded(),
         "documents": as_yaml(documents(settings, document)),
         "defaults": problem.defaults.as_json(),
@@ -82,10 +83,13 @@ def study_record(problem: Problem) -> dict[str, Any]:
     }
 
 
-def stored_defaults(record: Mapping[str, Any]) -> Defaults:
-    """Format 1 stored no presets or ranges, so those of its release are kept beside this file."""
-    format_1 = Path(__file__).with_name("format_1_defaults.json")
-    return Defaults.from_json(record.get("defaults") or json.loads(format_1.read_bytes()))
+def continuation_of(record: Mapping[str, Any]) -> Continuation:
+    ignored = record["data"]["ignored"]
+    if record.get("format_version", 1) > 1:
+        return Continuation(Defaults.from_json(record["defaults"]), ignored, folds_spread_rows=True)
+    # Format 1 stored no presets or ranges, so those of its release are kept beside this file.
+    defaults = json.loads(Path(__file__).with_name("format_1_defaults.json").read_bytes())
+    return Continuation(Defaults.from_json(defaults), ignored, folds_spread_rows=False)
 
 
 def documents(settings: Settings, space: Any) -> dict[str, Any]:
