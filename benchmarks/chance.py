@@ -67,11 +67,18 @@ def groups_and_bursts(random):
     return 0.7 * (first[mixed] + second), by_group[mixed] + by_time, roles
 
 
+def tied_scores_in_groups(random):
+    """As from a model that gives only labels, and flags most rows."""
+    score, shock, roles = small_groups(random)
+    return 3.0 * (score > -1.3) - 2.7, shock - 2, roles
+
+
 SCENARIOS = [
     independent_rows,
     small_groups,
     groups_whose_size_is_the_score,
     one_huge_group,
+    tied_scores_in_groups,
     drifting_base_rate,
     bursts,
     groups_and_bursts,

@@ -18,7 +18,7 @@ from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.limits import Limit, read_limits
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.decision.thresholds import choose_rule
-from mlflow_imbalance.evaluation.chance import SIGNIFICANCE, permutation_p_value
+from mlflow_imbalance.evaluation.chance import SIGNIFICANCE
 from mlflow_imbalance.model.rules import Cost, Costs
 from mlflow_imbalance.settings import DecisionOptions
 
@@ -167,30 +167,6 @@ def selection(repeats):
     print(f"  said to beat chance: {fooled:.1%}")
 
 
-def clustered_noise(kind, random, rows=1500):
-    """Labels and scores that are unrelated, but each run together within groups or in time."""
-    group, moments = np.sort(random.integers(150, size=rows)), np.arange(rows, dtype=float)
-    latent = random.normal(size=(2, rows + 29))
-    if kind == "groups":
-        latent = latent[:, group] + 0.3 * random.normal(size=(2, rows))
-    elif kind == "time":
-        latent = np.array([np.convolve(each, np.ones(30), "valid") for each in latent])
-    y = (latent[0, :rows] > np.quantile(latent[0], 0.9)).astype(np.int64)
-    keys = {"groups": {"group": group}, "time": {"time": moments}, "rows": {}}[kind]
-    return Outcomes(y, 2, np.ones(rows), **keys), latent[1, :rows]
-
-
-def chance(repeats):
-    print(f"Noise that the permutation test passes at 5%, over {repeats(500)} repeats")
-    random = np.random.default_rng(0)
-    for kind in ("rows", "groups", "time"):
-        found = [
-            permutation_p_value(*clustered_noise(kind, random), seed) <= SIGNIFICANCE
-            for seed in range(repeats(500))
-        ]
-        print(f"  {kind}: {np.mean(found):.1%}")
-
-
 def cpu_seconds(function, *arguments):
     def once():
         started = time.process_time()
@@ -220,7 +196,7 @@ def speed(repeats):
 
 
 USUAL = [costs, limits, coverage, speed]
-SECTIONS = {f.__name__: f for f in [*USUAL, harder_limits, harder_coverage, selection, chance]}
+SECTIONS = {f.__name__: f for f in [*USUAL, harder_limits, harder_coverage, selection]}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

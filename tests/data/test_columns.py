@@ -7,6 +7,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
+from labels import outcomes_of
 from numpy.testing import assert_array_equal
 
 from mlflow_imbalance.data.kinds import infer_column
@@ -148,7 +149,9 @@ def test_an_unreadable_value_is_never_a_gap(kind, cell, rows):
 @pytest.mark.parametrize("may_hash", [False, True])
 def test_levels_survive_the_scoring_servers_csv_parser(levels, may_hash):
     column = infer_column("x", pd.Series(levels), ReadOptions(), "category")
-    column = fit_column(column, column.read(pd.Series(levels)), may_hash)
+    column = fit_column(
+        column, column.read(pd.Series(levels)), outcomes_of([0] * len(levels)), may_hash
+    )
     for level, trained in zip(levels, column.read(pd.Series(levels)), strict=True):
         request = pd.read_csv(io.StringIO(f"x,y\n{level},0\n"))
         assert column.read(request["x"]).tolist() == [trained]

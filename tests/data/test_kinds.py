@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from labels import outcomes_of
 
 from mlflow_imbalance.data.features import Source, choose_features
 from mlflow_imbalance.data.kinds import infer_column, infer_features
@@ -108,4 +109,10 @@ def test_an_override_keeps_a_column():
 def test_an_impossible_override_is_refused(overrides, message):
     source = Source("table", pd.DataFrame({"x": ["a", "b"], "label": [0, 1]}))
     with pytest.raises(InputError, match=message):
-        choose_features(source, Settings.parse({"kinds": overrides}), Roles("label", (0, 1)), False)
+        choose_features(
+            source,
+            Settings.parse({"kinds": overrides}),
+            Roles("label", (0, 1)),
+            outcomes_of([0, 1]),
+            False,
+        )

@@ -24,6 +24,7 @@ from sklearn.preprocessing import (
 )
 
 from mlflow_imbalance import ImbalancedSearchCV
+from mlflow_imbalance.components.preparation import number_statistics
 from mlflow_imbalance.components.space_file import space_document
 from mlflow_imbalance.data.files import read_table
 from mlflow_imbalance.data.kinds import infer_column
@@ -82,7 +83,8 @@ def years_read(name, years, **options):
         ("since", range(NOW - 96, NOW - 18)),
         ("since", range(NOW - 88, NOW - 65)),
         ("opened", range(NOW - 4, NOW + 1)),
-        ("expires", range(NOW - 2, NOW + 6)),
+        ("renewal", range(NOW - 2, NOW + 6)),
+        ("maturity", range(NOW + 13, NOW + 34)),
     ],
 )
 def test_two_digit_years_get_the_century_that_fits_their_column(name, years):
@@ -105,7 +107,7 @@ def test_a_century_that_cannot_be_told_is_asked_for():
         (["4 days 02:14:35", "0 days 00:00:01.500000", "-1 days +23:00:00"], [353_675, 1.5, -3600]),
         (["4 days, 2:14:35", "1 day, 0:00:00", "0:05:00"], [353_675, 86_400, 300]),
         (["P4DT2H14M35S", "PT90M", "P1D"], [353_675, 5400, 86_400]),
-        (["26:00:00", "00:10:00", "NA"], [93_600, 600, np.nan]),
+        (["26:00:00", "0:10", "NA"], [93_600, 600, np.nan]),
     ],
 )
 def test_durations(cells, seconds):
@@ -288,3 +290,50 @@ def test_a_real_pipeline_is_fitted_logged_and_resumed(store, name):
     served = mlflow.pyfunc.load_model(fitted.model_uri_).predict(rows)["probability"]
     np.testing.assert_allclose(served, fitted.predict_proba(rows)[:, 1])
     assert fitted.metrics_["cv/roc_auc"] > 0.7
+
+
+def test_a_second_mode_is_no_outlier():
+    random = np.random.default_rng(0)
+    large, z = random.random(len(TABLE)) < 0.3, random.normal(size=len(TABLE))
+    table = pd.DataFrame({"x": np.where(large, 1000 + 100 * z, 20 * random.random(len(z)))})
+    fitted = search(table.assign(target=large & (z > 0.5)))
+    assert fitted.metrics_["test/average_precision"] > 0.9
+
+
+def test_a_column_that_is_constant_in_the_sampled_rows_is_not_switched_off():
+    statistics = number_statistics(np.zeros((100, 1)))
+    assert statistics.scaled(np.array([[0.0], [300.0]]), squash=False).ravel().tolist() == [0, 300]
+
+
+@pytest.mark.parametrize("form", ["%d%b%Y:%H:%M:%S", "%a %b %d %H:%M:%S UTC %Y"])
+def test_times_as_sas_and_java_write_them(form):
+    moments = pd.Series(pd.date_range("2024-01-31", periods=100, freq="7h"))
+    values = pd.concat([moments.dt.strftime(form), pd.Series(["0000-00-00 00:00:00"])])
+    found = infer_column("at", values, ReadOptions()).read(values)
+    np.testing.assert_array_equal(found, [*(moment.timestamp() for moment in moments), np.nan])
+
+
+def test_a_header_that_lacks_its_last_name_is_not_taken_for_rs(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b\n" + TABLE.iloc[:, :3].to_csv(index=False, header=False))
+    with pytest.raises(InputError, match="3 cells"):
+        read_table(tmp_path / "t.csv", ReadOptions())
+
+
+def test_numbered_columns_are_found_by_their_numbers():
+    table = TABLE.set_axis([*range(5), "target"], axis=1)
+    features = pd.DataFrame(table.iloc[:, :5].to_numpy())
+    fitted = ImbalancedSearchCV(search_space="linear", trials=1, n_jobs=1, track=False)
+    expected = fitted.fit(features, table["target"]).predict_proba(features)
+    for order in ([4, 3, 2, 1, 0], [2, 0, 1, 4, 3]):
+        np.testing.assert_array_equal(fitted.predict_proba(features[order]), expected)
+    with pytest.raises(InputError, match="two columns named 0"):
+        fitted.predict(features[[0, 0, 1, 2, 3]])
+
+
+def test_a_pipeline_gets_words_and_numbered_categories_as_the_table_has_them():
+    member, grade = np.where(TABLE["x0"] > 1.2, "yes", "no"), np.digitize(TABLE["x1"], [0, 1])
+    table = TABLE[["target"]].assign(member=member, grade=pd.Categorical(grade))
+    pipeline = make_pipeline(
+        OneHotEncoder(categories=[["no", "yes"], [0, 1, 2]]), LogisticRegression()
+    )
+    assert search(table, estimator=pipeline).metrics_["cv/roc_auc"] > 0.8

@@ -19,7 +19,11 @@ def test_scores_without_skill_seldom_pass(scenario):
     assert BENCHMARK["share_passed"](scenario, 0, repeats=150) <= 0.08
 
 
-@each_scenario
+@pytest.mark.parametrize(
+    "scenario",
+    [each for each in BENCHMARK["SCENARIOS"] if "tied" not in each.__name__],
+    ids=lambda f: f.__name__,
+)
 def test_scores_with_a_little_skill_mostly_pass(scenario):
     least = 0.5 if "bursts" in scenario.__name__ else 0.75
     assert BENCHMARK["share_passed"](scenario, BENCHMARK["SKILL"], repeats=40) >= least

@@ -144,3 +144,40 @@ def test_the_later_rows_of_every_real_table_pass(cli, train, real_data, tmp_path
             later.to_csv("later.csv", index=False)
             answer = cli("predict", model, "later.csv", "--output", "scores.csv")
             assert answer.status == 0, (path.stem, answer.err)
+
+
+@pytest.mark.parametrize("name", ["age", "hours_per_week", "spend_last_month"])
+@pytest.mark.parametrize("factor", [0, -1, 0.1, 10])
+def test_neither_its_name_nor_a_sorted_file_excuses_a_column(cli, train, file, name, factor):
+    training, later = (
+        each.drop(columns="amount").rename(columns={"age": name}) for each in (TRAINING, LATER)
+    )
+    answer = cli(
+        "predict",
+        train(training.sort_values(name)),
+        file(later.assign(**{name: factor * later[name]})),
+    )
+    assert (answer.status, f"{name!r}" in answer.err) == (2, True)
+
+
+def test_a_new_merchant_passes_and_a_redacted_code_does_not(cli, train, file):
+    codes = np.array([a + b for a in "ABCDEFGH" for b in "KLMNOPQRST"])
+    band = (TRAINING["amount"].rank(pct=True) * 79).astype(int)
+    table = TRAINING[["age", "target"]].assign(
+        state=codes[band], merchant=[f"{code} Stores" for code in codes[band // 3]]
+    )
+    model = train(table)
+    assert cli("predict", model, file(table.assign(merchant="Zed Stores"))).status == 0
+    assert (
+        cli(
+            "predict", train(table.drop(columns="merchant")), file(table.assign(state="REDACTED"))
+        ).status
+        == 2
+    )
+
+
+def test_a_study_says_when_its_test_file_is_broken(cli, file):
+    broken = file(LATER.assign(amount=100 * LATER["amount"]))
+    options = ["--target=target", "--search-space=linear", "--trials=1", "--json"]
+    warnings = cli("tune", file(TRAINING), "--test-data", broken, *options).json["warnings"]
+    assert any("held-out rows look broken: 'amount'" in warning for warning in warnings)

@@ -211,4 +211,6 @@ def test_the_evaluator_stays_out_of_calls_that_do_not_ask_for_it(store, tmp_path
     built_in = mlflow_evaluate(model, evaluators="default", evaluator_config=quick)
     assert (usual.metrics, set(usual.artifacts)) == (built_in.metrics, set(built_in.artifacts))
     both = mlflow_evaluate(model, evaluator_config={**quick, "cost_fp": 1, "cost_fn": 9})
-    assert both.metrics["eval/recall"] == pytest.approx(both.metrics["recall_score"])
+    flagged = LogisticRegression().fit(X, Y).predict_proba(NEW[FEATURES])[:, 1] >= 0.1
+    assert both.metrics["eval/recall"] == pytest.approx(recall_score(NEW["target"], flagged))
+    assert both.metrics["recall_score"] == built_in.metrics["recall_score"]

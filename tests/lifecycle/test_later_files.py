@@ -73,7 +73,12 @@ def test_later_rows_score_alike_or_the_ambiguity_is_named(
 
     if found is None:
         by_csv_parser = (route, later) == ("http csv", "european") and "'income'" in said
-        assert by_csv_parser or (either_order and "day first or month first" in said), said
+        lost_level = (
+            route in REQUESTS and "'dose'" in said and rows["dose"].fillna("None").eq("None").any()
+        )
+        assert (
+            by_csv_parser or lost_level or (either_order and "day first or month first" in said)
+        ), said
     elif either_order and trained != later and trained in ("american", "european"):
         # Nothing in these rows shows another order than the training table's.
         assert route in REQUESTS or "as in training" in said or (dates.day == dates.month).all()
@@ -203,3 +208,61 @@ def test_a_test_file_is_read_by_its_own_spelling(cli, tmp_path):
         options = ["--target=target", "--search-space=linear", "--trials=1", "--json"]
         found.append(cli("tune", training, "--test-data", later, *options).json["metrics"])
     assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("informative", [False, True])
+def test_a_level_named_none_beside_missing_values(cli, train, file, informative):
+    table = gaussian_table(1500, 0.2, shift=3 * informative)
+    doses = np.array(["None", "low", None], dtype=object)[np.digitize(table["x0"], [0, 1.5])]
+    table = table[["x1", "target"]].assign(dose=doses)
+    uri, rows = train(table), table[:60]
+    model, expected = mlflow.pyfunc.load_model(uri), scores(cli("predict", uri, file(rows)))
+    np.testing.assert_allclose(over_http(model, *as_json(rows))["probability"], expected)
+    if informative:
+        assert expected[rows["dose"].isna()].min() > 10 * expected[rows["dose"] == "None"].max()
+        with pytest.raises(
+            MlflowException, match=r"missing value as '\?' and, in CSV, that level as 'none'"
+        ):
+            over_http(model, *as_csv(rows))
+        rows = rows.assign(dose=rows["dose"].str.lower().fillna("?"))
+    np.testing.assert_allclose(over_http(model, *as_csv(rows))["probability"], expected)
+
+
+def test_an_odd_number_is_never_rescaled_for_its_size_alone(cli, trained_on, file):
+    uri, model, _ = trained_on("european")
+    row = spelt(LATER[:1], "plain")
+    small = model.predict(row.assign(price=4.99))["probability"]
+    assert small.tolist() == model.predict(row.assign(price="4,99"))["probability"].tolist()
+    for changes in ({"rate": 0.3}, {"income": 45.5}):
+        with pytest.raises(MlflowException, match=repr(next(iter(changes)))):
+            model.predict(row.assign(**changes))
+    assert (
+        cli(
+            "predict", uri, file(spelt(LATER, "plain").assign(income=LATER["income"] / 1000 + 1e-4))
+        ).status
+        == 2
+    )
+
+
+def test_one_mistyped_date_does_not_turn_the_others_round(cli, trained_on, file):
+    rows = spelt(LATER, "european").assign(opened=["10.22.2023", *["10.02.2023"] * 299])
+    answer = cli("predict", trained_on("european")[0], file(rows))
+    assert (answer.status, "'10.22.2023'" in answer.err) == (2, True)
+
+
+def test_a_request_whose_lines_end_in_a_separator_is_refused(trained_on):
+    body = (
+        spelt(LATER[:5], "plain").to_csv(index=False, lineterminator=",\n").replace(",\n", "\n", 1)
+    )
+    with pytest.raises(MlflowException, match="columns have shifted"):
+        over_http(trained_on("plain")[1], body, "text/csv")
+
+
+def test_times_that_have_lost_their_zone_are_remarked(cli, train, file):
+    at = pd.Series(pd.date_range("2024-01-01", periods=300, freq="7h", tz="America/New_York"))
+    table = gaussian_table(300, 0.2).assign(at=at)
+    model = train(table)
+    assert "time zone" not in cli("predict", model, file(table)).err
+    assert (
+        "no time zone" in cli("predict", model, file(table.assign(at=at.dt.tz_localize(None)))).err
+    )

@@ -78,12 +78,26 @@ def test_a_missing_label_is_no_class(word, positive):
     assert "24 rows of X have no label" in fitted.warnings_[0]
 
 
+def test_a_word_that_was_taken_for_no_label_is_named_and_can_be_kept(cli, file):
+    data = file(
+        TABLE.assign(
+            target=np.array(["ok", "damaged", "missing"])[np.digitize(TABLE["x0"], [0, 1])]
+        )
+    )
+    assert (
+        "'missing'; if that is a class, pass --kinds target=category"
+        in cli("tune", data, *SHORT).json["warnings"][0]
+    )
+    assert len(cli("tune", data, *SHORT, "--kinds", "target=category").json["data"]["classes"]) == 3
+
+
 @pytest.mark.parametrize(
     "classes",
     [
         ["none", "mild", "severe"],
         ["Mild", "Severe", "None"],
-        ["EU", "AS", "SA", "NA"],
+        ["EU", "AS", "NA"],
+        ["0", "+", "-"],
         ["N", "F", "T"],
     ],
 )
@@ -288,3 +302,31 @@ def test_history_is_right_wherever_a_promotion_is_stopped(cli, train, name, monk
     assert [move["version"] for move in cli("history", name, "--json").json["moves"]] == [1, 2, 1][
         : 1 + 2 * moves
     ]
+
+
+def test_another_tools_champion_keeps_its_positive_class_too(cli, file, name, tmp_path):
+    january, february = gaussian_table(1000, 0.49, 1), gaussian_table(1000, 0.51, 3, seed=1)
+    theirs = saved_sklearn(
+        LogisticRegression().fit(january[FEATURES], january["target"]), tmp_path / "m"
+    )
+    assert (
+        cli("promote", theirs, "--name", name, "--data", file(january), "--target=target").status
+        == 0
+    )
+    flipped = cli("tune", file(february), *SHORT, "--positive=0", "--register", name)
+    assert (flipped.status, "change its meaning" in flipped.json["promotion"]["reason"]) == (
+        3,
+        True,
+    )
+    assert cli("tune", file(february), *SHORT, "--register", name).json["data"]["positive"] == "1"
+
+
+def test_a_fall_in_the_base_rate_gives_another_tools_model_no_edge(cli, train, file, tmp_path):
+    common = gaussian_table(4000, 0.15, 1.2)
+    theirs = saved_sklearn(
+        LogisticRegression().fit(common[FEATURES], common["target"]), tmp_path / "m"
+    )
+    found = cli(
+        "compare", train(common, cost_fp=1, cost_fn=10), theirs, "--data", file(LATER), "--json"
+    ).json
+    assert (found["metric"], found["models"][1]["verdict"]) == ("average_precision", "not proven")

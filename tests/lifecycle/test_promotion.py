@@ -181,10 +181,11 @@ def test_held_out_rows_are_checked_against_their_digest(cli, train, promote, fil
 
 
 @pytest.mark.slow
-def test_the_positive_class_may_differ_between_the_models(train, promote):
-    promote(train(worded(TABLE), positive="ok"))
-    found = promote(train(worded(TABLE)), "--margin", 0.05)
-    assert found["promoted"]
+def test_models_with_different_positive_classes_can_be_compared(cli, train, file):
+    models = train(worded(TABLE)), train(worded(TABLE), positive="ok")
+    compared = cli("compare", *models, "--data", file(worded(NEW)), "--json").json
+    found = compared["models"][1]
+    assert "Its positive class is 'ok'" in compared["warnings"][0]
     assert found["difference"] == pytest.approx(0, abs=0.01)
 
 

@@ -160,3 +160,20 @@ def test_a_model_of_stormy_flights_varies_and_retune_reports_what_it_flags(cli, 
     assert scores["prediction"].mean() == pytest.approx(
         retuned["metrics"]["tuning/alert_rate"], abs=0.15
     )
+
+
+def test_a_time_that_tells_nothing_is_no_feature_unless_it_is_asked_for():
+    table = gaussian_table(4000, 0.1).assign(at=hourly()["at"])
+    assert "at" not in search(table, time="at").predictor_.input_names
+    assert "at" in search(table, time="at", kinds={"at": "date"}).predictor_.input_names
+
+
+@pytest.mark.parametrize("last_price", [126.0, 0.0])
+def test_a_measurement_that_drifts_keeps_its_real_effect(last_price):
+    random, time = np.random.default_rng(0), np.arange(8000)
+    price = 100 + 30 * time / len(time) + 4 * random.normal(size=len(time))
+    truth = expit(-3 + 0.08 * (price - 115))
+    table = pd.DataFrame({"price": price, "time": time, "target": random.random(len(time)) < truth})
+    table.loc[6399, "price"] = last_price
+    found = search(table, time="time").predict_proba(table[6400:])[:, 1]
+    assert found.mean() == pytest.approx(truth[6400:].mean(), rel=0.25)

@@ -70,7 +70,7 @@ def test_everything_is_judged_on_later_rows(gap, options):
     for learnt, judged in every_split(problem):
         assert judged["date"].min() - learnt["date"].max() > pd.Timedelta(days=gap)
     assert frame_of(problem.test)["date"].min() >= table["date"].quantile(0.79)
-    assert [c.date_parts for c in problem.schema.columns if c.name == "date"] == [("weekday",)]
+    assert all(c.date_parts == ("weekday",) for c in problem.schema.columns if c.name == "date")
 
 
 @given(

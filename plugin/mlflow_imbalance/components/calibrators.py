@@ -45,13 +45,14 @@ def least_slope(score: Floats, y: Ints) -> float:
 
 def never_flat(fitted: ScoreMap, score: Floats, y: Ints, weight: Floats) -> ScoreMap:
     """Rows on which the scores failed must not leave every later row with one probability."""
-    slope, share = least_slope(score, y), np.average(y, weights=weight)
-    some = score[:: len(score) // SCORE_BINS + 1]
-    some = np.append(some, [score.min(), score.max()])
+    # One wild score would otherwise stand for the spread of them all.
+    tame = np.clip(score, *np.quantile(score, [0.01, 0.99]))
+    slope, share = least_slope(tame, y), np.average(y, weights=weight)
     if slope == 0 or not 0 < share < 1:
         return fitted
-    gentlest = Sigmoid(slope, float(logit(share) - slope * np.average(score, weights=weight)))
-    return fitted if fitted(some).std() >= gentlest(some).std() else gentlest
+    gentlest = Sigmoid(slope, float(logit(share) - slope * np.average(tame, weights=weight)))
+    some = np.append(np.arange(0, len(score), len(score) // SCORE_BINS + 1), score.argmax())
+    return fitted if fitted(score[some]).std() >= gentlest(tame[some]).std() else gentlest
 
 
 def summarise(score: Floats, y: Ints, weight: Floats) -> tuple[Floats, Floats, Floats]:

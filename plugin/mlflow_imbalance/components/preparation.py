@@ -44,6 +44,8 @@ def number_statistics(numbers: Floats) -> NumberStatistics:
     lower, median, upper = np.nan_to_num(quartiles)
     has_outliers = (lowest < low) | (highest > high)
     floor, ceiling = np.where(has_outliers, (low, high), fences(low, high))
+    # A column that is constant in these rows may vary in others.
+    floor[low == high], ceiling[low == high] = -np.inf, np.inf
     filled = np.clip(np.where(np.isnan(numbers), median, numbers), low, high)
     deviation = deviation_of(filled)
     spread = np.where(upper > lower, upper - lower, deviation)

@@ -7,18 +7,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlflow_imbalance.data.kinds import infer_features
-from mlflow_imbalance.data.profiling import fit_column, sorted_levels, with_level_counts
+from mlflow_imbalance.data.kinds import infer_column, infer_features
+from mlflow_imbalance.data.outcomes import Outcomes
+from mlflow_imbalance.data.profiling import (
+    fit_column,
+    independence_p_value,
+    sorted_levels,
+    with_level_counts,
+)
 from mlflow_imbalance.data.roles import Roles, require_columns
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.model.arrays import Ints
+from mlflow_imbalance.model.arrays import Floats, Ints
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.dates import DAY
-from mlflow_imbalance.model.parsing import AS_TRAINED, Parser, matching_names
-from mlflow_imbalance.model.schema import Layout, Schema, as_levels
+from mlflow_imbalance.model.parsing import AS_TRAINED, Parser, has_text_like, matching_names
+from mlflow_imbalance.model.schema import Layout, Schema, as_levels, date_parts
 from mlflow_imbalance.settings import Settings
 
-FEWEST_DAYS_FOR_WEEKDAYS = 14
+FEWEST_DAYS_FOR_WEEKDAYS, WEEKLY_SIGNIFICANCE = 14, 0.01
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,7 @@ def named_alike(source: Source, names: Iterable[str], unchanged: Collection[Any]
 
 
 def choose_features(
-    source: Source, settings: Settings, roles: Roles, keeps_raw: bool
+    source: Source, settings: Settings, roles: Roles, training: Outcomes, keeps_raw: bool
 ) -> tuple[list[Column], dict[str, str]]:
     frame = source.frame
     require_columns(frame, "--drop", settings.drop)
@@ -66,11 +72,25 @@ def choose_features(
     # Without names, a column left out could not be told from the others in a later array.
     keep_all = keeps_raw or source.layout != "frame"
     columns, unusable = infer_features(candidates, settings, kinds, keep_all)
+    if keeps_raw:
+        # A pipeline was written for the words that the table has, such as yes and no.
+        worded = [
+            c.name for c in columns if c.kind == "boolean" and has_text_like(frame[c.name], "")
+        ]
+        as_words = {
+            name: infer_column(name, frame[name], settings, "category")
+            for name in worded
+            if name not in kinds
+        }
+        columns = [as_words.get(column.name, column) for column in columns]
     ignored |= unusable
     time = None if keep_all or (roles.time and roles.time.name in settings.drop) else roles.time
-    if time is not None and (parts := recurring_parts(time, frame[time.name])):
-        columns.append(replace(time, date_parts=parts))
-        del ignored[time.name]
+    if time is not None and time.kind == "date" and training.time is not None:
+        parts = recurring_parts(training.time)
+        # A model that gains nothing by its time column should not need it to predict.
+        if parts and (time.name in settings.kinds or follows_the_week(training.time, training.y)):
+            columns.append(replace(time, date_parts=parts))
+            del ignored[time.name]
     if not columns and source.sparse is None:
         reasons = "; ".join(f"{name!r}: {reason}" for name, reason in ignored.items())
         raise InputError(
@@ -80,15 +100,19 @@ def choose_features(
     return columns, ignored
 
 
-def recurring_parts(time: Column, cells: pd.Series) -> tuple[str, ...]:
+def follows_the_week(seconds: Floats, y: Ints) -> bool:
+    """Whether the classes' shares differ by the hour, by the weekday, or by both together."""
+    hour, weekday = (date_parts(seconds)[part].astype(np.int64) for part in ("hour", "weekday"))
+    groupings = (hour // 3, weekday, 4 * weekday + hour // 6)
+    return min(independence_p_value(each, y) for each in groupings) < WEEKLY_SIGNIFICANCE
+
+
+def recurring_parts(seconds: Floats) -> tuple[str, ...]:
     """The parts of the time column that later rows share with the training rows.
 
     The date itself, its month and its day of the month would only let a learner recall bursts.
     """
-    if time.kind != "date":
-        return ()
-    seconds = np.unique(time.read(cells))
-    seconds = seconds[np.isfinite(seconds)]
+    seconds = np.unique(seconds)
     days = np.unique(seconds // DAY)
     # Summer time alone gives a column of dates two hours.
     by_hour = len(days) > 2 and len(np.unique(seconds % DAY)) > 2
@@ -96,27 +120,32 @@ def recurring_parts(time: Column, cells: pd.Series) -> tuple[str, ...]:
     return tuple(part for part, used in (("hour", by_hour), ("weekday", by_weekday)) if used)
 
 
-def fit_schema(source: Source, columns: list[Column], rows: Ints, keeps_raw: bool) -> Schema:
-    """Levels and profiles come from the training `rows` alone, which are given earliest first."""
+def fit_schema(
+    source: Source, columns: list[Column], rows: Ints, outcomes: Outcomes, keeps_raw: bool
+) -> Schema:
+    """Levels and profiles come from the training `rows` alone, whose `outcomes` these are."""
     fitted, levels = [], {}
     for column in columns:
         cells = source.frame[column.name]
         values = column.read(cells)[rows]
         # A user's own pipeline is given the levels as they are spelt.
-        column = fit_column(column, values, may_hash=not keeps_raw)
+        column = fit_column(column, values, outcomes, may_hash=not keeps_raw)
         if column.kind == "category":
             values = column.read(cells)[rows]
         if column.kind in ("category", "boolean"):
             seen = sorted_levels(as_levels(values))
             levels[column.name] = {level: code for code, level in enumerate(seen)}
         fitted.append(with_level_counts(column, values))
+    dtypes = {column.name: source.frame[column.name].dtype for column in columns}
+    categories = {name: dtype.categories for name, dtype in dtypes.items() if dtype == "category"}
     return Schema(
         tuple(fitted),
         levels,
         source.layout,
         sparse_width=0 if source.sparse is None else source.sparse.shape[1],
         keeps_raw=keeps_raw,
-        categorical_dtypes=frozenset(
-            column.name for column in columns if source.frame[column.name].dtype == "category"
+        categorical_dtypes=frozenset(categories),
+        numeric_categories=frozenset(
+            name for name, each in categories.items() if each.dtype.kind in "iuf"
         ),
     )

@@ -79,7 +79,9 @@ def _has_row_names(rows: Sequence[Row]) -> bool:
         return False
     # An empty last cell is a separator at the end of the line, and words all along are a header.
     ends_filled, names = any(row[-1] for row in body), {row[0] for row in body}
-    return ends_filled and len(names) == len(body) and _is_data(body[0], body[1:])
+    # Fractions are measurements, so there it is the last column's name that is missing.
+    are_names = not any(is_number(name) and not name.isdigit() for name in names)
+    return ends_filled and are_names and len(names) == len(body) and _is_data(body[0], body[1:])
 
 
 def _header_position(rows: Sequence[Row]) -> int:

@@ -10,6 +10,13 @@ _TIME_WORDS = {
     *("second", "seconds", "minute", "hour", "day", "week", "month", "year"),
 }
 _CALENDAR_WORDS = {"weekday", "dow", "quarter", "season", "batch", "version", "campaign"}
+_SPAN_WORDS = {"since", "elapsed", "uptime", "cumulative"}
+_RATE_WORDS = {"per", "last", "past"}
+_ENTITY_WORDS = {
+    *("customer", "client", "user", "patient", "account", "card", "merchant", "vendor", "supplier"),
+    *("shop", "store", "terminal", "device", "machine", "employee", "agent", "name", "email"),
+}
+_DEADLINE_WORDS = {"maturity", "expiry", "expires", "expiration", "due"}
 _BIRTH_WORDS = {"birth", "birthday", "birthdate", "born", "dob"}
 
 
@@ -33,7 +40,16 @@ def named_as_time(name: str) -> bool:
 
 def named_as_period(name: str) -> bool:
     """Whether a batch of later rows may well hold only values that training never saw."""
-    return named_as_time(name) or not _CALENDAR_WORDS.isdisjoint(name_words(name))
+    words = set(name_words(name))
+    return bool(words & (_TIME_WORDS | _CALENDAR_WORDS | _SPAN_WORDS)) and not words & _RATE_WORDS
+
+
+def named_as_entity(name: str) -> bool:
+    return name_words(name)[-1] in _ENTITY_WORDS
+
+
+def named_as_deadline(name: str) -> bool:
+    return not _DEADLINE_WORDS.isdisjoint(name_words(name))
 
 
 def named_as_birth(name: str) -> bool:

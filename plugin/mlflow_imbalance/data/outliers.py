@@ -6,6 +6,8 @@ from mlflow_imbalance.model.arrays import Floats
 
 # Far outliers begin at a value this many times as far from the middle as the one before it.
 JUMP = 20
+# Many different values in many rows are a second mode, and no outliers.
+FEW_CODES, RARE = 5, 0.01
 
 
 def usual_range(numbers: Floats) -> tuple[float, float, float]:
@@ -22,5 +24,9 @@ def usual_range(numbers: Floats) -> tuple[float, float, float]:
         distance = np.abs(distinct - distinct[middle])
         rising = np.sort(distance)[max(middle, 1) :]
         jumps = np.flatnonzero(rising[1:] > JUMP * rising[:-1])
-    usual = distinct[distance <= rising[jumps[0]]] if len(jumps) else distinct
-    return float(usual[0]), float(usual[-1]), float(rising[0])
+    for jump in jumps:
+        usual = distinct[distance <= rising[jump]]
+        beyond = np.count_nonzero((numbers < usual[0]) | (numbers > usual[-1]))
+        if len(distinct) - len(usual) <= FEW_CODES or beyond <= RARE * len(numbers):
+            return float(usual[0]), float(usual[-1]), float(rising[0])
+    return float(distinct[0]), float(distinct[-1]), float(rising[0])

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from mlflow_imbalance.data.census import Census
-from mlflow_imbalance.data.names import named_as_birth
+from mlflow_imbalance.data.names import named_as_birth, named_as_deadline
 from mlflow_imbalance.data.outliers import usual_range
 from mlflow_imbalance.data.spelling import CODE, DECIMAL_HINT, UNSETTLED, is_number
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.arrays import Floats
-from mlflow_imbalance.model.cells import GAP_WORDS, CellError, shown
+from mlflow_imbalance.model.cells import FEW_CELLS, GAP_WORDS, CellError, cell_text, shown
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.dates import (
     DATE_ORDERS,
@@ -27,9 +27,10 @@ from mlflow_imbalance.model.dates import (
 )
 from mlflow_imbalance.model.durations import DURATION, SECONDS_IN, parse_duration
 from mlflow_imbalance.model.numbers import OTHER_MARK, parse_number, read_numbers, shared_unit
-from mlflow_imbalance.model.parsing import has_text_like
+from mlflow_imbalance.model.parsing import has_text_like, has_zone
 from mlflow_imbalance.settings import ReadOptions
 
+_IN_UTC = re.compile(r"(?:Z|UTC|GMT|[+]00:?0*)(?: [0-9]{4})?$")
 _LETTERED_CODE = re.compile(r"(?=.*[0-9])(?=.*[A-Z])[A-Z0-9][A-Z0-9./-]*")
 # With no more distinct numbers than this, 1, 2, 3 and "more" are the levels of a category.
 _FEW_NUMBERS = 20
@@ -69,7 +70,13 @@ def date_column(cells: Census, options: ReadOptions, required: bool) -> Column |
     """The column as dates, or None if it holds something else and is not `required` to."""
     if cells.values.dtype.kind == "M":
         last_year = _century_around(years_of(read_dates(cells.values, None)))
-        return Column(cells.name, "date", date_order=options.date_order, last_year=last_year)
+        return Column(
+            cells.name,
+            "date",
+            date_order=options.date_order,
+            last_year=last_year,
+            has_zone=_is_local(cells),
+        )
     if not required and not _mostly(cells, _is_date):
         return None
     orders: list[str] = [options.date_order] if options.date_order else list(DATE_ORDERS)
@@ -92,7 +99,14 @@ def date_column(cells: Census, options: ReadOptions, required: bool) -> Column |
         last_year = options.last_year or _last_year(cells.name, years % 100)
         years = years_of(read_dates(cells.values, reading, last_year))
     last_year = options.last_year or _century_around(years)
-    return Column(cells.name, "date", date_order=order, last_year=last_year)
+    return Column(
+        cells.name, "date", date_order=order, last_year=last_year, has_zone=_is_local(cells)
+    )
+
+
+def _is_local(cells: Census) -> bool:
+    some = [cell_text(cell) or "" for cell in cells.values.dropna().iloc[:FEW_CELLS].tolist()]
+    return has_zone(cells.values) and not all(map(_IN_UTC.search, some))
 
 
 def _has_short_years(cells: Census, order: str) -> bool:
@@ -105,6 +119,8 @@ def _last_year(name: str, short_years: Floats) -> int:
     now = datetime.date.today().year
     ahead = (short_years - now) % 100
     soon, later, long_ago = (((ahead > a) & (ahead <= b)).any() for a, b in _YEARS_AHEAD)
+    if named_as_deadline(name):
+        return now + 60
     if named_as_birth(name) or not soon or (later and long_ago):
         return now
     if not later:

@@ -88,7 +88,12 @@ def find_roles(
         return found if found.kind in kinds else infer_column(name, table[name], reading, kinds[0])
 
     require_columns(table, "--target", [options.target])
-    target = read_target(options.target, table[options.target], options.positive)
+    target = read_target(
+        options.target,
+        table[options.target],
+        options.positive,
+        options.kinds.get(options.target) == "category",
+    )
     return Roles(
         options.target,
         target.labels,

@@ -32,6 +32,7 @@ _SYNONYMS = (
     *(("true", "1"), ("yes", "1"), ("yes", "true"), ("t", "true"), ("y", "yes")),
     *(("false", "0"), ("no", "0"), ("no", "false"), ("f", "false"), ("n", "no")),
 )
+_REGION = re.compile(r"(?!OK|KO|NG|NO)[A-Z]{2}|APAC|EMEA|LATAM")
 _WHOLE_WITH_COMMA = re.compile(r"(-?[0-9]+),0{1,2}")
 # These can be a class of their own, such as the dose "none".
 _MAY_BE_CLASSES = {"none", "unknown", "missing", "-", "--", "–", "—", "."}
@@ -53,9 +54,14 @@ class Target:
     one_against_rest: bool = False
 
 
-def read_target(name: str, values: pd.Series, positive: Any | None) -> Target:
-    """By default the positive class is the rarer of two; on a tie, the later in sort order."""
-    rows = rows_by_label(name, values, positive)
+def read_target(
+    name: str, values: pd.Series, positive: Any | None, all_words: bool = False
+) -> Target:
+    """By default the positive class is the rarer of two; on a tie, the later in sort order.
+
+    With `all_words`, even `unknown` and `NA` are classes.
+    """
+    rows = rows_by_label(name, values, positive, all_words)
     _refuse_unusable(name, rows, positive)
     labels = sorted(rows)
     if positive is not None:
@@ -134,14 +140,20 @@ def _gap_keys(spellings: Counter[str], positive: Any | None) -> set[str]:
     keys = map(label_key, others)
     if len(others) > 1 and all(key in _BOOLEAN_WORDS or _NUMBER.fullmatch(key) for key in keys):
         return gaps
-    if len(others) > 2 and all(len(text) == 2 and text.isupper() for text in others):
+    if others and all(_REGION.fullmatch(text) for text in others):
         gaps.discard("na")  # North America or Namibia.
+    if "+" in others:
+        gaps.discard("-")
     if len(others) != 2:
         return gaps - _MAY_BE_CLASSES
     # Beside two classes these are no answer, unless "none" is a grade, written as the others are.
     none, commonest = words.get("none", ""), spellings.most_common(1)[0][0]
     is_pythons = none == "None" and not all(map(str.istitle, others))
-    return gaps - {label_key(commonest)} - (set() if is_pythons else {"none"})
+    return (
+        gaps
+        - ({label_key(commonest)} - {"unknown", "missing", "na"})
+        - (set() if is_pythons else {"none"})
+    )
 
 
 def _merge_synonyms(rows: Counter[str]) -> None:
@@ -157,7 +169,9 @@ def _merge_synonyms(rows: Counter[str]) -> None:
             rows[commoner] += rows.pop(rarer)
 
 
-def rows_by_label(name: str, values: pd.Series, positive: Any | None = None) -> dict[Any, int]:
+def rows_by_label(
+    name: str, values: pd.Series, positive: Any | None = None, all_words: bool = False
+) -> dict[Any, int]:
     """Each class under its commonest spelling, typed if all are integers or all booleans."""
     rows: Counter[str] = Counter()
     spelling: dict[str, str] = {}
@@ -166,7 +180,7 @@ def rows_by_label(name: str, values: pd.Series, positive: Any | None = None) -> 
         key = label_key(text)
         rows[key] += count
         spelling.setdefault(key, text)
-    for key in _gap_keys(spellings, positive):
+    for key in () if all_words else _gap_keys(spellings, positive):
         del rows[key]
     _merge_synonyms(rows)
     if all(map(_INTEGER.fullmatch, rows)):

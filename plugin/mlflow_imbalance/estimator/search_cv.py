@@ -184,7 +184,7 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     def _checked(self, X: Any, reset: bool) -> Any:
         if hasattr(X, "to_pandas"):
             X = X.to_pandas()
-        if isinstance(X, pd.DataFrame) and isinstance(X.columns, pd.MultiIndex):
+        if isinstance(X, pd.DataFrame) and (X.columns.nlevels > 1 or X.columns.has_duplicates):
             X = as_frame(X)
         if reset:
             self._columns = list(as_frame(X).columns) if isinstance(X, pd.DataFrame) else None

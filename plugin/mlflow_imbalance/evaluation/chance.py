@@ -51,14 +51,19 @@ def one_class_p_value(
 def rank_p_value(
     outcomes: Outcomes, positive: Flags, score: Floats, random: np.random.Generator, draws: int
 ) -> float:
-    """Flips the sign of each independent unit's covariance between label and rank."""
+    """Shuffles independent rows, or flips the sign of each group's or block's covariance."""
+    # Flipping needs ranks that are symmetric, which tied ones are not.
+    rank = np.empty(len(score))
+    rank[np.lexsort((random.random(len(score)), score))] = np.arange(len(score))
+    if outcomes.independent:
+        places = random.permutation(np.flatnonzero(positive))[:POSITIVES_TESTED]
+        shuffle = moving_rows(places, len(rank), random)
+        return matching_share(lambda of: rank[of].sum(), shuffle, rank[places].sum(), draws)
     by_unit = []
     if outcomes.time is not None and (blocks := time_blocks(outcomes.time)) is not None:
-        by_unit.append(covariance_within(blocks, positive, score))
+        by_unit.append(covariance_within(blocks, positive, rank))
     if outcomes.group is not None:
-        by_unit.append(covariance_by_group(pd.factorize(outcomes.group)[0], positive, score))
-    if outcomes.independent:
-        by_unit.append(covariance_by_group(np.arange(len(score)), positive, score))
+        by_unit.append(covariance_by_group(pd.factorize(outcomes.group)[0], positive, rank))
     return max((sign_flip_share(each, random, draws) for each in by_unit), default=1.0)
 
 

@@ -42,6 +42,8 @@ class Column:
         Of dates such as 01/02/2024: "dmy" or "mdy". With None, ambiguous ones are refused.
     last_year
         Of dates: the latest year that two digits can mean.
+    has_zone
+        Of dates: whether they came with a time zone other than UTC.
     date_parts
         Of dates: which of `DATE_PARTS` are features.
     levels
@@ -66,6 +68,7 @@ class Column:
     gap_level: str | None = None
     has_thousands: bool = False
     last_year: int = POSIX_LAST_YEAR
+    has_zone: bool = False
     date_parts: tuple[str, ...] = DATE_PARTS
     salt: str | None = None
     na_is_missing: bool = False
@@ -104,6 +107,13 @@ class Column:
         )
         levels = tuple(sorted(_hashed(key, salt) for key in keys))
         return replace(self, levels=levels, salt=salt, gap_level=None)
+
+    @cached_property
+    def na_levels(self) -> list[str]:
+        """The levels that pandas reads as missing values, where those mean something else."""
+        if self.kind != "category" or self.na_is_missing or self.gap_level:
+            return []
+        return [word for word in ("None", "NA") if self._level(word) in self._known]
 
     def is_one_of_several(self, text: str) -> bool:
         """Whether several levels, such as 7 and 007, become this text once they are retyped."""

@@ -38,10 +38,12 @@ _MONTHS = {
     for length in (3, 4, None)
 }
 _CLOCK = re.compile(
-    r"[ T_]([0-9]{1,2}):([0-5][0-9])(?::([0-5][0-9](?:[.,][0-9]+)?))? ?([AP]M)?"
+    r"[ T_:]([0-9]{1,2}):([0-5][0-9])(?::([0-5][0-9](?:[.,][0-9]+)?))? ?([AP]M)?"
     r" ?(?:Z|UTC|GMT)?(?:([+-])([01][0-9]):?([0-5][0-9])?)?$",
     re.IGNORECASE,
 )
+# As Java and the Unix `date` write them: Thu Jun 01 09:30:00 CET 2023.
+_YEAR_AFTER_CLOCK = re.compile(r"^(\w{3} \w{3} +\d\d?) (\d\d:[\d:]+(?: [A-Z]+)?) (\d{4})$")
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
 _YEAR_FIRST = re.compile(r"(\d{4})(?:[-/.](\d\d?)[-/.](\d\d?)|(\d\d)(\d\d)|-(\d\d))")
 # With a short year, only forms that a version number such as 1.2.10 does not take.
@@ -65,6 +67,7 @@ def parse_date(text: str, order: str, last_year: int = POSIX_LAST_YEAR) -> float
     """
     if len(text) > _LONGEST_DATE:
         return None
+    text = _YEAR_AFTER_CLOCK.sub(r"\1 \3 \2", text) if text[:1].isalpha() else text
     local, _, zone = text.rpartition(" ")
     if zone in ZONES and local and not local.endswith(tuple(ZONES)):
         moment = parse_date(local, order, last_year)
@@ -94,7 +97,7 @@ def _clock_seconds(
 @lru_cache(maxsize=1 << 16)
 def _day_start(text: str, order: str, last_year: int) -> float | None:
     text = _WEEKDAY.sub("", text.lower().rstrip(", "))
-    if text in GAP_WORDS:
+    if text in GAP_WORDS or text == "0000-00-00":
         return math.nan
     parts = _year_month_day(text, order, last_year)
     try:

@@ -14,19 +14,25 @@ import pyarrow.compute as pc
 from .arrays import Floats
 from .cells import FEW_CELLS, LARGEST_EXACT_FLOAT, arrow_text, cell_text, folded, shown
 from .columns import Column
-from .dates import DATE_ORDERS, DAY
+from .dates import DATE_ORDERS, DAY, ZONES
 from .durations import DURATION
 from .errors import InputError
 from .numbers import OTHER_MARK, shared_unit
-from .profiles import has_more_decimals
+from .profiles import MANY_VALUES
 
-# Dates sent as numbers: the seconds in one unit, and the moment of zero.
-DATE_NUMBERS = ((1, 0), (1e-3, 0), (1e-6, 0), (1e-9, 0), (DAY, -25_569 * DAY))
-NEAR_TRAINING_SECONDS = 10 * 366 * DAY
+# Dates sent as numbers: the seconds in one unit, and the day of zero. They are Unix's, SAS's, and
+# the two of spreadsheets.
+DATE_NUMBERS = (
+    *((unit, 0) for unit in (1, 1e-3, 1e-6, 1e-9, DAY)),
+    *((1, -3653), (DAY, -3653), (DAY, -25_569), (DAY, -24_107)),
+)
+NEAR_TRAINING_SECONDS = 2 * 366 * DAY
+MOST_SLIPS, ROWS_PER_SLIP = 2, 20
 SPELLINGS = {"number": tuple(OTHER_MARK), "date": DATE_ORDERS}
 ORDER_NAMES = {"dmy": "day first", "mdy": "month first"}
 # A cell without these reads the same under either spelling.
 TELLING = {"number": r"[.,]", "date": r"(?:^|[^0-9/.-])[0-9]{1,2}[-/.] ?[0-9]{1,2}[-/.]"}
+ZONE = re.compile(rf":[0-9.,]+ ?(?:[AP]M)? ?(?:Z|[+-][0-9:]+)$| (?:{'|'.join(ZONES)})\b")
 CURRENCY = re.compile(r"[A-Z]{0,2}[$€£¥₹₩₽]")
 
 Readings = dict[str, Floats]
@@ -105,16 +111,12 @@ class LaterParser(Parser):
     ) -> None:
         self.stated = {"number": decimal, "date": date_order}
         self.last_year, self.chunks, self.percent_columns = last_year, chunks, percent_columns
-        self.assumed_orders: dict[str, str] = {}
+        self._assumed: dict[str, str] = {}
         self._shown: dict[str, str | None] = {}
 
     @property
     def notes(self) -> list[str]:
-        return [
-            f"The dates in {name!r} could be day first or month first, and were read "
-            f"{ORDER_NAMES[order]}, as in training. --date-order says otherwise."
-            for name, order in self.assumed_orders.items()
-        ]
+        return [f"The dates in {name!r} {assumed}" for name, assumed in self._assumed.items()]
 
     def _read(
         self, column: Column, cells: pd.Series, columns: Sequence[Column], frame: pd.DataFrame
@@ -135,8 +137,20 @@ class LaterParser(Parser):
                 values = self._read(replace(column, unit=unit), cells, columns, frame)
                 return from_percent(column, cells, values) if unit == "%" else values
             raise
-        values = readings[self._choose(column, cells, readings, columns, frame)]
-        return values if column.kind == "date" else self._in_trained_unit(column, cells, values)
+        values, trained = (
+            readings[self._choose(column, cells, readings, columns, frame)],
+            spelling_of(column),
+        )
+        if trained and trained not in readings and not self.stated[column.kind]:
+            refuse_slip(column, cells, values)
+        if column.kind == "number":
+            return self._in_trained_unit(column, cells, values)
+        if column.has_zone and not has_zone(cells) and not np.isnan(values).all():
+            self._assumed[column.name] = (
+                "have no time zone, though training's had, and were read as UTC. If they are local "
+                "times, add their zone."
+            )
+        return values
 
     def _readings(self, column: Column, cells: pd.Series) -> Readings:
         stated, trained = self.stated[column.kind], spelling_of(column)
@@ -185,11 +199,13 @@ class LaterParser(Parser):
         usual = {
             m for m, values in readings.items() if profile and profile.is_usual(values[doubtful])
         }
-        # The training values count first: a table may mix a program's numbers with typed ones.
-        for marks in (usual, by_table):
-            if len(marks) == 1:
-                return str(marks.pop())
-        if column.has_thousands or column.decimal in cell:
+        if len(usual) == 1:
+            # A few values may truly be that odd, so by themselves they change no spelling.
+            if usual in ({trained}, by_table) or (len(doubtful) >= MANY_VALUES and not by_table):
+                return usual.pop()
+        elif len(by_table) == 1:
+            return str(by_table.pop())
+        elif column.has_thousands or column.decimal in cell:
             return column.decimal
         raise InputError(
             f"Column {column.name!r} holds {cell}, whose mark could set off decimals or thousands. "
@@ -204,7 +220,10 @@ class LaterParser(Parser):
                 f"Column {column.name!r} holds {cell}, which could be day first or month first. "
                 "Pass --date-order dmy or --date-order mdy, or write it like 2024-01-31."
             )
-        self.assumed_orders[column.name] = column.date_order
+        self._assumed[column.name] = (
+            f"could be day first or month first, and were read {ORDER_NAMES[column.date_order]}, "
+            "as in training. --date-order says otherwise."
+        )
         return column.date_order
 
     def _spellings_shown(
@@ -226,17 +245,21 @@ class LaterParser(Parser):
         return self._shown
 
     def _in_trained_unit(self, column: Column, cells: pd.Series, values: Floats) -> Floats:
-        if cells.dtype.kind == "f" and may_have_lost_thousands(column, values):
-            return with_thousands_restored(column, values)
         if column.unit not in ("%", "") or has_text_like(cells, "%"):
             return values
         # A workbook's formats are slow to read, so plain numbers consult them only when in doubt.
         if not column.unit and (self.percent_columns is None or not are_fractions(column, values)):
             return values
         shown_so = self.percent_columns and matching_names([column.name], self.percent_columns())
-        if shown_so or (column.unit and are_fractions(column, values)):
-            return np.round(100 * values, 10)
-        return values
+        if not shown_so and not (column.unit and are_fractions(column, values)):
+            return values
+        if not shown_so and np.isfinite(values).sum() < MANY_VALUES:
+            value = values[np.isfinite(values)][0]
+            raise InputError(
+                f"Column {column.name!r} was trained on percentages, and {value:g} could be "
+                f"{value:g}% or {100 * value:g}%. Write it with its percent sign."
+            )
+        return np.round(100 * values, 10)
 
 
 def are_fractions(column: Column, values: Floats) -> bool:
@@ -261,6 +284,13 @@ def has_text_like(cells: pd.Series, pattern: str) -> bool:
     if (text := arrow_text(cells)) is not None:
         return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
     return any(isinstance(cell, str) and re.search(pattern, cell) for cell in cells.tolist())
+
+
+def has_zone(cells: pd.Series) -> bool:
+    if cells.dtype.kind == "M":
+        return getattr(cells.dt, "tz", None) is not None
+    some = cells.dropna().iloc[:FEW_CELLS].tolist()
+    return any(ZONE.search(cell_text(cell) or "") for cell in some)
 
 
 def may_be_read_two_ways(column: Column, cells: pd.Series) -> bool:
@@ -288,47 +318,6 @@ def from_percent(column: Column, cells: pd.Series, percent: Floats) -> Floats:
     return usual[0] if usual else percent
 
 
-def may_have_lost_thousands(column: Column, values: Floats) -> bool:
-    """Training had points between thousands, or only whole numbers far above these fractions."""
-    profile = column.profile
-    if column.has_thousands and column.decimal == ",":
-        return True
-    if profile is None or profile.decimals > 0 or not profile.magnitudes:
-        return False
-    if profile.magnitudes[0] < 1000 or not has_more_decimals(values, 0).any():
-        return False
-    return not profile.is_usual(values) and profile.is_usual(1000 * values)
-
-
-def with_thousands_restored(column: Column, values: Floats) -> Floats:
-    """Undoes a CSV parser's reading of 1.234 as a fraction, where it stood for 1234."""
-    profile, known = column.profile, values[np.isfinite(values) & (values != 0)]
-    if profile is None or not len(known) or np.abs(known).max() >= 1000:
-        return values
-    if np.abs(known).min() < 1 or has_more_decimals(known, 3).any():
-        return values
-    distinct, positions = np.unique(known, return_inverse=True)
-    plain = np.array([profile.is_usual(np.array([value])) for value in distinct])
-    plain &= ~has_more_decimals(distinct, profile.decimals)
-    grouped = np.array([profile.is_usual(np.array([1000 * value])) for value in distinct])
-    grouped |= has_more_decimals(distinct, profile.decimals)
-    # Whole numbers become floats only beside a missing value or a point, as in 2.000.
-    saw_a_point = profile.decimals == 0 and not np.isnan(values).any() and grouped.all()
-    if not (grouped & ~plain).any() and not saw_a_point:
-        return values
-    if (grouped & plain).any():
-        raise InputError(
-            f"Column {column.name!r} holds {distinct[grouped & plain][0]:g}, and was trained with "
-            "points between thousands, which a CSV parser takes for decimal points. Send it as "
-            "text in JSON, or without thousands marks."
-        )
-    restored = values.copy()
-    restored[np.isfinite(values) & (values != 0)] = np.where(
-        grouped[positions], np.round(1000 * known), known
-    )
-    return restored
-
-
 def dates_from_numbers(column: Column, cells: pd.Series) -> Floats | None:
     """Epoch times or spreadsheet serial numbers, if just one unit puts them near training's."""
     if column.profile is None or not column.profile.quantiles:
@@ -338,7 +327,7 @@ def dates_from_numbers(column: Column, cells: pd.Series) -> Floats | None:
     except InputError:
         return None
     low, high = column.profile.quantiles[0], column.profile.quantiles[-1]
-    readings = [np.rint((numbers * unit + zero) * 1e6) / 1e6 for unit, zero in DATE_NUMBERS]
+    readings = [np.rint((numbers * unit + zero * DAY) * 1e6) / 1e6 for unit, zero in DATE_NUMBERS]
     near = [
         seconds
         for seconds in readings
@@ -360,6 +349,38 @@ def refuse_retyped_levels(column: Column, cells: pd.Series) -> None:
             )
 
 
+def refuse_slip(column: Column, cells: pd.Series, values: Floats) -> None:
+    """A mistyped cell must not change how all the others are read. `values` are what it implies."""
+    strays = unreadable_rows(column, cells, MOST_SLIPS)
+    if len(strays) > MOST_SLIPS:
+        return
+    others = np.delete(np.arange(len(cells)), strays)
+    changed = np.nan_to_num(column.read(cells.iloc[others]) - values[others]) != 0
+    if changed.sum() >= ROWS_PER_SLIP * len(strays) > 0:
+        option = "--decimal" if column.kind == "number" else "--date-order"
+        raise InputError(
+            f"Column {column.name!r} holds {shown(cells.iloc[strays[0]])}, which is not spelt as "
+            "in training, though the other cells could be. Correct it, or name their spelling "
+            f"with {option}."
+        )
+
+
+def unreadable_rows(column: Column, cells: pd.Series, most: int) -> list[int]:
+    """Their positions, found by halving. The search ends once there are more than `most`."""
+    with suppress(InputError):
+        column.read(cells.iloc[:FEW_CELLS])
+        column.read(cells)
+        return []
+    if (half := len(cells) // 2) == 0:
+        return [0]
+    found = unreadable_rows(column, cells.iloc[:half], most)
+    if len(found) > most:
+        return found
+    return found + [
+        half + row for row in unreadable_rows(column, cells.iloc[half:], most - len(found))
+    ]
+
+
 def plain_cells(column: Column, values: Any) -> Any:
     """Parsed numbers or dates as cells that have one reading, however few are sent together."""
     if column.kind == "date":
@@ -368,7 +389,7 @@ def plain_cells(column: Column, values: Any) -> Any:
         form = "{:.6f} seconds"
     elif column.unit == "%":
         form = "{:.17e}%"
-    elif column.has_thousands and column.decimal == ",":
+    elif column.has_thousands or (column.profile and column.profile.decimals == 0):
         form = "{:.17e}"
     else:
         return values

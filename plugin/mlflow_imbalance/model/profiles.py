@@ -27,6 +27,7 @@ class Profile:
     level_counts : Of a category: the rows of each level, in the order of their codes.
     patterns : Of a category of entities: the forms of its values, such as `a-9` for `C-1042`.
     moves_on : Whether later rows are bound to have new values, as with a month or a counter.
+    starts_again : Of numbers that move on: whether they also return to the start, as months do.
     """
 
     missing: float
@@ -36,11 +37,16 @@ class Profile:
     level_counts: tuple[int, ...] = ()
     patterns: tuple[str, ...] = ()
     moves_on: bool = False
+    starts_again: bool = False
 
     def rounding(self, numbers: Floats) -> Floats:
         """By how much the quantiles near these numbers may have been rounded."""
         span = (self.quantiles[-1] - self.quantiles[0]) or 1.0
         return 10.0 ** (1 - DIGITS) * np.minimum(np.abs(numbers), span)
+
+    def are_within(self, sizes: Floats) -> Floats:
+        """For each absolute value, whether it is about as large as some training values were."""
+        return (sizes >= self.magnitudes[0] / SLACK) & (sizes <= self.magnitudes[-1] * SLACK)
 
     def is_usual(self, numbers: Floats) -> bool:
         """Whether some numbers are, on the whole, about as large as the training values."""

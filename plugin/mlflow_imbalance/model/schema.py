@@ -34,6 +34,7 @@ class Schema:
         texts, or a sparse matrix.
     keeps_raw : Whether a user's own pipeline needs the rows unencoded.
     categorical_dtypes : Columns that such a pipeline first saw with pandas' category dtype.
+    numeric_categories : Those of them whose categories were numbers.
     """
 
     columns: tuple[Column, ...]
@@ -42,6 +43,7 @@ class Schema:
     sparse_width: int = 0
     keeps_raw: bool = False
     categorical_dtypes: frozenset[str] = frozenset()
+    numeric_categories: frozenset[str] = frozenset()
 
     def names(self, *kinds: str) -> list[str]:
         return [column.name for column in self.columns if not kinds or column.kind in kinds]
@@ -57,6 +59,8 @@ class Schema:
         frame = as_frame(table)
         if self.layout == "frame" or set(self.names()) <= set(frame.columns):
             return frame
+        if isinstance(table, pd.DataFrame) and set(table.columns) == set(range(frame.shape[1])):
+            frame = table.sort_index(axis=1)  # Numbered columns keep their numbers in any order.
         return frame.set_axis(numbered_names(frame.shape[1]), axis=1)
 
     def assemble(self, values: Mapping[str, Any], rows: int) -> Inputs:
@@ -81,6 +85,8 @@ class Schema:
             frame[name] = pd.to_datetime(frame[name], unit="s")
         for name in self.names("category"):
             frame[name] = frame[name].astype("str")
+        for name in self.numeric_categories:
+            frame[name] = pd.to_numeric(frame[name], errors="coerce")
         for name in self.categorical_dtypes:
             frame[name] = frame[name].astype("category")
         for name in self.names("text"):
@@ -107,8 +113,11 @@ def as_frame(table: Any) -> pd.DataFrame:
     if hasattr(table, "to_pandas"):
         table = table.to_pandas()
     frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table)
+    if frame.columns.has_duplicates:
+        repeated = frame.columns[frame.columns.duplicated()].tolist()[0]
+        raise InputError(f"The data has two columns named {repeated!r}. Rename one.")
     if isinstance(frame.columns, pd.RangeIndex):
-        return frame.set_axis(numbered_names(frame.shape[1]), axis=1)
+        return frame.sort_index(axis=1).set_axis(numbered_names(frame.shape[1]), axis=1)
     if frame.columns.inferred_type == "string":
         return frame
     return frame.set_axis([flat_name(name) for name in frame.columns], axis=1)

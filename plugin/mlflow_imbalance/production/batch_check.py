@@ -1,11 +1,18 @@
 """Stops a batch in which a column that the model relies on is plainly broken."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from mlflow_imbalance.data.column_faults import (
+    CHECKED_ROWS,
+    FEWEST_TO_STOP,
+    Fault,
+    find_faults,
+    listed_faults,
+)
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.importance import expected_rises
 from mlflow_imbalance.model.arrays import Floats
@@ -13,13 +20,10 @@ from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.parsing import Parser
 from mlflow_imbalance.model.predictor import Predictor
 from mlflow_imbalance.production.classifiers import OwnModel
-from mlflow_imbalance.production.column_faults import Fault, column_fault, swapped_columns
 
-FEWEST_TO_STOP, FEWEST_TO_NOTE = 50, 20
-CHECKED_ROWS, SCORED_ROWS = 5000, 500
+FEWEST_TO_NOTE, SCORED_ROWS, MOST_WEIGHED = 20, 500, 20
 # Of all that the model's probabilities tell about the rows.
 RELIED_ON_SHARE = 0.1
-MOST_WEIGHED, MOST_LISTED = 20, 3
 
 
 def check_batch(model: OwnModel, cells: Any, parser: Parser, stop: bool = True) -> list[str]:
@@ -29,27 +33,15 @@ def check_batch(model: OwnModel, cells: Any, parser: Parser, stop: bool = True) 
     cells = cells.iloc[np.random.default_rng(0).permutation(len(cells))[:CHECKED_ROWS]]
     columns, levels = model.columns, model.predictor.schema.levels
     values = parser.parse(columns, cells)
-    found = [
-        column_fault(c, cells[c.name], values[c.name], levels.get(c.name, {})) for c in columns
-    ]
-    faults = {
-        each.column: each for each in (*filter(None, found), *swapped_columns(columns, values))
-    }
-    plain = [fault for fault in faults.values() if fault.plain]
+    faults = find_faults(columns, cells, values, levels)
+    plain = [fault for fault in faults if fault.plain]
     if stop and len(cells) >= FEWEST_TO_STOP and (broken := relied_on(model, values, plain)):
         raise InputError(
-            f"The batch looks broken: {listed(broken)}. The model relies on "
+            f"The batch looks broken: {listed_faults(broken)}. The model relies on "
             f"{'that column' if len(broken) == 1 else 'those columns'}, so its scores would be "
             "wrong. Mend the data or, if it is right, pass --no-check."
         )
-    unusual = sorted(faults.values(), key=lambda fault: not fault.plain)
-    return [f"Unusual in these rows: {listed(unusual)}."] if unusual else []
-
-
-def listed(faults: Sequence[Fault]) -> str:
-    others = [repr(fault.column) for fault in faults[MOST_LISTED:]]
-    more = f"; so too {', '.join(others[:10])}{', ...' if others[10:] else ''}" if others else ""
-    return "; ".join(map(str, faults[:MOST_LISTED])) + more
+    return [f"Unusual in these rows: {listed_faults(faults)}."] if faults else []
 
 
 def relied_on(model: OwnModel, values: Mapping[str, Any], faults: list[Fault]) -> list[Fault]:

@@ -18,6 +18,7 @@ from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.inputs import Inputs
 from mlflow_imbalance.model.parsing import matching_names, plain_cells
 from mlflow_imbalance.model.predictor import Predictor
+from mlflow_imbalance.model.requests import SAFE_GAP
 from mlflow_imbalance.model.rules import Rule
 from mlflow_imbalance.model.schema import numbered_names
 from mlflow_imbalance.production.card import Card
@@ -34,7 +35,8 @@ class Answers:
     gives : The most that the model tells. With less than probabilities, those are stand-ins.
     learnt : The rows that it learnt from; None when that is not known.
     rule : Its decision rule, where that is known and speaks of the same positive class.
-    has_default_cut : Its decisions are a library's cut of 0.5, which nobody chose.
+    cut : Whether its decisions are its own, follow from the costs alone, or are at a cut that is
+        no fair ground for a comparison, such as a library's 0.5.
     """
 
     prediction: Prediction
@@ -42,7 +44,7 @@ class Answers:
     learnt: Flags | None = None
     rule: Rule | None = None
     notes: Sequence[str] = field(default_factory=tuple)
-    has_default_cut: bool = False
+    cut: Literal["own", "costs", "unchosen"] = "own"
 
 
 class Classifier(ABC):
@@ -98,7 +100,10 @@ class OwnModel(Classifier):
             return cells
         spelt = [column for column in self.columns if column.kind in ("number", "date")]
         values = source.parser.parse(spelt, cells)
-        return cells.assign(**{c.name: plain_cells(c, values[c.name]) for c in spelt})
+        plain = {column.name: plain_cells(column, values[column.name]) for column in spelt}
+        for name in (column.name for column in self.columns if column.na_levels):
+            plain[name] = cells[name].astype(object).fillna(SAFE_GAP)
+        return cells.assign(**plain)
 
     def columns_of(self, table: pd.DataFrame, others: Sequence[str] = ()) -> pd.DataFrame:
         """A model that was fitted on an array takes all but the `others`, by their place."""
@@ -133,8 +138,14 @@ class OwnModel(Classifier):
             y = encode_labels(
                 roles.target, source.frame[roles.target], own.labels, own.one_against_rest
             )
+        notes = []
+        if len(own.labels) == len(roles.labels) == 2 and not same_order:
+            its, judged = own.labels[1], roles.labels[1]
+            notes = [f"Its positive class is {its!r}, and it is judged on finding {judged!r}."]
         learnt = self.card.has_learnt(self.card.marks(source, inputs, y, roles))
-        return Answers(prediction, learnt=learnt, rule=predictor.rule if same_order else None)
+        return Answers(
+            prediction, learnt=learnt, rule=predictor.rule if same_order else None, notes=notes
+        )
 
 
 def without_roles(table: pd.DataFrame, roles: Roles) -> pd.DataFrame:

@@ -118,8 +118,8 @@ class Sitting:
         """The objective, or the nearest metric that is fair to every model."""
         policy = self.exam.policy
         wanted = [policy.objective.metric, "average_precision", policy.aim, "f1"]
-        if any(answers.has_default_cut for answers in self.answers.values()):
-            # A cut of 0.5 that nobody chose would lose on any decision, however good the model.
+        if any(answers.cut == "unchosen" for answers in self.answers.values()):
+            # Such a cut would decide the comparison, however good or bad the model.
             wanted.sort(key=lambda metric: metric in DECISION_METRICS)
         return next(m for m in wanted if all(self.can_judge(name, m) for name in self.answers))
 

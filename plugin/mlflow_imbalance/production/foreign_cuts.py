@@ -42,9 +42,10 @@ def with_fair_cut(
     if not ((answers.prediction.decision == likeliest) | tied).all():
         return noted(answers, "It is judged by its own decisions.")
     if policy.costs is None:
-        by_default = replace(answers, has_default_cut=True)
+        by_default = replace(answers, cut="unchosen")
         return answers if probability.ndim > 1 else noted(by_default, AT_ONE_HALF)
     rule: Rule
+    answers = replace(answers, cut="costs")
     if isinstance(policy.costs, CostMatrix):
         rule, how = LeastCost(policy.costs), "Each row gets the class with the least expected cost"
     else:
@@ -57,6 +58,8 @@ def with_fair_cut(
             rule = Cut(float(shift_prior(np.array(cut), -shift)))
             how = f"It is cut at {rule.threshold:.3g}, which follows from the costs"
         if shift:
+            # The shift is taken from these rows' labels, which its rival does not get to see.
+            answers = replace(answers, cut="unchosen")
             how += ", once its probabilities are moved to these rows' share of positives"
     decided = replace(answers.prediction, decision=rule.decide(probability, outcomes.amounts))
     return noted(replace(answers, prediction=decided, rule=rule), f"{how}. {SERVED_OTHERWISE}")

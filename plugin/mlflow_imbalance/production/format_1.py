@@ -42,7 +42,7 @@ def with_rough_profiles(predictor: Predictor) -> Predictor:
         if column.kind == "category":
             once = np.array(column.levels * 2, dtype=object)
             profile = replace(
-                category_profile(column.name, once, set(once), 0), missing=profile.missing
+                category_profile(column.name, once, set(once), False), missing=profile.missing
             )
         return replace(column, profile=profile)
 
@@ -72,4 +72,5 @@ def number_profile(name: str, statistics: NumberStatistics, place: int) -> Profi
         tuple(quantiles(QUANTILES).tolist()),
         tuple(np.quantile(sizes, MAGNITUDE_SHARES).tolist()) if len(sizes) else (),
         moves_on=named_as_period(name),
+        starts_again=named_as_period(name),
     )

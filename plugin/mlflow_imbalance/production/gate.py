@@ -148,7 +148,7 @@ def against_champion(sitting: Sitting, bar: Bar, metrics: Mapping[str, Metrics])
         return replace(ruling, reason=f"It is better than the champion: {result}.")
     broken = breaches(exam.policy.limits, metrics[CHAMPION])
     # A champion without a chosen cut may keep the limit at whichever cut its users apply.
-    broken = [] if sitting.answers[CHAMPION].has_default_cut else broken
+    broken = broken if sitting.answers[CHAMPION].cut == "own" else []
     if broken and not breaches(exam.policy.limits, metrics[CHALLENGER]):
         if (objection := no_way_out(sitting, metrics)) is None:
             reason = f"The champion {broken[0]}, and the challenger is not shown to."

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mlflow_imbalance.data.profiling import may_identify
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.inputs import Inputs
 from mlflow_imbalance.model.parsing import plain_cells
 from mlflow_imbalance.model.predictor import Predictor
+from mlflow_imbalance.model.requests import SAFE_GAP
 
 ROWS = 16
 WORDS = ["the", "a", "of", "to", "you", "not", "free", "1", "!", "?"]
@@ -32,9 +34,10 @@ def made_up_rows(predictor: Predictor, inputs: Inputs) -> dict[str, list[Any]]:
             return (np.datetime64("2024-01-01") + random.integers(999, size=ROWS)).astype(str)
         if column.kind == "text":
             return [" ".join(random.choice(WORDS, 6)) for _ in range(ROWS)]
-        if column.salt is not None:
+        if column.salt is not None or may_identify(column):
             return ["unseen"] * ROWS
-        return random.choice(np.array(list(schema.levels[column.name]), dtype=object), ROWS)
+        levels = [SAFE_GAP if level is None else level for level in schema.levels[column.name]]
+        return random.choice(np.array(levels, dtype=object), ROWS)
 
     columns = (*predictor.cost_columns, *schema.columns)
     return {column.name: np.asarray(cells(column)).tolist() for column in columns}

@@ -19,7 +19,7 @@ def cells(values: Any) -> Any:
     if values.dtype.kind in "iuf":
         return number_cells(pa.array(values, from_pandas=True)).fill_null("")
     if values.dtype == object:
-        spelt = [cell_text(cell) if isinstance(cell, float) else cell for cell in values]
+        spelt = [as_written(cell) for cell in values]
         values = pd.Series(spelt, dtype=object)
     text = pc.cast(pa.array(values.astype("str")), pa.string()).fill_null("")
     risky = pc.and_not(
@@ -28,6 +28,12 @@ def cells(values: Any) -> Any:
     text = pc.if_else(risky, pc.binary_join_element_wise("'", text, ""), text)
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
     return pc.if_else(pc.match_substring_regex(text, NEEDS_QUOTES), quoted, text)
+
+
+def as_written(cell: Any) -> Any:
+    if isinstance(cell, bytes):
+        return cell.hex()
+    return cell_text(cell) if isinstance(cell, float) else cell
 
 
 def number_cells(numbers: Any) -> Any:

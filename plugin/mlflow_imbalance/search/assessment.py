@@ -106,7 +106,12 @@ def on_served_scale(
     served = at_prevalence(bench, calibrator(scores[bench.folds.judged]))
     if served.ndim > 1:
         return served
-    return np.sort(served)[np.searchsorted(np.sort(prediction.scores), prediction.scores)]
+    # Over time, that order is known only within each fold.
+    period = bench.period[bench.folds.judged] * bench.folds.forward
+    for each in np.unique(period):
+        rows, order = period == each, prediction.scores[period == each]
+        served[rows] = np.sort(served[rows])[np.searchsorted(np.sort(order), order)]
+    return served
 
 
 def rule_for(bench: Workbench, known: Outcomes, rows: Ints, probability: Floats) -> ChosenRule:

@@ -17,8 +17,8 @@ from mlflow_imbalance.model.arrays import Floats, Ints
 from mlflow_imbalance.model.inputs import Inputs
 
 REFERENCE_ROWS, FEWEST_RECENT = 1000, 5
-# The rank correlation with time from which a column is taken to tell the time.
-TELLS_TIME = 0.8
+# A column tells the time if it has this rank correlation with it, and next to never turns back.
+TELLS_TIME, MOST_REVERSALS, LATEST_ROWS = 0.8, 0.02, 15
 # A steady base rate reaches this rank correlation over so many blocks one time in twenty-five.
 TREND_BLOCKS, CLEAR_TREND = 12, 0.6
 
@@ -66,13 +66,17 @@ def reference_rows(outcomes: Outcomes, earliest: Ints) -> Ints:
 
 
 def as_if_latest(inputs: Inputs, rows: Ints, ordered: Ints) -> Inputs:
-    """Some rows, with the columns that tell the time as the last of the `ordered` rows has them.
+    """Some rows, with the columns that tell the time as the last `ordered` rows have them.
 
     Given a column such as the month, a model takes all later rows for that last month's.
     """
     some = pd.DataFrame(inputs.numbers[ordered[:: len(ordered) // REFERENCE_ROWS + 1]])
-    tells_time, moved = np.flatnonzero(np.abs(trend(some)) >= TELLS_TIME), inputs.take(rows)
-    moved.numbers[:, tells_time] = inputs.numbers[ordered[-1], tells_time]
+    direction = trend(some)
+    # A measurement that merely drifts, such as a price, has a real effect, and is left alone.
+    reversals = (some.diff() * np.sign(direction) < 0).mean().to_numpy()
+    tells_time = np.flatnonzero((np.abs(direction) >= TELLS_TIME) & (reversals <= MOST_REVERSALS))
+    latest, moved = inputs.take(ordered[-LATEST_ROWS:]), inputs.take(rows)
+    moved.numbers[:, tells_time] = pd.DataFrame(latest.numbers[:, tells_time]).median()
     return moved
 
 

@@ -1,14 +1,17 @@
 """Decides which rows train, which set a promised cut, and which test."""
 
+import shlex
 from dataclasses import dataclass
 
 import numpy as np
 
+from mlflow_imbalance.data.census import Census
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.roles import Roles
 from mlflow_imbalance.data.scarcity import require_testable, require_trainable
 from mlflow_imbalance.data.splits import Splitter
+from mlflow_imbalance.data.target import encode_labels, listed_labels
 from mlflow_imbalance.decision.costs import require_usable_amounts
 from mlflow_imbalance.decision.limit_rows import (
     LARGEST_SHARE,
@@ -74,7 +77,16 @@ def divide_rows(
 def unused_rows(source: Source, labelled: Ints, roles: Roles) -> list[str]:
     unused = len(source.frame) - len(labelled)
     reason = "no label" if roles.weight is None else "no label or a weight of 0"
-    return [f"{unused:,} rows of {source.name} have {reason} and are left out."] * (unused > 0)
+    if not unused:
+        return []
+    labels = source.frame[roles.target]
+    codes = encode_labels(roles.target, labels, roles.labels, roles.one_against_rest)
+    words = Census(roles.target, labels[codes < 0]).counts
+    kinds = shlex.quote(f"{roles.target}=category")
+    said = f" They include {listed_labels(words)}; if that is a class, pass --kinds {kinds}."
+    return [
+        f"{unused:,} rows of {source.name} have {reason} and are left out.{said if words else ''}"
+    ]
 
 
 def rows_between_parts(lost: int, rows: int, roles: Roles) -> list[str]:

@@ -184,9 +184,17 @@ def level_shifts(bench: Workbench, models: Sequence[FoldModel]) -> Floats:
     One whose training ended in a burst would otherwise score all later rows as part of it, and a
     calibrator that was fitted on the other models' scores would not know.
     """
-    first = score_level(models[0].score(bench.reference(None), {}))
-    own = np.array([score_level(model.score(bench.reference(model.fold), {})) for model in models])
-    return first + bench.levels - bench.levels[0] - own
+    as_they_were, risen = bench.reference(None), bench.levels - bench.levels[0]
+    moved = [bench.reference(model.fold) for model in models]
+    own = np.array([score_level(m.score(rows, {})) for m, rows in zip(models, moved, strict=True)])
+    shifts = score_level(models[0].score(as_they_were, {})) + risen - own
+    if all(np.array_equal(each.numbers, as_they_were.numbers, equal_nan=True) for each in moved):
+        # With no column that tells the time, a model's level has followed its base rate in full,
+        # in part or not at all. Anything beyond that is noise, as a small change in the rate is.
+        noise = 2 / np.sqrt(bench.outcomes.take(bench.rows(0)[0]).counts.min())
+        risen = np.where(np.abs(risen) > noise, risen, 0)
+        return np.clip(shifts, np.minimum(risen, 0), np.maximum(risen, 0))
+    return shifts
 
 
 def scoring_time(bench: Workbench, model: FoldModel) -> float:

@@ -7,11 +7,15 @@ from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
-import numpy as np
-
 from mlflow_imbalance.components.narrowing import fitted_to_table
 from mlflow_imbalance.components.space import Space
 from mlflow_imbalance.components.space_file import Defaults, parse_space, space_document
+from mlflow_imbalance.data.column_faults import (
+    CHECKED_ROWS,
+    FEWEST_TO_STOP,
+    find_faults,
+    listed_faults,
+)
 from mlflow_imbalance.data.digests import digest
 from mlflow_imbalance.data.entities import Entity, find_entity
 from mlflow_imbalance.data.features import Source, choose_features, fit_schema, named_alike
@@ -34,7 +38,7 @@ from mlflow_imbalance.model.arrays import Ints
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.schema import Schema
 from mlflow_imbalance.redaction import redact
-from mlflow_imbalance.search.division import divide_rows
+from mlflow_imbalance.search.division import Rows, divide_rows
 from mlflow_imbalance.settings import Settings
 
 FEW_TEST_POSITIVES = 20
@@ -132,22 +136,23 @@ def pose_problem(
     if test_source is not None:
         # Until the split is made, the whole training table shows how the test file is to be read.
         test_source = named_alike(test_source, source.frame.columns)
-        roles = with_profiles(roles, source, np.arange(len(source.frame)))
+        roles = with_profiles(roles, source, roles.read(source.frame))
     rows = divide_rows(settings, roles, splitter, source, test_source)
     labels = source.frame[roles.target]
     rest = the_rest(roles.target, labels, roles.labels) if roles.one_against_rest else {}
     warnings = rows.warnings + mistyped_labels(roles, rows.counts, rest)
-    positions, time = rows.train[0], rows.train[1].time
-    in_order = positions if time is None else positions[np.argsort(time, kind="stable")]
-    roles = with_profiles(roles, source, in_order)
-    schema, ignored = study_schema(settings, source, roles, space, in_order, earlier)
+    roles = with_profiles(roles, source, rows.train)
+    schema, ignored = study_schema(settings, source, roles, space, rows.train, earlier)
     columns = list(schema.columns)
     values = source.parser.parse(columns, source.frame)
     train = make_part(source, schema, values, *rows.train)
     limit = rows.limit and make_part(source, schema, values, *rows.limit)
     test_values = values if test_source is None else read_alike(test_source, columns, settings)
     test = rows.test and make_part(test_source or source, schema, test_values, *rows.test)
-    warnings += held_out_warnings(train, test, roles) if test else []
+    if test is not None:
+        warnings += held_out_warnings(train, test, roles) + broken_columns(
+            schema, test, test_values
+        )
     trained = [values[column.name][train.rows] for column in columns]
     warnings += giveaway_warnings(columns, trained, train.outcomes.y)
 
@@ -192,14 +197,14 @@ def study_schema(
     source: Source,
     roles: Roles,
     space: Space,
-    rows: Ints,
+    rows: Rows,
     earlier: Continuation | None,
 ) -> tuple[Schema, dict[str, str]]:
     """The features as fitted on the training `rows`, and why each other column is left out."""
     if earlier is None or earlier.schema is None:
         keeps_raw = any(each.component.view == "raw" for each in space.entries["learner"].values())
-        columns, ignored = choose_features(source, settings, roles, keeps_raw)
-        return fit_schema(source, columns, rows, keeps_raw), ignored
+        columns, ignored = choose_features(source, settings, roles, rows[1], keeps_raw)
+        return fit_schema(source, columns, *rows, keeps_raw), ignored
     before, now = [*earlier.schema.names(), *earlier.ignored, roles.target], source.frame.columns
     if changed := [name for name in (*before, *now) if (name in before) != (name in now)]:
         raise InputError(
@@ -210,11 +215,11 @@ def study_schema(
     return earlier.schema, dict(earlier.ignored)
 
 
-def with_profiles(roles: Roles, source: Source, rows: Ints) -> Roles:
+def with_profiles(roles: Roles, source: Source, rows: Rows) -> Roles:
     """So that these columns too can be read and checked in later tables."""
 
     def fitted(column: Column) -> Column:
-        return fit_column(column, column.read(source.frame[column.name])[rows], may_hash=False)
+        return fit_column(column, column.read(source.frame[column.name])[rows[0]], rows[1])
 
     weight, time = (column and fitted(column) for column in (roles.weight, roles.time))
     return replace(roles, weight=weight, time=time, costs=tuple(map(fitted, roles.costs)))
@@ -238,6 +243,17 @@ def mistyped_labels(roles: Roles, counts: Ints, rest: Mapping[str, int]) -> list
         for label, meant in likely_typos(rows).items()
         if len(rows) > 2
     ]
+
+
+def broken_columns(schema: Schema, test: Part, values: Mapping[str, Any]) -> list[str]:
+    """Test figures that are poor for such a reason must not be put down to the model."""
+    rows = test.rows[:: len(test.rows) // CHECKED_ROWS + 1]
+    if len(rows) < FEWEST_TO_STOP:
+        return []
+    chosen = {name: each[rows] for name, each in values.items()}
+    faults = find_faults(schema.columns, test.source.frame.iloc[rows], chosen, schema.levels)
+    plain = [fault for fault in faults if fault.plain]
+    return [f"The held-out rows look broken: {listed_faults(plain)}."] if plain else []
 
 
 def make_folds(

@@ -90,7 +90,20 @@ class ForeignModel(Classifier):
             if outputs.scores is None and hasattr(self.raw, method):
                 scores = self._call(getattr(self.raw, method), features)
                 outputs = replace(outputs, scores=scores, are_margins=method != "predict_proba")
-        return outputs
+        return (
+            replace(outputs, labels=None)
+            if self._cuts_margin_at_zero(outputs, features)
+            else outputs
+        )
+
+    def _cuts_margin_at_zero(self, outputs: Outputs, features: Any) -> bool:
+        """An SVC's labels can disagree with its probabilities, though nobody chose their cut."""
+        if outputs.are_margins or outputs.labels is None or len(outputs.classes or ()) != 2:
+            return False
+        if outputs.scores is None or not hasattr(self.raw, "decision_function"):
+            return False
+        by_margin = self._call(self.raw.decision_function, features) > 0
+        return bool(np.array_equal(outputs.labels, np.asarray(outputs.classes)[by_margin * 1]))
 
     def _call(self, method: Any, features: Any) -> Any:
         try:

@@ -1,5 +1,6 @@
 """One registered model: its versions, its aliases, and the record of their moves."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from mlflow_imbalance.tracking.opening import StoredModel
 
 DIGEST_TAG, MOVE_TAG = "imbalance.model_digest", "imbalance.move."
+LABELS_TAG = "imbalance.labels"
 PENDING = " (pending)"
 DESCRIPTION_MARK = "**Gate: "
 LONGEST_TEXT = 4000
@@ -110,6 +112,11 @@ class Registry:
             self.name, source, run_id, {DIGEST_TAG: model.digest}, model_id=model_id
         )
         return int(created.version)
+
+    def labels(self, version: int) -> tuple[Any, ...] | None:
+        """The classes that a version was judged by when it was promoted, the positive one last."""
+        tag = self.client.get_model_version(self.name, str(version)).tags.get(LABELS_TAG)
+        return tuple(json.loads(tag)) if tag else None
 
     def annotate(self, version: int, tags: Mapping[str, str], description: str = "") -> None:
         """A description that someone wrote stays."""

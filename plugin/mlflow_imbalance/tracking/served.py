@@ -11,6 +11,7 @@ from mlflow.protos.databricks_pb2 import BAD_REQUEST
 from mlflow_imbalance.model.errors import InputError
 from mlflow_imbalance.model.loader import read_predictor
 from mlflow_imbalance.model.predictor import Predictor
+from mlflow_imbalance.model.requests import RequestParser
 
 # MLflow gives every declared parameter a default of its own type, so None cannot be used.
 OWN_RULE = -1.0
@@ -28,7 +29,8 @@ class ServedModel:
     def predict(self, table: Any, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
         threshold = (params or {}).get("threshold", OWN_RULE)
         try:
-            return self.predictor.predict(table, None if threshold == OWN_RULE else threshold)
+            given = None if threshold == OWN_RULE else threshold
+            return self.predictor.predict(table, given, RequestParser())
         except InputError as error:
             raise RequestError(str(error), BAD_REQUEST) from None
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from mlflow_imbalance.data.column_faults import CHECKED_ROWS
 from mlflow_imbalance.data.roles import require_columns
 from mlflow_imbalance.decision.costs import parse_cells
 from mlflow_imbalance.decision.policy import DECISION_METRICS
@@ -13,7 +14,7 @@ from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.arrays import Flags
 from mlflow_imbalance.model.parsing import matching_names
 from mlflow_imbalance.model.rules import Cut
-from mlflow_imbalance.production.batch_check import CHECKED_ROWS, check_batch
+from mlflow_imbalance.production.batch_check import check_batch
 from mlflow_imbalance.production.classifiers import OwnModel
 from mlflow_imbalance.settings import BatchOptions, DecisionOptions
 from mlflow_imbalance.workflows.later_reading import LaterFile

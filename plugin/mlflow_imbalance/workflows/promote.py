@@ -1,5 +1,6 @@
 """Sends a model through the gate, and moves the alias if it passes."""
 
+import json
 import shlex
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,7 +11,6 @@ from typing import Any
 from mlflow_imbalance.data.target import are_one_class
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.interrupts import uninterrupted
-from mlflow_imbalance.production.classifiers import Classifier
 from mlflow_imbalance.production.exam import Exam, ask, sit
 from mlflow_imbalance.production.gate import CHALLENGER, CHAMPION, Ruling, rule_on
 from mlflow_imbalance.production.moves import REFUSED_ALIAS, Action
@@ -18,7 +18,7 @@ from mlflow_imbalance.production.options import ExamOptions
 from mlflow_imbalance.tracking.commands import Venue
 from mlflow_imbalance.tracking.fresh_process import FreshProcess
 from mlflow_imbalance.tracking.opening import StoredModel, require_foreign
-from mlflow_imbalance.tracking.registry import Registry, check_names
+from mlflow_imbalance.tracking.registry import LABELS_TAG, Registry, check_names
 from mlflow_imbalance.tracking.serving_check import serving_fault
 from mlflow_imbalance.tracking.tags import limits_tag
 from mlflow_imbalance.workflows.attempt import Attempt, Ending, Request, record
@@ -50,6 +50,9 @@ class Candidacy:
             # Another tool's model has no costs or limits, and the champion's still matter.
             with suppress(InputError):
                 host = self._holder.own("")
+            labels = None if self._holder.is_own else self.registry.labels(champion)
+            if labels and len(labels) == 2 and options.positive is None:
+                options = options.model_copy(update={"positive": labels[1]})
         if self.request.threshold is not None:
             require_foreign([self.model] if champion is None else [self.model, self._holder])
         try:
@@ -79,7 +82,10 @@ class Candidacy:
         answers = {CHALLENGER: ask(exam, challenger, threshold)}
         if self.champion is not None:
             try:
-                if change := changed_meaning(self._holder.classifier, challenger):
+                labels = (challenger.card or exam).roles.labels
+                if change := changed_meaning(
+                    champion_labels(self.registry, self.champion, self._holder), labels
+                ):
                     return Ruling.unjudged(change)
                 answers[CHAMPION] = ask(exam, self._holder.classifier, threshold)
             except InputError as error:
@@ -109,6 +115,8 @@ class Candidacy:
         ):
             version = registry.register(model, run)
             if ending != "refused":
+                if exam is not None and not model.is_own and len(exam.roles.labels) == 2:
+                    registry.annotate(version, {LABELS_TAG: json.dumps(exam.roles.labels)})
                 action: Action = "promoted" if ending == "passed" else "forced"
                 if registry.move(alias, version, self.champion, action, run) is None:
                     ending, ruling = "refused", replace(ruling, reason=MOVED_MEANWHILE)
@@ -122,11 +130,15 @@ class Candidacy:
         return attempt
 
 
-def changed_meaning(champion: Classifier, challenger: Classifier) -> str | None:
+def champion_labels(registry: Registry, version: int, model: StoredModel) -> tuple[Any, ...] | None:
+    """None for another tool's model that never passed through the gate."""
+    return model.own("").card.roles.labels if model.is_own else registry.labels(version)
+
+
+def changed_meaning(before: tuple[Any, ...] | None, after: tuple[Any, ...]) -> str | None:
     """Whoever reads the alias's `probability` must go on getting that of the same class."""
-    if champion.card is None or challenger.card is None:
+    if before is None:
         return None
-    before, after = champion.card.roles.labels, challenger.card.roles.labels
     if len(before) > 2 and len(after) > 2:
         return None
     if len(before) == len(after) and are_one_class(before[1], after[1]):

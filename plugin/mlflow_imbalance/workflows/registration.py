@@ -19,7 +19,7 @@ from mlflow_imbalance.tracking.opening import StoredModel
 from mlflow_imbalance.tracking.registry import Registry, check_names
 from mlflow_imbalance.tracking.store import Store
 from mlflow_imbalance.workflows.attempt import Request
-from mlflow_imbalance.workflows.promote import Candidacy
+from mlflow_imbalance.workflows.promote import Candidacy, champion_labels
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ def champion_positive(store: Store, settings: Settings, source: Source) -> Any:
         return None
     # A champion that cannot be opened, or has other classes, is the gate's to report.
     with suppress(InputError):
-        labels = StoredModel(registry.uri(version)).own("").card.roles.labels
+        labels = champion_labels(registry, version, StoredModel(registry.uri(version)))
         found = partial(read_target, str(target), source.frame[target])
-        if len(labels) == 2 and found(labels[1]) != found(None):
+        if labels and len(labels) == 2 and found(labels[1]) != found(None):
             return labels[1]
     return None
 

@@ -1,6 +1,6 @@
-"""Compares one column of a batch with what it was like in training."""
+"""Compares each column of a batch with what it was like in training."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
@@ -12,10 +12,11 @@ from mlflow_imbalance.data.profiling import pattern_of
 from mlflow_imbalance.model.arrays import Floats
 from mlflow_imbalance.model.cells import GAP_WORDS, cell_text, map_cells, shown
 from mlflow_imbalance.model.columns import Column
-from mlflow_imbalance.model.parsing import NEAR_TRAINING_SECONDS
+from mlflow_imbalance.model.dates import DAY
 from mlflow_imbalance.model.profiles import MAGNITUDE_SHARES, Profile, magnitudes_of
-from mlflow_imbalance.report.wording import number
 
+FEWEST_TO_STOP, CHECKED_ROWS, MOST_LISTED = 50, 5000, 3
+YEAR = 366 * DAY
 NEARLY_ALL = 0.9
 # A rise in the share of odd cells that is worth a line.
 NOTABLE_RISE = 0.2
@@ -23,6 +24,8 @@ NOTABLE_RISE = 0.2
 FEWEST_EXPECTED = 10
 # Small, middling and large values must all have moved this far. Cents are 100.
 OTHER_UNIT = 15
+# Where they have all moved alike, less is enough.
+EVEN_OTHER_UNIT, EVEN = 8, 1.5
 # The greatest difference between two distributions' shares below any value.
 ALIKE, UNLIKE = 0.25, 0.7
 MOST_SWAP_CANDIDATES = 50
@@ -38,6 +41,32 @@ class Fault:
 
     def __str__(self) -> str:
         return f"{self.column!r} {self.finding}"
+
+
+def find_faults(
+    columns: Sequence[Column],
+    cells: pd.DataFrame,
+    values: Mapping[str, Any],
+    levels: Mapping[str, Mapping[Any, int]],
+) -> list[Fault]:
+    """At most one for each column, the plain ones first."""
+    found = [
+        column_fault(c, cells[c.name], values[c.name], levels.get(c.name, {})) for c in columns
+    ]
+    faults = {
+        each.column: each for each in (*filter(None, found), *swapped_columns(columns, values))
+    }
+    return sorted(faults.values(), key=lambda fault: not fault.plain)
+
+
+def listed_faults(faults: Sequence[Fault]) -> str:
+    others = [repr(fault.column) for fault in faults[MOST_LISTED:]]
+    more = f"; so too {', '.join(others[:10])}{', ...' if others[10:] else ''}" if others else ""
+    return "; ".join(map(str, faults[:MOST_LISTED])) + more
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
 
 
 def column_fault(
@@ -95,7 +124,7 @@ def unseen_levels(column: Column, profile: Profile, texts: Any, unseen: np.ndarr
 def date_fault(column: Column, profile: Profile, seconds: Floats) -> Fault | None:
     """Dates move on, but not back to a placeholder such as 1970-01-01."""
     low, high = profile.quantiles[0], profile.quantiles[-1]
-    far = (seconds < low - NEAR_TRAINING_SECONDS) | (seconds > high + 10 * NEAR_TRAINING_SECONDS)
+    far = (seconds < low - 10 * YEAR) | (seconds > high + 25 * YEAR)
     return excess(column, far, 0.0, "is decades from its training dates")
 
 
@@ -104,27 +133,25 @@ def number_fault(column: Column, profile: Profile, values: Floats) -> Fault | No
     low, high = quantiles[1], quantiles[-2]
     usual = f"in training it was mostly from {number(low)} to {number(high)}"
     factor = unit_factor(profile, values)
-    if factor is not None and (factor > 1 or not profile.moves_on):
+    if factor is not None and (factor > OTHER_UNIT or not profile.moves_on):
         size = f"{factor:,.0f} times larger" if factor > 1 else f"{1 / factor:,.0f} times smaller"
         return Fault(column.name, f"is about {size} than usual ({usual})", True)
-    if profile.moves_on:
+    if profile.starts_again:
         return None
-    lowest, highest = quantiles[0], quantiles[-1]
-    outside = np.maximum(lowest - values, values - highest) > profile.rounding(values)
-    if outside.mean() >= NEARLY_ALL:
-        far = np.median(np.maximum(lowest - values, values - highest)) > highest - lowest
+    beyond = np.maximum(quantiles[0] - values, values - quantiles[-1])
+    outside = (beyond > profile.rounding(values)).mean()
+    if outside >= NEARLY_ALL:
+        far = np.median(beyond) > quantiles[-1] - quantiles[0] and not profile.moves_on
         is_blank = (values == 0).mean() >= NEARLY_ALL or np.ptp(values) == 0 > middle
         if far or is_blank or distance(-values, profile) < ALIKE:
-            return Fault(
-                column.name, f"is far outside its range, around {number(middle)} ({usual})", True
-            )
-    if outside.mean() >= NOTABLE_RISE:
-        return Fault(
-            column.name,
-            f"is outside its range in {outside.mean():.0%} of the rows ({usual})",
-            False,
-        )
-    if np.ptp(values) == 0 and len(set(quantiles)) > len(quantiles) / 2:
+            finding = f"is far outside its range, around {number(middle)} ({usual})"
+            return Fault(column.name, finding, True)
+    if profile.moves_on:
+        return None
+    if outside >= NOTABLE_RISE:
+        finding = f"is outside its range in {outside:.0%} of the rows ({usual})"
+        return Fault(column.name, finding, False)
+    if np.ptp(values) == 0 and distance(values, profile) > 0.5 and len(set(quantiles)) > 3:
         return Fault(column.name, f"is {number(middle)} in every row ({usual})", False)
     return None
 
@@ -136,8 +163,9 @@ def unit_factor(profile: Profile, values: Floats) -> float | None:
         return None
     now, before = np.quantile(sizes, MAGNITUDE_SHARES[1:-1]), profile.magnitudes
     ratios = now / before[1:-1]
-    larger = ratios.min() >= OTHER_UNIT and now[-1] > before[-1]
-    smaller = ratios.max() <= 1 / OTHER_UNIT and now[0] < before[0]
+    least = EVEN_OTHER_UNIT if ratios.max() < EVEN * ratios.min() else OTHER_UNIT
+    larger = ratios.min() >= least and now[-1] > before[-1]
+    smaller = ratios.max() <= 1 / least and now[0] < before[0]
     return float(f"{ratios[1]:.1g}") if larger or smaller else None
 
 
@@ -154,7 +182,7 @@ def distance(values: Floats, profile: Profile) -> float:
     return float(max((shares(a, points) - shares(b, points + rounding)).max() for a, b in pairs))
 
 
-def swapped_columns(columns: list[Column], values: Mapping[str, Any]) -> list[Fault]:
+def swapped_columns(columns: Sequence[Column], values: Mapping[str, Any]) -> list[Fault]:
     """Pairs of number columns that are each unlike their training values, and like the other's."""
     profiles = {
         column.name: column.profile
