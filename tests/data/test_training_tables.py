@@ -337,3 +337,11 @@ def test_a_pipeline_gets_words_and_numbered_categories_as_the_table_has_them():
         OneHotEncoder(categories=[["no", "yes"], [0, 1, 2]]), LogisticRegression()
     )
     assert search(table, estimator=pipeline).metrics_["cv/roc_auc"] > 0.8
+
+
+def test_a_no_break_space_makes_no_second_level():
+    values = pd.Series(["New York", "New York", "New\u00a0York", "A 1", "A 1", "A\u00a01"])
+    assert (
+        infer_column("city", values, ReadOptions()).read(values).tolist()
+        == ["New York"] * 3 + ["A 1"] * 3
+    )

@@ -112,5 +112,6 @@ def _category_column(cells: Census) -> Column:
     # Of Oslo and OSLO the commoner stands for both, but codes such as aB3 and Ab3 stay apart.
     commonest: dict[str, str] = {}
     for text, _ in cells.counts.most_common():
-        commonest.setdefault(folded(text) if _PLAIN_WORDS.fullmatch(text) else text, text)
+        spaced = " ".join(text.split())  # A no-break space is a space.
+        commonest.setdefault(folded(text) if _PLAIN_WORDS.fullmatch(spaced) else spaced, text)
     return Column(cells.name, "category", levels=tuple(sorted(commonest.values())))

@@ -30,6 +30,7 @@ def parse_duration(text: str) -> float | None:
     >>> [parse_duration(text) for text in ("1 days 00:00:30", "0:02:00", "P1DT1H", "2 hours", "7")]
     [86430.0, 120.0, 90000.0, 7200.0, None]
     """
+    text = " ".join(text.split())
     if found := _CLOCK.fullmatch(text):
         days, sign, hours, minutes, seconds = found.groups("0")
         clock = 3600 * int(hours) + 60 * int(minutes) + float(seconds.replace(",", "."))
