@@ -63,3 +63,13 @@ def test_several_classes():
     y = RANDOM.choice(4, ROWS, p=[0.9, 0.06, 0.03, 0.01])
     assert len(warnings_for(y + NOISE / 20, y)) == 1
     assert warnings_for(y + NOISE, y) == []
+
+
+@pytest.mark.parametrize(("share", "warned"), [(1, True), (0.6, False), (0, False)])
+def test_a_word_that_nearly_every_positive_has_is_a_giveaway(share, warned):
+    y, random = Y[:8000], np.random.default_rng(1)
+    words = np.char.add("w", random.integers(300, size=(len(y), 6)).astype(str)).astype(object)
+    words[(y == 1) & (random.random(len(y)) < share), 2] = "Chargeback"
+    notes = np.array([None, *map(" ".join, words[1:])], dtype=object)
+    found = giveaway_warnings([Column("notes", "text")], [notes], y)
+    assert ["one word" in each for each in found] == [True] * warned

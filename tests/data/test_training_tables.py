@@ -29,7 +29,7 @@ from mlflow_imbalance.components.space_file import space_document
 from mlflow_imbalance.data.files import read_table
 from mlflow_imbalance.data.kinds import infer_column
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.model.dates import years_of
+from mlflow_imbalance.model.dates import parse_date, read_dates, years_of
 from mlflow_imbalance.model.parsing import LaterParser
 from mlflow_imbalance.settings import ReadOptions
 from support import gaussian_table, search
@@ -345,3 +345,23 @@ def test_a_no_break_space_makes_no_second_level():
         infer_column("city", values, ReadOptions()).read(values).tolist()
         == ["New York"] * 3 + ["A 1"] * 3
     )
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda t: t.strftime("%Y-%m-%d %H:%M:%S.000 America/New_York"),
+        lambda t: t.isoformat() + "[America/New_York]",
+        lambda t: t.tz_convert("UTC").strftime("%d-%b-%y %I.%M.%S.000000 %p").upper(),
+        lambda t: t.strftime("%d-%b-%y %I.%M.%S.000000 %p %z").upper(),
+    ],
+    ids=["Trino", "Java", "Oracle", "Oracle with an offset"],
+)
+def test_a_database_s_timestamps_are_read(spell):
+    moments = pd.date_range("2023-01-05", periods=40, freq="217h", tz="America/New_York")
+    read = read_dates(pd.Series([*map(spell, moments), None], dtype="str"), None)
+    np.testing.assert_array_equal(read, [*(each.timestamp() for each in moments), np.nan])
+
+
+def test_an_unknown_zone_is_no_date():
+    assert parse_date("2023-01-05 09:30 Europe/Atlantis", "dmy") is None

@@ -59,3 +59,17 @@ def test_nothing_is_refitted_for_a_strong_measurement_or_under_group():
     assert (
         NEW_ONES not in search(customers({"customer_id": range(150)}), group="customer_id").metrics_
     )
+
+
+def test_a_customer_with_several_accounts_is_found_under_group():
+    table = customers({"customer_id": range(150)})
+    table["account_id"] = table["customer_id"] * 10 + table.groupby("customer_id").cumcount() // 2
+    fitted = search(table, search_space=FOREST, group="account_id")
+    assert fitted.metrics_["test/average_precision"] > 0.6
+    assert fitted.metrics_[NEW_ONES] == pytest.approx(table["target"].mean(), abs=0.1)
+    assert fitted.warnings_[-1].endswith("--group customer_id.")
+
+
+def test_a_column_is_no_entity_for_what_the_rows_of_one_group_share():
+    table = customers({"customer_id": range(150), "branch": [f"b{n % 40}" for n in range(150)]})
+    assert NEW_ONES not in search(table, group="customer_id").metrics_

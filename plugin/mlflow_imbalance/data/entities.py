@@ -32,10 +32,13 @@ class Entity:
 
 def find_entity(train: Part, roles: Roles, folds: Folds) -> Entity | None:
     """Columns that are not features count too: other columns may identify a customer as well."""
-    if roles.group is not None:
-        return None
     frame, outcomes = train.source.frame, train.outcomes
-    rare = (outcomes.y == outcomes.counts.argmin()).astype(np.float64)
+    # A group stays whole and counts once, so only what several groups share can be found.
+    groups = np.arange(len(outcomes)) if outcomes.group is None else outcomes.group
+    _, first_rows, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
+    rare = (outcomes.y[first_rows] == outcomes.counts.argmin()).astype(np.float64)
+    if rare.std() == 0:
+        return None
     residual = (rare - rare.mean()) / rare.std()
     fitted, validated = folds.splits[-1]
     names = [name for name in frame.columns if name not in roles.names]
@@ -46,7 +49,7 @@ def find_entity(train: Part, roles: Roles, folds: Folds) -> Entity | None:
             continue
         is_quantity = kind in "fiumM" and not is_id
         try:
-            codes, levels = pd.factorize(frame[name].iloc[train.rows], sort=is_quantity)
+            codes, levels = pd.factorize(frame[name].iloc[train.rows[first_rows]], sort=is_quantity)
         except (TypeError, NotImplementedError):  # Lists, in a column that was dropped.
             continue
         sizes = np.bincount(codes + 1)[1:]
@@ -55,11 +58,12 @@ def find_entity(train: Part, roles: Roles, folds: Folds) -> Entity | None:
         # A quantity's common values, such as 0, are no entities.
         alone = (codes < 0) | (is_quantity & (sizes[codes] > COMMON_VALUE * np.median(sizes)))
         codes = np.where(alone, len(levels) + np.arange(len(codes)), codes)
-        if np.isin(codes[validated], codes[fitted]).mean() < LEAST_RECURRING_SHARE:
+        by_row = codes[group_of_row]
+        if np.isin(by_row[validated], by_row[fitted]).mean() < LEAST_RECURRING_SHARE:
             continue
         correlation = label_correlation(codes, residual, is_quantity)
         if correlation >= LEAST_CORRELATION and (is_id, correlation) > best:
-            best, found = (is_id, correlation), Entity(name, codes)
+            best, found = (is_id, correlation), Entity(name, by_row)
     return found
 
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from mlflow_imbalance.model.arrays import Flags, Floats, Ints
 from mlflow_imbalance.model.columns import Column
+from mlflow_imbalance.model.schema import count_tokens
 
 _NEARLY_PERFECT = 0.95  # The F1 that a rule must reach on every class.
 _SAMPLE_ROWS = 30_000
@@ -78,9 +79,25 @@ def _how_it_gives_away(cells: NDArray[Any], sample: _Sample, is_text: bool) -> s
         cells.dtype != object and _ranges_separate(cells, sample)
     ):
         return "its value alone tells the classes apart almost perfectly"
-    if not is_text and _has_values_of_one_class(cells, levels, sample):
+    if is_text:
+        found = _has_word_of_one_class(cells, sample)
+        return "one word in it tells the classes apart almost perfectly" if found else None
+    if _has_values_of_one_class(cells, levels, sample):
         return "it has values that only one class takes"
     return None
+
+
+def _has_word_of_one_class(texts: NDArray[Any], sample: _Sample) -> bool:
+    """Such as "chargeback", in notes that were written once the outcome was known.
+
+    Honest text has words that only one class uses too, so this one must be in nearly all its rows.
+    """
+    if len(sample.totals) > 2:
+        return False
+    has_word = count_tokens(texts) > 0
+    shares = [has_word[sample.y == code].mean(axis=0).A1 for code in (0, 1)]
+    telling = np.abs(shares[1] - shares[0]).argmax()
+    return _groups_separate(has_word[:, telling].toarray().ravel().astype(np.int64), sample)
 
 
 def _has_values_of_one_class(cells: NDArray[Any], levels: Ints, sample: _Sample) -> bool:

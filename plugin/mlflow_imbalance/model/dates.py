@@ -6,6 +6,7 @@ import math
 import re
 from functools import lru_cache
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -44,6 +45,11 @@ _CLOCK = re.compile(
 )
 # As Java and the Unix `date` write them: Thu Jun 01 09:30:00 CET 2023.
 _YEAR_AFTER_CLOCK = re.compile(r"^(\w{3} \w{3} +\d\d?) (\d\d:[\d:]+(?: [A-Z]+)?) (\d{4})$")
+# As Trino and Java write them: 09:30:00 Europe/Berlin, and 09:30+01:00[Europe/Berlin].
+_NAMED_ZONE = re.compile(r"(?P<local>.*:.*?)[ \[](?P<zone>[A-Z][a-z]+(?:/[\w+-]+)+)\]?")
+_ENDS_IN_OFFSET = re.compile(r":\d\d[.,\d]* ?(?:Z|[+-][\d:]+)$")
+# As Oracle writes it: 09.30.00.000000 AM.
+_DOTTED_CLOCK = re.compile(r" (\d\d)\.(\d\d)\.(?=\d\d(?:[.,]\d+)?(?: [AP]M|$))")
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
 _YEAR_FIRST = re.compile(r"(\d{4})(?:[-/.](\d\d?)[-/.](\d\d?)|(\d\d)(\d\d)|-(\d\d))")
 # With a short year, only forms that a version number such as 1.2.10 does not take.
@@ -57,7 +63,7 @@ _NAMED_MONTH = [
     re.compile(rf"{_MONTH}[-/. ]+(?P<year>\d{{4}})"),
 ]
 _EPOCH = datetime.date(1970, 1, 1)
-_LONGEST_DATE = 64
+_LONGEST_DATE = 80
 
 
 def parse_date(text: str, order: str, last_year: int = POSIX_LAST_YEAR) -> float | None:
@@ -72,12 +78,27 @@ def parse_date(text: str, order: str, last_year: int = POSIX_LAST_YEAR) -> float
     if zone in ZONES and local and not local.endswith(tuple(ZONES)):
         moment = parse_date(local, order, last_year)
         return None if moment is None else moment - 3600 * ZONES[zone]
+    if named := _NAMED_ZONE.fullmatch(text):
+        return _in_named_zone(named["local"], named["zone"], order, last_year)
+    text = _DOTTED_CLOCK.sub(r" \1:\2:", text)
     clock = _CLOCK.search(text)
     day = _day_start(text[: clock.start()] if clock else text, order, last_year)
     if day is None or clock is None:
         return day
     seconds = _clock_seconds(*clock.groups(""))
     return None if seconds is None else day + seconds
+
+
+def _in_named_zone(local: str, name: str, order: str, last_year: int) -> float | None:
+    moment = parse_date(local, order, last_year)
+    if moment is None or math.isnan(moment) or _ENDS_IN_OFFSET.search(local):
+        return moment
+    try:
+        zone = ZoneInfo(name)
+    except (KeyError, OSError):
+        return None
+    wall_clock = datetime.datetime.fromordinal(_EPOCH.toordinal()) + datetime.timedelta(0, moment)
+    return wall_clock.replace(tzinfo=zone).timestamp()
 
 
 def _clock_seconds(

@@ -32,7 +32,9 @@ SPELLINGS = {"number": tuple(OTHER_MARK), "date": DATE_ORDERS}
 ORDER_NAMES = {"dmy": "day first", "mdy": "month first"}
 # A cell without these reads the same under either spelling.
 TELLING = {"number": r"[.,]", "date": r"(?:^|[^0-9/.-])[0-9]{1,2}[-/.] ?[0-9]{1,2}[-/.]"}
-ZONE = re.compile(rf":[0-9.,]+ ?(?:[AP]M)? ?(?:Z|[+-][0-9:]+)$| (?:{'|'.join(ZONES)})\b")
+ZONE = re.compile(
+    rf":[0-9.,]+ ?(?:[AP]M)? ?(?:Z|[+-][0-9:]+)$| (?:{'|'.join(ZONES)})\b|[a-z]/[A-Z][\w+-]+\]?$"
+)
 CURRENCY = re.compile(r"[A-Z]{0,2}[$€£¥₹₩₽]")
 
 Readings = dict[str, Floats]
