@@ -1,9 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from imblearn.over_sampling import ADASYN
 from sklearn.base import BaseEstimator, ClassifierMixin
 
-from mlflow_imbalance.components.resamplers import RESAMPLERS
+from mlflow_imbalance.components.resamplers import RESAMPLERS, AdasynWherePossible
 from mlflow_imbalance.components.resampling import per_class_share
 from mlflow_imbalance.components.space import Choice, Recipe
 from mlflow_imbalance.data.features import Source
@@ -50,6 +51,15 @@ def test_adasyn_leaves_cleanly_separated_classes_as_they_are():
         search_space=only("adasyn"),
     )
     assert fitted.metrics_["test/average_precision"] == 1
+
+
+@pytest.mark.parametrize(("shift", "wanted"), [(50, 200), (0, 31)], ids=["apart", "one more row"])
+def test_adasyn_refuses_in_the_words_that_are_looked_for(shift, wanted):
+    y = np.arange(330) < 30
+    matrix = np.random.default_rng(0).normal(size=(len(y), 2)) + shift * y[:, None]
+    with pytest.raises((RuntimeError, ValueError)) as refusal:
+        ADASYN(sampling_strategy={1: wanted}, random_state=0).fit_resample(matrix, y.astype(int))
+    assert str(refusal.value).startswith(AdasynWherePossible.NOTHING_TO_DO)
 
 
 def test_ratios_below_the_present_one_are_never_proposed():

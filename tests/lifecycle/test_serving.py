@@ -136,7 +136,7 @@ def test_models_with_different_bundled_code_load_in_one_process(train, tmp_path,
         file.write("\n\ndef shift_prior(probability, shift):\n    return probability / 2\n")
     with monkeypatch.context() as patch:
         patch.setattr(models.mlflow_imbalance.model, "__file__", str(source / "__init__.py"))
-        for cached in ("bundled_code", "wrapping"):
+        for cached in ("bundled_code", "model_template"):
             patch.setattr(models, cached, getattr(models, cached).__wrapped__)
         other = train(TABLE, experiment="another release")
     first, second, again = (predictions(uri, NEW)["probability"] for uri in (ours, other, ours))

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from sklearn import config_context
 
-from mlflow_imbalance.tracking.autolog import without_autologging
+from mlflow_imbalance.tracking.mlflow_internals import without_autologging
 
 
 @contextmanager

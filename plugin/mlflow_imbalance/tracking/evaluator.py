@@ -3,11 +3,12 @@
 MLflow imports this module for every evaluation, so it imports little until it is asked for.
 """
 
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
 from mlflow.models.evaluation import EvaluationResult, ModelEvaluator
+
+from mlflow_imbalance.tracking.mlflow_internals import evaluator_is_selected
 
 OWN_KEYS = ("cost_", "min_recall", "min_precision", "max_fpr", "max_alert", "prevalence")
 
@@ -17,16 +18,9 @@ class ImbalanceEvaluator(ModelEvaluator):
     def can_evaluate(
         cls, *, model_type: str | None, evaluator_config: Mapping[str, Any] | None, **kwargs: Any
     ) -> bool:
-        """Only when named, or given costs or limits.
-
-        A call that names no evaluator offers itself to all that are installed, and MLflow does
-        not say which kind of call this is. But it asks from `_evaluate` only those that were
-        named or have already accepted.
-        """
-        frame = inspect.currentframe()
-        named = bool(frame and frame.f_back and frame.f_back.f_code.co_name == "_evaluate")
+        """Accepts a classifier when this evaluator is named, or is given costs or limits."""
         configured = any(str(key).startswith(OWN_KEYS) for key in evaluator_config or {})
-        return model_type == "classifier" and (named or configured)
+        return model_type == "classifier" and (configured or evaluator_is_selected())
 
     def evaluate(
         self,

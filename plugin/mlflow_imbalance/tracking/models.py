@@ -7,6 +7,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterable, Mapping
+from copy import copy
 from functools import cache, lru_cache
 from importlib import metadata
 from pathlib import Path
@@ -14,7 +15,7 @@ from typing import Any
 
 import mlflow
 from mlflow.entities import LoggedModelOutput
-from mlflow.models import ModelSignature
+from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
@@ -91,8 +92,10 @@ def signature(inputs: tuple[str, ...], labels: tuple[Any, ...]) -> ModelSignatur
 
 
 @lru_cache(maxsize=16)
-def wrapping(inputs: tuple[str, ...], label_key: str, pins: tuple[str, ...]) -> dict[str, bytes]:
-    """All files of a model but its data. A study's trials share them, so they are made once."""
+def model_template(
+    inputs: tuple[str, ...], label_key: str, pins: tuple[str, ...]
+) -> tuple[Model, dict[str, bytes]]:
+    """Returns what a study's models share: their MLmodel, and all files but their data."""
     name, code = bundled_code()
     # MLflow asks for an input example, which would put a user's row in the store.
     quiet = warnings.catch_warnings(action="ignore", category=UserWarning)
@@ -115,22 +118,31 @@ def wrapping(inputs: tuple[str, ...], label_key: str, pins: tuple[str, ...]) -> 
             for p in folder.rglob("*")
             if p.is_file()
         }
-    files["MLmodel"] = re.sub(
-        rb"(?m)^(model_id|model_uuid|model_size_bytes): .*\n", b"", files["MLmodel"]
-    )
-    return files
+        template = Model.load(folder)
+    template.model_size_bytes = None
+    return template, files
 
 
 def model_files(
-    predictor: Predictor, card: Mapping[str, Any], extras: Mapping[str, bytes]
+    predictor: Predictor,
+    card: Mapping[str, Any],
+    extras: Mapping[str, bytes],
+    model_id: str,
+    run_id: str,
 ) -> dict[str, bytes]:
+    """Returns every file of a logged model, by its path in the model's folder."""
     pickled, modules = dumps(predictor)
     named = predictor.schema.layout == "frame"
     inputs = tuple(predictor.input_names) if named else ()
     card = {**card, "format_version": FORMAT_VERSION, "release": mlflow_imbalance.__version__}
     data = {PREDICTOR_FILE: pickled, CARD_FILE: json.dumps(card, indent=1).encode(), **extras}
+    pins = requirements(predictor, modules)
+    template, shared = model_template(inputs, json.dumps(predictor.labels), pins)
+    model = copy(template)
+    model.model_id, model.model_uuid, model.run_id = model_id, model_id, run_id
     return {
-        **wrapping(inputs, json.dumps(predictor.labels), requirements(predictor, modules)),
+        **shared,
+        "MLmodel": model.to_yaml().encode(),
         **{f"{DATA_FOLDER}/{name}": content for name, content in data.items()},
     }
 
@@ -146,9 +158,7 @@ def log_model(
     client = run.store.client
     name = re.sub(r"""[/:.%"']""", "_", name)
     model_id = client.create_logged_model(run.experiment_id, name, run.id).model_id
-    files = model_files(predictor, card, extras)
-    identity = {"model_id": model_id, "model_uuid": model_id, "run_id": run.id}
-    files["MLmodel"] += "".join(f"{key}: '{value}'\n" for key, value in identity.items()).encode()
+    files = model_files(predictor, card, extras, model_id, run.id)
     with tempfile.TemporaryDirectory() as folder:
         write_files(Path(folder), files)
         client.log_model_artifacts(model_id, folder)

@@ -22,6 +22,7 @@ from mlflow_imbalance.production.format_1 import with_rough_profiles
 from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.tracking.foreign import ForeignModel, cause
 from mlflow_imbalance.tracking.lookup import unless_missing
+from mlflow_imbalance.tracking.mlflow_internals import pyfunc_implementation
 from mlflow_imbalance.tracking.models import DATA_FOLDER, MODEL_URI_TAG
 from mlflow_imbalance.tracking.registry import Registry
 from mlflow_imbalance.tracking.store import Store
@@ -128,7 +129,7 @@ def open_own(data: Path) -> OwnModel:
 
 def own_model_in(loaded: Any) -> OwnModel | None:
     """Reopens a loaded pyfunc with this release's classes, in place of its bundled ones."""
-    folder = getattr(getattr(loaded, "_model_impl", None), "folder", None)
+    folder = getattr(pyfunc_implementation(loaded), "folder", None)
     return open_own(folder) if isinstance(folder, Path) and (folder / CARD_FILE).is_file() else None
 
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from mlflow_imbalance.tracking.mlflow_internals import create_tables, has_latest_schema
+
 SQLITE = "sqlite:///"
 # MLflow's migrations never leave a database untouched for this long.
 SECONDS_OF_CALM = 5.0
@@ -44,11 +46,8 @@ def is_empty(path: Path) -> bool:
 
 def create_database(path: Path) -> None:
     """MLflow's own migrations, run in memory and then written in one transaction."""
-    from mlflow.store.db.utils import _initialize_tables
-    from sqlalchemy import create_engine
-
     with closing(sqlite3.connect(":memory:")) as made:
-        _initialize_tables(create_engine("sqlite://", creator=lambda: made))
+        create_tables(made)
         if is_empty(path):
             with closing(sqlite3.connect(path, timeout=60)) as database:
                 made.backup(database)
@@ -56,10 +55,5 @@ def create_database(path: Path) -> None:
 
 def is_being_migrated(path: Path) -> bool:
     """As it is by `mlflow ui`, when that was started first and knows nothing of our lock."""
-    from mlflow.store.db.utils import _get_latest_schema_revision
-
     with closing(sqlite3.connect(path, timeout=60)) as database:
-        if not database.execute("PRAGMA table_info(alembic_version)").fetchone():
-            return True
-        version = database.execute("SELECT version_num FROM alembic_version").fetchone()
-    return version != (_get_latest_schema_revision(),)
+        return not has_latest_schema(database)

@@ -15,12 +15,16 @@ from typing import Any
 
 import mlflow
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunStatus, RunTag
+from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
-from mlflow.tracking.context.registry import resolve_tags
 
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.redaction import redact
+from mlflow_imbalance.tracking.mlflow_internals import (
+    default_run_tags,
+    is_generated_run_name,
+    set_run_status,
+)
 from mlflow_imbalance.tracking.sqlite_file import SQLITE, ready_database, sqlite_file
 
 DEFAULT_EXPERIMENT = "mlflow-imbalance"
@@ -55,9 +59,8 @@ class Store:
     def experiment_id(self, name: str | None) -> str:
         """The named experiment, else the one that MLflow is set to, else this package's own."""
         if name is None:
-            # MLflow has no public way to ask which experiment `set_experiment` chose.
-            chosen = mlflow.tracking.fluent._active_experiment_id
-            if chosen := chosen or os.environ.get("MLFLOW_EXPERIMENT_ID"):
+            # `mlflow.set_experiment` sets this variable too.
+            if chosen := os.environ.get("MLFLOW_EXPERIMENT_ID"):
                 return chosen
             name = os.environ.get("MLFLOW_EXPERIMENT_NAME", DEFAULT_EXPERIMENT)
         if self.client.get_experiment_by_name(name) is None:
@@ -79,7 +82,7 @@ class Store:
         started_at: float | None = None,
     ) -> "Run":
         if self._origin_tags is None:
-            self._origin_tags = resolve_tags()
+            self._origin_tags = default_run_tags()
         tags = {key: redact(value) for key, value in {**self._origin_tags, **tags}.items()}
         created = self.client.create_run(
             experiment_id, milliseconds(started_at), tags, redact(name)
@@ -120,16 +123,9 @@ class Store:
                 f"{experiment!r} in place of -P experiment."
             )
         run = Run(self, run_id, info.experiment_id)
-        run.log(tags={**tags, **({"mlflow.runName": name} if is_generated(info.run_name) else {})})
+        renamed = {"mlflow.runName": name} if is_generated_run_name(info.run_name) else {}
+        run.log(tags={**tags, **renamed})
         return run
-
-
-def is_generated(run_name: str) -> bool:
-    """MLflow names unnamed runs like bright-owl-123."""
-    from mlflow.utils.name_utils import _GENERATOR_NOUNS, _GENERATOR_PREDICATES
-
-    parts = run_name.split("-")
-    return len(parts) == 3 and parts[0] in _GENERATOR_PREDICATES and parts[1] in _GENERATOR_NOUNS
 
 
 class Run:
@@ -190,21 +186,16 @@ class Run:
             return Path(self.store.client.download_artifacts(self.id, name, folder)).read_bytes()
 
     def end(self, status: str = "FINISHED", ended_at: float | None = None) -> None:
-        self._set_status(status, milliseconds(ended_at))
+        set_run_status(self.store.client, self.id, status, milliseconds(ended_at))
 
     def fail(self, status: str, error: BaseException) -> None:
         self.end(status)
         self.log(tags={REASON_TAG: redact(str(error) or type(error).__name__)[:LONGEST_REASON]})
 
     def reopen(self) -> None:
-        self._set_status("RUNNING", None)
+        set_run_status(self.store.client, self.id, "RUNNING", None)
         if REASON_TAG in self.store.client.get_run(self.id).data.tags:
             self.store.client.delete_tag(self.id, REASON_TAG)
-
-    def _set_status(self, status: str, end_time: int | None) -> None:
-        # The client's own `set_terminated` prints links to standard output.
-        store = self.store.client._tracking_client.store
-        store.update_run_info(self.id, RunStatus.from_string(status), end_time, None)
 
 
 def param_key(name: str) -> str:

@@ -64,7 +64,9 @@ def replacing_ending(study: Run) -> Iterator[None]:
 
 
 def latest_metrics(run: Run) -> list[Metric]:
-    return run.store.client.get_run(run.id).data._metric_objs
+    """Returns each metric's latest value, with the time and step that `data.metrics` leaves out."""
+    data = run.store.client.get_run(run.id).data
+    return [Metric.from_proto(each) for each in data.to_proto().metrics]
 
 
 def blank_stale_metrics(study: Run) -> None:
