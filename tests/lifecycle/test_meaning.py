@@ -249,8 +249,8 @@ def test_a_refusal_of_register_is_said_in_python(store, name):
         fitted = search(shuffled(TABLE), track=True, register=name)
     assert str(caught.pop(UserWarning).message) in fitted.warnings_
     assert "Refused: version 1" in fitted.summary_
-    assert fitted.promotion_["promoted"] is False
-    assert search(TABLE, track=True, register=name).promotion_["promoted"] is True
+    assert fitted.promotion_.promoted is False
+    assert search(TABLE, track=True, register=name).promotion_.promoted is True
     assert search(TABLE).promotion_ is None
 
 

@@ -80,11 +80,11 @@ def show(tuned: "Tuned", as_json: bool) -> None:
         f"Run:   {published.run_id}",
         f"View:  {published.how_to_view}",
     ]
-    facts, gate = ids | tuned.result.describe(), tuned.registration
+    facts, gate = ids | tuned.result.describe(), tuned.promotion
     facts |= {"links": published.links, "metrics": facts["metrics"] | published.metrics}
     if gate is not None:
-        facts["promotion"] = gate.facts
-        ending += ["", *gate.lines]
+        facts["promotion"] = gate.to_dict()
+        ending += ["", gate.summary]
     emit(as_json, facts, [*summary_lines(tuned.result), *ending])
     if gate is not None and not gate.promoted:
         raise SystemExit(PROMOTION_REFUSED)

@@ -14,7 +14,6 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.estimator.folds import own_splits, takes_order_for_time
-from mlflow_imbalance.estimator.isolation import library_defaults
 from mlflow_imbalance.estimator.parameters import settings_from
 from mlflow_imbalance.estimator.results import all_metrics, cv_results, labels_as_given
 from mlflow_imbalance.estimator.tables import (
@@ -37,6 +36,7 @@ from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.proposals import as_optuna_study
 from mlflow_imbalance.search.summary import summary_lines
 from mlflow_imbalance.workers import start_workers
+from mlflow_imbalance.workflows.isolation import library_defaults
 from mlflow_imbalance.workflows.tune import run_study, study_problem
 from mlflow_imbalance.workflows.tuned import Tuned
 
@@ -44,43 +44,143 @@ from mlflow_imbalance.workflows.tuned import Tuned
 class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """Searches learners, class weights, resamplers and calibration, and logs it all to MLflow.
 
-    Parameters not listed here are the options of `mlflow-imbalance tune`, with underscores.
-
     Parameters
     ----------
     estimator : classifier or pipeline, optional
-        Searched in place of the space's learners. A pipeline is given the columns as they are.
+        A model to search in place of the space's learners. A pipeline gets the columns by name.
     param_distributions : dict, optional
-        For `estimator`: each parameter's values, as a list, ``{"low", "high", "log"}``, or
-        SciPy's uniform, loguniform or randint.
-    cv : int or splitter
-        Folds of the rows that are left once the test rows are held out.
+        The values of `estimator`'s parameters: each a list, ``{"low", "high", "log"}``, or SciPy's
+        uniform, loguniform or randint.
+    search_space : str, path or dict, default="default"
+        The preset "default", "fast", "linear" or "classic", a YAML file, or its contents.
+    sampler : {"tpe", "random", "grid"}, default="tpe"
+        How trials are proposed.
+    trials : int, optional
+        The most trials. Without this or `time_budget`, a study ends at 50 trials or 300 seconds.
+    time_budget : float, optional
+        The seconds that `fit` may take.
+    trial_timeout : float, optional
+        The seconds after which a trial fails. By default it is half the budget, or an hour.
+    no_prune : bool, default=False
+        Whether to finish even the trials whose first folds score badly.
+    no_blend : bool, default=False
+        Whether to always serve a single trial's model, and never a blend of the best.
+    objective : str or callable, optional
+        What trials are compared on: "ap", "cost", "roc_auc", "f1", "f_beta", "log_loss", "brier",
+        "balanced_accuracy", "precision_at_k", or a function of ``(y_true, probability)`` to
+        maximise. By default it is the cost if costs are given, precision under `min_recall`,
+        recall under any other limit, and otherwise average precision.
+    beta : float, default=2
+        How many times more recall counts than precision in "f_beta".
+    k : int, optional
+        The number of alerts among the test rows, for "precision_at_k".
+    cost_fp, cost_fn, cost_tp, cost_tn : float or str, optional
+        The cost of a false positive, false negative, true positive and true negative. Each is a
+        number, a column's name, or a product such as "0.75*amount". One that is left out is 0.
+    cost_matrix : DataFrame or path, optional
+        The costs of several classes: a row for each true class, a column for each predicted one.
+    cost_threshold : {"bayes", "empirical"}, default="bayes"
+        Whether to decide by expected cost, or by the cheapest threshold in cross-validation.
+    min_recall, min_precision : float, optional
+        The lowest recall and precision that the threshold may give.
+    max_fpr, max_alert_rate : float, optional
+        The highest share of the negatives, and of all rows, that may be predicted positive.
+    confidence : float, default=0.9
+        The confidence with which those four limits hold on new rows. 0 gives no guarantee.
+    max_alerts : int, optional
+        How many alerts can be reviewed in each period.
+    per : str or float, optional
+        That period: "hour", "day", "week", a length such as "12h", or a number in `time`'s units.
+    prevalence : float, optional
+        The real share of positives, if the rows were sampled by class.
     pos_label : label, optional
-        The class to find; by default the rarer one.
+        The positive class. By default it is the rarer one.
+    drop : list of str, optional
+        Columns that the model must not use.
+    kinds : dict, optional
+        The kind of any column that is not to be inferred: "number", "boolean", "category", "date"
+        or "text".
+    weight : str, optional
+        The column of sample weights.
+    subgroups : list of str, optional
+        Columns to break the metrics down by.
+    group : str, optional
+        A column, such as a customer's id, whose equal values stay on one side of every split.
+    time : str, optional
+        The column that orders the rows. Each fold is validated on later rows than it trains on.
+    gap : str or float, optional
+        The time to leave between training rows and later ones, for labels that come late.
+    decimal : {".", ","}, optional
+        The decimal mark of numbers that are given as text.
+    date_order : {"dmy", "mdy"}, optional
+        Whether a date such as 01/02/2024 has the day or the month first.
+    last_year : int, optional
+        The latest year that a two-digit year can mean.
+    cv : int, splitter or list of splits, default=5
+        The folds of the rows that are left once the test rows are held out.
+    test_size : float, default=0.2
+        The share of the rows that is held out for the final evaluation; 0 holds none out.
     n_jobs : int, optional
-        Worker processes; by default one for each core. With 1, trials run in this process.
-    random_state : int, RandomState or None
-    track : bool
-        False logs nothing.
+        The worker processes, by default one for each core. With 1, trials run in this process.
+    scheduler : str, optional
+        The address of a Dask cluster to fit on, or "local" for one on this machine.
+    resume : str, optional
+        The run id of a study to continue or extend.
+    experiment : str, optional
+        The MLflow experiment. By default it is the current one.
+    register : str, optional
+        The name to register the model under. It is promoted if it beats the champion.
+    track : bool, default=True
+        Whether to log to MLflow.
+    random_state : int, RandomState or None, default=0
+        The seed of the splits, the sampler and the fits.
 
     Attributes
     ----------
-    best_params_ : The best single trial's components and settings.
-    best_score_ : The served model's cross-validated objective, corrected for selection.
-    threshold_ : The cut on the positive class's probability; None with per-row costs or
-        several classes.
-    metrics_ : The parent run's metrics, such as ``"test/average_precision"``.
-    cv_results_ : One entry for each trial, ready for ``pandas.DataFrame``.
-    study_ : The trials as an Optuna study.
-    summary_, warnings_, limits_ : What the command would print.
-    promotion_ : With `register`, the gate's result, as ``promote --json`` prints it; else None.
-    overview_ : The summary and charts that a notebook shows.
-    run_id_, model_uri_ : Where MLflow has the study and the served model.
+    classes_ : ndarray
+        The labels, sorted.
+    n_features_in_ : int
+        The number of columns that `fit` was given.
+    feature_names_in_ : ndarray
+        Their names, if they had any.
+    predictor_ : Predictor
+        The served model, which is the best trial's or a blend.
+    threshold_ : float or None
+        The decision threshold on the positive class's probability. It is None with per-row costs
+        or several classes.
+    best_params_ : dict
+        The best single trial's components and settings.
+    best_score_ : float
+        The served model's cross-validated objective, corrected for picking the best trial.
+    metrics_ : dict
+        The metrics of the study's run, such as ``"test/average_precision"``.
+    cv_results_ : dict
+        An entry for each trial, ready for ``pandas.DataFrame``.
+    study_ : optuna.Study
+        The trials.
+    summary_ : str
+        The text that the command would print.
+    warnings_ : list of str
+        What to know before acting on the metrics.
+    limits_ : dict or None
+        If there are limits, whether they are ``met``, and a ``text`` that says so.
+    promotion_ : PromotionResult or None
+        With `register`, what `promote` returned.
+    overview_ : Overview
+        The summary and charts that a notebook shows.
+    run_id_, model_uri_ : str or None
+        The study's run and the served model in MLflow; None with ``track=False``.
 
     Examples
     --------
-    >>> search = ImbalancedSearchCV(cost_fp=1, cost_fn=20, trials=30).fit(X, y)  # doctest: +SKIP
-    >>> search.predict(X_new)  # doctest: +SKIP
+    >>> from sklearn.datasets import load_digits
+    >>> from mlflow_imbalance import ImbalancedSearchCV
+    >>> X, digit = load_digits(return_X_y=True, as_frame=True)
+    >>> search = ImbalancedSearchCV(cost_fp=1, cost_fn=19, search_space="linear", trials=2)
+    >>> search.fit(X, digit == 8).threshold_
+    0.05
+    >>> search.predict(X.iloc[7:9])
+    array([False,  True])
     """
 
     def __init__(
@@ -145,7 +245,25 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         sample_weight: Any = None,
         test_data: tuple[Any, Any] | None = None,
     ) -> Self:
-        """`test_data` is a pair (X, y) to evaluate on, in place of a share of these rows."""
+        """Runs the study, and keeps the model that it chooses.
+
+        Parameters
+        ----------
+        X : DataFrame, array, sparse matrix or list of str
+            The features. Columns may hold numbers, categories, dates and text.
+        y : array-like
+            The labels, matched to the rows by position.
+        groups : array-like, optional
+            Each row's group, in place of the column that `group` names.
+        sample_weight : array-like, optional
+            Each row's weight, in place of the column that `weight` names.
+        test_data : tuple of (X, y), optional
+            Rows for the final evaluation, in place of a share of `X`.
+
+        Returns
+        -------
+        self
+        """
         started_at, parameters = time.time(), self.get_params(deep=False)
         if y is None:
             raise InputError(
@@ -215,12 +333,12 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.best_score_ = self.metrics_[f"cv/{objective.metric}_corrected"]
         self.cv_results_ = cv_results(result)
         self.study_ = as_optuna_study(result.problem.space, objective, result.trials)
-        gate = tuned.registration
-        self.summary_ = "\n".join(summary_lines(result) + (["", *gate.lines] if gate else []))
-        self.promotion_ = gate and gate.facts
+        gate = tuned.promotion
+        self.summary_ = "\n".join(summary_lines(result) + (["", gate.summary] if gate else []))
+        self.promotion_ = gate
         self.warnings_ = result.warnings
         if gate is not None and not gate.promoted:
-            self.warnings_.append(refusal := " ".join(gate.lines[:2]))
+            self.warnings_.append(refusal := " ".join(gate.summary.splitlines()[:2]))
             warnings.warn(refusal, stacklevel=3)
         self.limits_ = result.describe()["limits"]
         self.overview_ = overview(result, published.links if published else None)
@@ -236,21 +354,54 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             return self.predictor_.probability(self.predictor_.schema.read(X)), X
 
     def predict_proba(self, X: Any) -> Floats:
-        """Calibrated probabilities, in the order of `classes_`."""
+        """Estimates each class's calibrated probability.
+
+        Parameters
+        ----------
+        X : DataFrame, array, sparse matrix or list of str
+            The features, as `fit` was given them. Named columns may come in any order.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            The probabilities, in the order of `classes_`.
+        """
         probability, _ = self._probability(X)
         if probability.ndim == 1:
             probability = np.column_stack([1 - probability, probability])
         return probability[:, np.argsort(self._labels)]
 
     def predict(self, X: Any) -> np.ndarray:
-        """The decision rule's choice, which is seldom simply the likeliest class."""
+        """Predicts labels by the study's decision rule, whose threshold is seldom 0.5.
+
+        Parameters
+        ----------
+        X : DataFrame, array, sparse matrix or list of str
+            The features, and any columns that the costs name.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         probability, X = self._probability(X)
         return self._labels[self.predictor_.decide(probability, X)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The study's objective on these rows, negated where lower is better; never accuracy.
+        """Computes the study's objective, which by default is average precision, on these rows.
 
-        By default that is the average precision of the positive class.
+        Parameters
+        ----------
+        X : DataFrame, array, sparse matrix or list of str
+            The features, and any columns that the costs name.
+        y : array-like
+            The true labels.
+        sample_weight : array-like, optional
+            Each row's weight.
+
+        Returns
+        -------
+        float
+            The objective, negated where lower is better.
         """
         probability, X = self._probability(X)
         prediction = Prediction(probability, self.predictor_.decide(probability, X))
@@ -267,7 +418,18 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return float(Measures(outcomes, prediction.take(rows), self._policy).merit[0])
 
     def plot(self, name: str = "precision_recall") -> Chart:
-        """One of the report's charts. It shows in a notebook, and has `frame` and `save`."""
+        """Returns one of the report's charts.
+
+        Parameters
+        ----------
+        name : str, default="precision_recall"
+            The chart, such as "reliability" or "history". An unknown name lists them all.
+
+        Returns
+        -------
+        Chart
+            It shows in a notebook. `frame` gives its numbers, and `save` writes it to a file.
+        """
         check_is_fitted(self)
         return self.overview_.plot(name)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from mlflow_imbalance.data.roles import require_columns
 from mlflow_imbalance.evaluation.baseline import baseline_scorecard
@@ -32,9 +31,6 @@ class Appraisal:
     series: Mapping[str, Series]
     warnings: list[str]
     lines: list[str]
-
-    def describe(self) -> dict[str, Any]:
-        return {"metrics": self.metrics, "data": self.sitting.describe(), "warnings": self.warnings}
 
 
 def appraise(

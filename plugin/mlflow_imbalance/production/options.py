@@ -1,7 +1,7 @@
 """What a user can say when a finished model meets a table, and what its card says otherwise."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 from mlflow_imbalance.decision.limits import LIMIT_OPTIONS
 from mlflow_imbalance.errors import InputError
@@ -20,6 +20,11 @@ UNSETTABLE = {"costs": COSTS, "limits": LIMITS, "prevalence": {"prevalence"}}
 
 
 class ExamOptions(DecisionOptions, TableOptions, BatchOptions):
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Validates the options, which may name the positive class as scikit-learn does."""
+        return super().parse({"positive" if k == "pos_label" else k: v for k, v in values.items()})
+
     def given(self, kind: type[Options]) -> dict[str, Any]:
         """Those of one set of options that the user gave."""
         return {

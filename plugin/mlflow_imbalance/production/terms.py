@@ -2,19 +2,30 @@
 
 from dataclasses import replace
 
+import pandas as pd
+
 from mlflow_imbalance.data.features import Source, named_alike
 from mlflow_imbalance.data.roles import Roles, find_roles, require_columns
 from mlflow_imbalance.data.target import listed_labels, the_rest
 from mlflow_imbalance.decision.costs import cost_names, parse_cost, require_usable_amounts
 from mlflow_imbalance.decision.policy import Policy, make_policy
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.model.parsing import AS_TRAINED
+from mlflow_imbalance.model.parsing import AS_TRAINED, LaterParser
 from mlflow_imbalance.production.batch_check import check_batch
 from mlflow_imbalance.production.card import SINGLE_ROLES, Card
 from mlflow_imbalance.production.classifiers import Classifier, OwnModel
 from mlflow_imbalance.production.exam import Exam
 from mlflow_imbalance.production.options import ExamOptions, decision_options
-from mlflow_imbalance.settings import DecisionOptions, TableOptions
+from mlflow_imbalance.settings import DecisionOptions, ReadOptions, TableOptions
+
+
+def frame_source(name: str, frame: pd.DataFrame, options: ExamOptions) -> Source:
+    """Wraps a data frame that is to be scored, whose text is parsed as a file's would be."""
+    for option in options.given(ReadOptions).keys() - {"decimal", "date_order", "last_year"}:
+        raise InputError(f"{option!r} is an option for files, and the data is a data frame.")
+    table = frame.reset_index(drop=True)
+    parser = LaterParser(options.decimal, options.date_order, options.last_year, lambda: [table])
+    return Source(name, table, parser=parser)
 
 
 def set_exam(source: Source, model: Classifier | None, options: ExamOptions) -> Exam:

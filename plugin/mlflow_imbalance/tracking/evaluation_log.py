@@ -13,9 +13,7 @@ from mlflow.models.evaluation.artifacts import (
     TextEvaluationArtifact,
 )
 
-from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.model.parsing import LaterParser
 from mlflow_imbalance.model.schema import as_frame
 from mlflow_imbalance.production.appraisal import appraise
 from mlflow_imbalance.production.classifiers import Classifier
@@ -23,7 +21,7 @@ from mlflow_imbalance.production.exam import Exam, ask
 from mlflow_imbalance.production.foreign_cuts import with_fair_cut
 from mlflow_imbalance.production.options import ExamOptions
 from mlflow_imbalance.production.outputs import as_answers, parse_outputs
-from mlflow_imbalance.production.terms import set_exam
+from mlflow_imbalance.production.terms import frame_source, set_exam
 from mlflow_imbalance.tracking.foreign import ForeignModel
 from mlflow_imbalance.tracking.opening import own_model_in
 from mlflow_imbalance.tracking.store import Run, Store
@@ -47,20 +45,17 @@ def evaluate_dataset(
     extra = {target: dataset.labels_data}
     if config.get("sample_weights") is not None:
         extra[WEIGHT], config["weight"] = np.asarray(config["sample_weights"]), WEIGHT
-    if "pos_label" in config:
-        config["positive"] = config.pop("pos_label")
     if model is None:
         if not dataset.has_predictions:
             raise InputError("Give a model, or name the column of its output with predictions=.")
         extra[PREDICTION] = dataset.predictions_data
     own = {key: value for key, value in config.items() if not key.startswith(BUILT_IN_KEYS)}
     options = ExamOptions.parse({**own, "target": target})
-    table = as_frame(dataset.features_data).reset_index(drop=True).assign(**extra)
+    source = frame_source(dataset.name, as_frame(dataset.features_data).assign(**extra), options)
 
     classifier: Classifier | None = model and (own_model_in(model) or ForeignModel(model))
-    parser = LaterParser(options.decimal, options.date_order, options.last_year, lambda: [table])
-    exam = set_exam(Source(dataset.name, table, parser=parser), classifier, options)
-    answers = answers_of(classifier, exam, dataset.features_data, table, threshold)
+    exam = set_exam(source, classifier, options)
+    answers = answers_of(classifier, exam, dataset.features_data, source.frame, threshold)
     name = getattr(model, "model_id", None) or "model"
     appraisal = appraise(name, exam, answers, options.subgroups, threshold, all_rows)
     for warning in appraisal.warnings:

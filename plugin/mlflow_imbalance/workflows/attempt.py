@@ -1,7 +1,7 @@
 """An attempt at promotion: what was asked, how it ended, and its record."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from mlflow_imbalance.evaluation.scorecard import prefixed
 from mlflow_imbalance.production.exam import Exam
@@ -11,7 +11,7 @@ from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.tracking.descriptions import DESCRIPTION_TAG, markdown_text
 from mlflow_imbalance.tracking.registry import DESCRIPTION_MARK, Registry
 from mlflow_imbalance.tracking.store import REASON_TAG, Run
-from mlflow_imbalance.workflows.outcome import record_files, warning_lines
+from mlflow_imbalance.workflows.results import PromotionResult, RowCounts, warning_lines
 
 Ending = Literal["passed", "forced", "refused", "unchanged"]
 
@@ -38,24 +38,25 @@ class Attempt:
     def promoted(self) -> bool:
         return self.ending in ("passed", "forced")
 
-    def facts(self) -> dict[str, Any]:
+    def result(self) -> PromotionResult:
         ruling, request = self.ruling, self.request
-        return {
-            **(ruling.contest.describe() if ruling.contest else {}),
-            "promoted": self.promoted,
-            "verdict": ruling.verdict,
-            "outcome": self.ending,
-            "reason": ruling.reason,
-            "name": request.name,
-            "alias": request.alias,
-            "version": self.version,
-            "previous_version": self.champion,
-            "model_uri": f"models:/{request.name}/{self.version}",
-            "run_id": self.run_id,
-            "data": ruling.sitting and ruling.sitting.describe(),
-            "metrics": self.metrics(),
-            "warnings": list(ruling.notes),
-        }
+        difference = ruling.contest.describe() if ruling.contest else {}
+        return PromotionResult(
+            **{**difference, "verdict": ruling.verdict},
+            promoted=self.promoted,
+            outcome=self.ending,
+            reason=ruling.reason,
+            name=request.name,
+            alias=request.alias,
+            version=self.version,
+            previous_version=self.champion,
+            model_uri=f"models:/{request.name}/{self.version}",
+            run_id=self.run_id,
+            data=RowCounts(**ruling.sitting.describe()) if ruling.sitting else None,
+            metrics=self.metrics(),
+            warnings=list(ruling.notes),
+            summary="\n".join(self.lines()),
+        )
 
     def metrics(self) -> dict[str, float]:
         metrics: dict[str, float] = {}
@@ -86,7 +87,7 @@ class Attempt:
 
 
 def record(run: Run, registry: Registry, attempt: Attempt, exam: Exam | None) -> None:
-    ruling, request, facts = attempt.ruling, attempt.request, attempt.facts()
+    ruling, request, result = attempt.ruling, attempt.request, attempt.result()
     tags = {
         "imbalance.gate": attempt.ending,
         "imbalance.verdict": ruling.verdict,
@@ -100,19 +101,20 @@ def record(run: Run, registry: Registry, attempt: Attempt, exam: Exam | None) ->
         "floors": ", ".join(f"{floor.metric}={floor.bound:g}" for floor in request.bar.floors),
         "force": request.force,
         "threshold": request.threshold,
-        "metric": facts.get("metric"),
+        "metric": result.metric,
         "data": exam and redact(exam.source.name),
     }
-    figures = {**facts, **(facts["data"] or {})}
+    figures = result.to_dict()
+    figures |= figures["data"] or {}
     wanted = ("difference", "low", "high", "rows", "positives", "excluded")
     metrics = prefixed("gate", {name: figures[name] for name in wanted if name in figures})
     description = describe(attempt)
     run.log(
         {f"gate.{name}": value for name, value in params.items() if value not in (None, "")},
-        metrics | attempt.metrics(),
+        metrics | result.metrics,
         {**tags, DESCRIPTION_TAG: description},
     )
-    run.log_files(record_files("promotion", facts, attempt.lines()))
+    run.log_files(result.files("promotion"))
     registry.annotate(attempt.version, {**tags, "imbalance.gate_run": run.id}, description)
 
 

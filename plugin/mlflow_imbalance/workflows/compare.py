@@ -12,17 +12,22 @@ from mlflow_imbalance.production.options import ExamOptions
 from mlflow_imbalance.production.terms import set_exam
 from mlflow_imbalance.tracking.commands import Venue
 from mlflow_imbalance.tracking.opening import StoredModel, require_foreign
-from mlflow_imbalance.workflows.later_tables import exam_for, held_out_source
-from mlflow_imbalance.workflows.outcome import Outcome, record_files, warning_lines
+from mlflow_imbalance.workflows.later_tables import Table, exam_for, held_out_source
+from mlflow_imbalance.workflows.results import (
+    ComparedModel,
+    ComparisonResult,
+    RowCounts,
+    warning_lines,
+)
 
 
 def compare(
     venue: Venue,
     models: Sequence[StoredModel],
-    data: str | None,
+    data: Table | None,
     options: ExamOptions,
     threshold: float | None = None,
-) -> Outcome:
+) -> ComparisonResult:
     """Each against the first, by the terms of the first that has any."""
     named = {f"model {number}": model for number, model in enumerate(models, start=1)}
     if threshold is not None:
@@ -41,28 +46,33 @@ def compare(
     lines += ["", *sitting.metric_lines(figures), ""]
     lines += [f"{name} against {first}: {c.verdict}, {c}." for name, c in contests.items()]
     with venue.run("comparison", f"compare {len(models)} models", {}) as run:
-        facts = {
-            "run_id": run.id,
-            "metric": metric,
-            "models": [
-                {"model_uri": model.shown, **model.identity, "metrics": figures[name]}
-                | (contests[name].describe() if name in contests else {})
+        lines += [*warning_lines(sitting.notes), "", f"Record: run {run.id}"]
+        result = ComparisonResult(
+            run_id=run.id,
+            metric=metric,
+            models=[
+                ComparedModel(
+                    model_uri=model.shown,
+                    **model.identity,
+                    metrics=figures[name],
+                    **(contests[name].describe() if name in contests else {}),
+                )
                 for name, model in named.items()
             ],
-            "data": sitting.describe(),
-            "warnings": sitting.notes,
-        }
-        lines += [*warning_lines(sitting.notes), "", f"Record: run {run.id}"]
-        run.log_files(record_files("comparison", facts, lines))
+            data=RowCounts(**sitting.describe()),
+            warnings=sitting.notes,
+            summary="\n".join(lines),
+        )
+        run.log_files(result.files("comparison"))
         for name, model in named.items():
             key = name.replace(" ", "_")
             run.log({f"compare.{key}": model.title}, prefixed(key, figures[name]))
-    return Outcome(facts, lines)
+    return result
 
 
 def fullest_sitting(
     named: Mapping[str, StoredModel],
-    data: str | None,
+    data: Table | None,
     options: ExamOptions,
     threshold: float | None,
 ) -> Sitting:

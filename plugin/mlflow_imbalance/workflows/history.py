@@ -1,15 +1,13 @@
 """Lists the moves of a registered model's aliases."""
 
-from dataclasses import asdict
-
 from mlflow_imbalance.production.moves import DEFAULT_ALIAS
 from mlflow_imbalance.production.tables import aligned
 from mlflow_imbalance.tracking.registry import Registry
 from mlflow_imbalance.tracking.store import Store
-from mlflow_imbalance.workflows.outcome import Outcome
+from mlflow_imbalance.workflows.results import HistoryResult
 
 
-def history(store: Store, name: str, alias: str | None) -> Outcome:
+def history(store: Store, name: str, alias: str | None) -> HistoryResult:
     registry = Registry.existing(store, name, alias or DEFAULT_ALIAS)
     moves = [move for move in registry.moves() if alias in (None, move.alias)]
     aliases = registry.aliases()
@@ -20,4 +18,4 @@ def history(store: Store, name: str, alias: str | None) -> Outcome:
     table = aligned([["time", "alias", "move", "from", "to", "run"], *rows])
     now = ", ".join(f"@{each} is version {version}" for each, version in sorted(aliases.items()))
     lines = [*(table if rows else ["No moves are recorded."]), f"Now: {now or 'no aliases'}."]
-    return Outcome({"name": name, "aliases": aliases, "moves": list(map(asdict, moves))}, lines)
+    return HistoryResult(name=name, aliases=aliases, moves=moves, summary="\n".join(lines))

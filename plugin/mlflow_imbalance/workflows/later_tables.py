@@ -2,17 +2,22 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from os import PathLike, fspath
 from pathlib import Path
+from typing import TypeAlias
+
+import pandas as pd
 
 from mlflow_imbalance.data.demo import DEMO
 from mlflow_imbalance.data.features import Source, named_alike
 from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.model.schema import as_frame
 from mlflow_imbalance.production.card import held_out_digest
 from mlflow_imbalance.production.classifiers import Classifier, OwnModel
 from mlflow_imbalance.production.exam import Exam, rows_of
 from mlflow_imbalance.production.options import ExamOptions
-from mlflow_imbalance.production.terms import set_exam
-from mlflow_imbalance.redaction import HIDDEN
+from mlflow_imbalance.production.terms import frame_source, set_exam
+from mlflow_imbalance.redaction import HIDDEN, redact
 from mlflow_imbalance.settings import ReadOptions
 from mlflow_imbalance.tracking.downloads import local_file
 from mlflow_imbalance.workflows.later_reading import LaterFile
@@ -23,11 +28,20 @@ from mlflow_imbalance.workflows.tables import (
     text_columns,
 )
 
+Table: TypeAlias = str | PathLike[str] | pd.DataFrame
 SUPPLY_DATA = "Supply --data with labelled rows; those that were trained on are left out."
 
 
-def later_source(location: str, model: Classifier | None, options: ExamOptions) -> Source:
-    reading = ReadOptions.parse(options.given(ReadOptions))
+def table_name(data: Table) -> str:
+    """Returns a name for the table that is safe to log."""
+    return redact(fspath(data)) if isinstance(data, str | PathLike) else "a data frame"
+
+
+def later_source(data: Table, model: Classifier | None, options: ExamOptions) -> Source:
+    """Opens a file or a data frame, so that its cells can be read as the model's columns."""
+    if not isinstance(data, str | PathLike):
+        return frame_source(table_name(data), as_frame(data), options)
+    location, reading = fspath(data), ReadOptions.parse(options.given(ReadOptions))
     if location == DEMO:
         return read_source(location, reading)
     own = model if isinstance(model, OwnModel) else None
@@ -69,7 +83,7 @@ def is_unchanged(source: Source, model: OwnModel) -> bool:
     return held_out_digest(inputs, outcomes) == held["digest"]
 
 
-def exam_for(model: Classifier | None, data: str | None, options: ExamOptions) -> Exam:
+def exam_for(model: Classifier | None, data: Table | None, options: ExamOptions) -> Exam:
     """By the terms of `model`, on `data` or else on its held-out rows."""
     if data is not None:
         return set_exam(later_source(data, model, options), model, options)

@@ -22,7 +22,7 @@ from mlflow_imbalance.tracking.registry import LABELS_TAG, Registry, check_names
 from mlflow_imbalance.tracking.serving_check import serving_fault
 from mlflow_imbalance.tracking.tags import limits_tag
 from mlflow_imbalance.workflows.attempt import Attempt, Ending, Request, record
-from mlflow_imbalance.workflows.later_tables import exam_for
+from mlflow_imbalance.workflows.later_tables import Table, exam_for
 
 MOVED_MEANWHILE = "The alias moved while the gate ran. Run it again, against the new champion."
 
@@ -39,7 +39,7 @@ class Candidacy:
         self.champion = self.registry.aliases().get(request.alias)
         fresh.load(model.folder)
 
-    def on_table(self, data: str | None, options: ExamOptions) -> Attempt:
+    def on_table(self, data: Table | None, options: ExamOptions) -> Attempt:
         """Without `data`, on the held-out rows of the model's study."""
         champion = self.champion
         if champion is not None and champion == self.registry.version_of(self.model):

@@ -1,7 +1,6 @@
 """`tune --register`: sends a finished study's model through the promotion gate."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -20,13 +19,7 @@ from mlflow_imbalance.tracking.registry import Registry, check_names
 from mlflow_imbalance.tracking.store import Store
 from mlflow_imbalance.workflows.attempt import Request
 from mlflow_imbalance.workflows.promote import Candidacy, champion_labels
-
-
-@dataclass(frozen=True)
-class Registration:
-    promoted: bool
-    facts: dict[str, Any]
-    lines: list[str]
+from mlflow_imbalance.workflows.results import PromotionResult
 
 
 def champion_positive(store: Store, settings: Settings, source: Source) -> Any:
@@ -58,7 +51,7 @@ def check_registration(store: Store, problem: Problem) -> None:
     Registry(store, name).aliases()  # A store without a registry fails now, not after the study.
 
 
-def register_study(store: Store, result: StudyResult, model_uri: str) -> Registration:
+def register_study(store: Store, result: StudyResult, model_uri: str) -> PromotionResult:
     problem, test = result.problem, result.problem.test
     assert test is not None
     source = rows_of(test.source, test.rows)
@@ -68,5 +61,4 @@ def register_study(store: Store, result: StudyResult, model_uri: str) -> Registr
         request, model = Request(problem.settings.register_as or ""), StoredModel(model_uri)
         study = store.client.get_run(model.description.run_id).info
         venue = Venue(store, experiment_id=study.experiment_id)
-        attempt = Candidacy(venue, model, request, fresh).on_exam(exam)
-    return Registration(attempt.promoted, attempt.facts(), attempt.lines())
+        return Candidacy(venue, model, request, fresh).on_exam(exam).result()

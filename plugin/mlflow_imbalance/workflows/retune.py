@@ -8,25 +8,24 @@ from mlflow_imbalance.model.rules import Cut, Rule, probability_threshold
 from mlflow_imbalance.production import retuning
 from mlflow_imbalance.production.options import COSTS, LIMITS, ExamOptions
 from mlflow_imbalance.production.tables import metric_table
-from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.report.headline import rule_metrics
 from mlflow_imbalance.settings import DecisionOptions, flag_name
 from mlflow_imbalance.tracking.commands import Venue
 from mlflow_imbalance.tracking.models import MODEL_URI_TAG, log_model
 from mlflow_imbalance.tracking.opening import StoredModel
 from mlflow_imbalance.tracking.tags import limits_tag
-from mlflow_imbalance.workflows.later_tables import later_source
-from mlflow_imbalance.workflows.outcome import Outcome, record_files, warning_lines
+from mlflow_imbalance.workflows.later_tables import Table, later_source, table_name
+from mlflow_imbalance.workflows.results import RetuneResult, RowCounts, warning_lines
 
 
 def retune(
     venue: Venue,
     stored: StoredModel,
-    data: str | None,
+    data: Table | None,
     options: ExamOptions,
     recalibrate: bool,
     unset: Sequence[str],
-) -> Outcome:
+) -> RetuneResult:
     if data is None and not unset and not options.given(DecisionOptions):
         raise InputError(
             "Say what changes: costs, a limit, --prevalence, or --data to recalibrate."
@@ -42,7 +41,11 @@ def retune(
         tags |= limits_tag(new.promise.met)
     recalibrated = data is not None and recalibrate
     told = {k: v for k, v in card.options(DecisionOptions).items() if v is not None}
-    params = {**told, "data": data and redact(data), "recalibrated": recalibrated}
+    params = {
+        **told,
+        "data": None if data is None else table_name(data),
+        "recalibrated": recalibrated,
+    }
     metrics = prefixed("tuning", new.metrics) | rule_metrics(predictor)
     with venue.run("retune", name, tags) as run:
         lineage = {"name": name, "retuned_from": origin, "retune_run_id": run.id}
@@ -50,22 +53,22 @@ def retune(
         limits = card.facts["limits"]
         warnings = [limits["text"]] if limits and not limits["met"] else []
         warnings += new.sitting.notes if new.sitting else []
-        facts = {
-            "model_uri": uri,
-            "run_id": run.id,
-            "retuned_from": origin,
-            "threshold": probability_threshold(predictor.rule),
-            "recalibrated": recalibrated,
-            "limits": limits,
-            "metrics": metrics,
-            "data": new.sitting and new.sitting.describe(),
-            "warnings": warnings,
-        }
         lines = account(old.predictor.rule, new, recalibrated) + warning_lines(warnings)
-        lines += ["", f"Model: {uri}", f"Run:   {run.id}"]
-        run.log_files(record_files("retune", facts, lines))
+        result = RetuneResult(
+            model_uri=uri,
+            run_id=run.id,
+            retuned_from=origin,
+            threshold=probability_threshold(predictor.rule),
+            recalibrated=recalibrated,
+            limits=limits,
+            metrics=metrics,
+            data=RowCounts(**new.sitting.describe()) if new.sitting else None,
+            warnings=warnings,
+            summary="\n".join([*lines, "", f"Model: {uri}", f"Run:   {run.id}"]),
+        )
+        run.log_files(result.files("retune"))
         run.log({f"retune.{k}": v for k, v in params.items()}, metrics, {MODEL_URI_TAG: uri})
-    return Outcome(facts, lines)
+    return result
 
 
 def account(old_rule: Rule, new: retuning.Retuned, recalibrated: bool) -> list[str]:

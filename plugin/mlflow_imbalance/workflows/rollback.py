@@ -1,5 +1,7 @@
 """Undoes an alias's last move."""
 
+from typing import Any
+
 from mlflow_imbalance.errors import InputError, StudyError
 from mlflow_imbalance.production.moves import predecessors
 from mlflow_imbalance.tracking.commands import Venue
@@ -7,10 +9,12 @@ from mlflow_imbalance.tracking.fresh_process import FreshProcess
 from mlflow_imbalance.tracking.opening import StoredModel
 from mlflow_imbalance.tracking.registry import Registry
 from mlflow_imbalance.tracking.serving_check import serving_fault
-from mlflow_imbalance.workflows.outcome import Outcome, warning_lines
+from mlflow_imbalance.workflows.results import RollbackResult, warning_lines
 
 
-def rollback(venue: Venue, name: str, alias: str, force: bool, fresh: FreshProcess) -> Outcome:
+def rollback(
+    venue: Venue, name: str, alias: str, force: bool, fresh: FreshProcess
+) -> RollbackResult:
     registry = Registry.existing(venue.store, name, alias)
     current, versions = registry.aliases().get(alias), registry.versions()
     earlier = predecessors((move for move in registry.moves() if move.alias == alias), current)
@@ -27,16 +31,21 @@ def rollback(venue: Venue, name: str, alias: str, force: bool, fresh: FreshProce
         require_servable(fresh, StoredModel(registry.uri(version)), version)
     tags = {"imbalance.registered_model": name}
     with venue.run("rollback", f"roll back {name}@{alias}", tags) as run:
-        params = {"alias": alias, "version": version, "previous_version": current, "force": force}
+        params: dict[str, Any] = {
+            "alias": alias,
+            "version": version,
+            "previous_version": current,
+            "force": force,
+        }
         run.log({f"rollback.{key}": value for key, value in params.items()})
         if registry.move(alias, version, current, "rolled back", run) is None:
             raise StudyError(f"Nothing changed: {name}@{alias} moved meanwhile. See `history`.")
         if current is not None:
             registry.annotate(current, {"imbalance.gate": "rolled back"})
-    facts = {"name": name, **params, "run_id": run.id, "warnings": notes}
     replaced = f", in place of version {current}" * (current is not None)
     line = f"Rolled back: version {version} is {name}@{alias} again{replaced}."
-    return Outcome(facts, [line, *warning_lines(notes)])
+    summary = "\n".join([line, *warning_lines(notes)])
+    return RollbackResult(name=name, **params, run_id=run.id, warnings=notes, summary=summary)
 
 
 def require_servable(fresh: FreshProcess, model: StoredModel, version: int) -> None:

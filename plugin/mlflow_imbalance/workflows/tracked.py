@@ -103,11 +103,11 @@ def finish(study: Study, sitting: Sitting) -> Tuned:
     scorings = insist(partial(log.count_scoring, len(trials)))
     result = conclude(with_scorings(log.problem, scorings), study, trials)
     published = insist(partial(log_ending, log, result))
-    registration = None
+    promotion = None
     if log.problem.settings.register_as is not None:
-        registration = register_study(log.run.store, result, published.model_uri)
+        promotion = register_study(log.run.store, result, published.model_uri)
     insist(log.run.end)
-    return Tuned(result, published, registration)
+    return Tuned(result, published, promotion)
 
 
 def with_scorings(problem: Problem, scorings: int) -> Problem:

@@ -7,7 +7,7 @@ from mlflow_imbalance.search.result import StudyResult
 
 if TYPE_CHECKING:
     from mlflow_imbalance.workflows.publish import Published
-    from mlflow_imbalance.workflows.registration import Registration
+    from mlflow_imbalance.workflows.results import PromotionResult
 
 
 @dataclass(frozen=True)
@@ -16,4 +16,4 @@ class Tuned:
 
     result: StudyResult
     published: "Published | None"
-    registration: "Registration | None" = None
+    promotion: "PromotionResult | None" = None
