@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.production.moves import DEFAULT_ALIAS
-from mlflow_imbalance.settings import split_names
+from mlflow_imbalance.settings import options_with, split_names
 from mlflow_imbalance.tracking.fresh_process import fresh_process
 from mlflow_imbalance.workflows.isolation import library_defaults
 from mlflow_imbalance.workflows.results import (
@@ -30,13 +30,12 @@ if TYPE_CHECKING:
 
 Model: TypeAlias = str | PathLike[str]
 
-FOR_TRAINING, FOR_CHOOSING_A_RULE = ("drop", "kinds", "gap"), ("confidence", "cost_threshold")
 # Options of a study that would have no effect on each function.
 OPTIONS_NOT_TAKEN = {
-    "evaluate": (*FOR_TRAINING, *FOR_CHOOSING_A_RULE),
-    "compare": (*FOR_TRAINING, *FOR_CHOOSING_A_RULE, "subgroups"),
-    "promote": (*FOR_TRAINING, *FOR_CHOOSING_A_RULE, "subgroups"),
-    "retune": (*FOR_TRAINING, "subgroups", "positive"),
+    "evaluate": options_with("training", "threshold"),
+    "compare": (*options_with("training", "threshold"), "subgroups"),
+    "promote": (*options_with("training", "threshold"), "subgroups"),
+    "retune": (*options_with("training"), "subgroups", "positive"),
 }
 
 

@@ -36,8 +36,47 @@ Kinds = Annotated[
 ]
 
 
-def option(default: Any, metavar: str, description: str, **bounds: Any) -> Any:
-    return Field(default, title=metavar, description=description, **bounds)
+Property = Literal[
+    "path",  # It may name a file, so it is found beside a config, and compared by its contents.
+    "cost",  # It states what errors cost.
+    "limit",  # It restricts the threshold.
+    "two_classes",  # It needs a binary target.
+    "training",  # It has no effect on a finished model.
+    "threshold",  # It has no effect unless a threshold is being chosen.
+    "stopping",  # It says when a study ends.
+    "may_change",  # It may differ when a study is resumed, so it is logged as a tag, not a param.
+    "not_repeated",  # It says where a study ran or when it stopped, and not what it did.
+]
+
+
+def option(
+    default: Any,
+    metavar: str,
+    description: str,
+    *properties: Property,
+    parameter: str | None = None,
+    **field: Any,
+) -> Any:
+    """Declares an option. `parameter` is its name in the estimator, if that is another one."""
+    extra: dict[str, Any] = {"properties": list(properties), "parameter": parameter}
+    return Field(default, title=metavar, description=description, json_schema_extra=extra, **field)
+
+
+def options_with(*properties: Property) -> tuple[str, ...]:
+    """Returns the names of a study's options that have any of these properties."""
+    return tuple(
+        name for name, extra in declarations().items() if {*properties} & {*extra["properties"]}
+    )
+
+
+def parameter_name(name: str) -> str:
+    """Returns what the estimator calls an option."""
+    return declarations()[name]["parameter"] or name
+
+
+def declarations() -> dict[str, Any]:
+    fields = Settings.model_fields.items()
+    return {field.alias or name: field.json_schema_extra for name, field in fields}
 
 
 def flag_name(field: str) -> str:
@@ -146,38 +185,61 @@ class DecisionOptions(Options):
         "module:function. Default: cost with costs, what a limit leaves free, else ap.",
     )
     beta: float = option(2.0, "B", "How many times more recall counts in f_beta.", gt=0)
-    k: int | None = option(None, "K", "For precision_at_k: alerts among the held-out rows.", ge=1)
-    cost_fp: str | None = option(
-        None, "COST", "Cost of a false alert: a number, a column, or 0.75*column."
+    k: int | None = option(
+        None, "K", "For precision_at_k: alerts among the held-out rows.", "two_classes", ge=1
     )
-    cost_fn: str | None = option(None, "COST", "Cost of a miss.")
-    cost_tp: str | None = option(None, "COST", "Cost of a true alert. Default: 0.")
-    cost_tn: str | None = option(None, "COST", "Cost of rightly passing a row. Default: 0.")
+    cost_fp: str | None = option(
+        None, "COST", "Cost of a false alert: a number, a column, or 0.75*column.", "cost"
+    )
+    cost_fn: str | None = option(None, "COST", "Cost of a miss.", "cost")
+    cost_tp: str | None = option(None, "COST", "Cost of a true alert. Default: 0.", "cost")
+    cost_tn: str | None = option(None, "COST", "Cost of rightly passing a row. Default: 0.", "cost")
     cost_matrix: Any = option(
-        None, "FILE", "CSV of costs: a row for each true class, a column for each predicted one."
+        None,
+        "FILE",
+        "CSV of costs: a row for each true class, a column for each predicted one.",
+        "cost",
+        "path",
     )
     cost_threshold: Literal["bayes", "empirical"] = option(
-        "bayes", "bayes|empirical", "Decide by expected cost, or by the cheapest cut observed."
+        "bayes",
+        "bayes|empirical",
+        "Decide by expected cost, or by the cheapest cut observed.",
+        "threshold",
     )
-    min_recall: float | None = option(None, "R", "Catch at least this share.", gt=0, le=1)
+    min_recall: float | None = option(
+        None, "R", "Catch at least this share.", "limit", "two_classes", gt=0, le=1
+    )
     min_precision: float | None = option(
-        None, "P", "At least this share of alerts is right.", gt=0, le=1
+        None, "P", "At least this share of alerts is right.", "limit", "two_classes", gt=0, le=1
     )
     max_fpr: float | None = option(
-        None, "F", "Flag at most this share of the negatives.", gt=0, lt=1
+        None, "F", "Flag at most this share of the negatives.", "limit", "two_classes", gt=0, lt=1
     )
     max_alert_rate: float | None = option(
-        None, "A", "Flag at most this share of all rows.", gt=0, lt=1
+        None, "A", "Flag at most this share of all rows.", "limit", "two_classes", gt=0, lt=1
     )
     confidence: float = option(
-        0.9, "C", "How sure it is that limits hold on new data; 0 promises nothing.", ge=0, lt=1
+        0.9,
+        "C",
+        "How sure it is that limits hold on new data; 0 promises nothing.",
+        "threshold",
+        ge=0,
+        lt=1,
     )
-    max_alerts: int | None = option(None, "N", "Alerts that can be reviewed in a period.", ge=1)
+    max_alerts: int | None = option(
+        None, "N", "Alerts that can be reviewed in a period.", "limit", "two_classes", ge=1
+    )
     per: str | None = option(
-        None, "PERIOD", "That period: hour, day, week, 12h, or a number in --time's units."
+        None, "PERIOD", "That period: hour, day, week, 12h, or a number in --time's units.", "limit"
     )
     prevalence: float | None = option(
-        None, "P", "The real share of positives, when the table was sampled.", gt=0, lt=1
+        None,
+        "P",
+        "The real share of positives, when the table was sampled.",
+        "two_classes",
+        gt=0,
+        lt=1,
     )
 
 
@@ -185,29 +247,38 @@ class TableOptions(Options):
     """What the columns are."""
 
     target: str | None = option(None, "COL", "The column that holds the label.")
-    positive: Any = option(None, "LABEL", "The class to find. Default: the rarer one.")
-    drop: Names = option((), "COLS", "Columns that the model must not use.")
-    kinds: Kinds = option({}, "COL=KIND,...", "Overrides: number, boolean, category, date or text.")
+    positive: Any = option(
+        None, "LABEL", "The class to find. Default: the rarer one.", parameter="pos_label"
+    )
+    drop: Names = option((), "COLS", "Columns that the model must not use.", "training")
+    kinds: Kinds = option(
+        {}, "COL=KIND,...", "Overrides: number, boolean, category, date or text.", "training"
+    )
     weight: str | None = option(None, "COL", "How much each row counts.")
     subgroups: Names = option((), "COLS", "Columns to break the results down by.")
     group: str | None = option(None, "COL", "An entity that stays on one side of every split.")
     time: str | None = option(None, "COL", "Validate forward in this column's order.")
     gap: str | None = option(
-        None, "PERIOD", "Time left between training and later rows, for labels that come late."
+        None,
+        "PERIOD",
+        "Time left between training and later rows, for labels that come late.",
+        "training",
     )
 
 
 class Settings(DecisionOptions, TableOptions, ReadOptions):
     """Everything that a study is told."""
 
-    data: str | None = option(None, "DATA", "A table's path or MLflow artifact URI.")
-    folds: int = option(5, "N", "Cross-validation folds.", ge=2, le=100)
+    data: str | None = option(
+        None, "DATA", "A table's path or MLflow artifact URI.", "path", "not_repeated"
+    )
+    folds: int = option(5, "N", "Cross-validation folds.", parameter="cv", ge=2, le=100)
     test_size: float = option(
         0.2, "SHARE", "Share held out for the one final evaluation; 0 for none.", ge=0, le=0.9
     )
-    test_data: str | None = option(None, "FILE", "Held-out rows from a file of their own.")
+    test_data: str | None = option(None, "FILE", "Held-out rows from a file of their own.", "path")
     search_space: str | dict[str, Any] = option(
-        "default", "NAME|FILE", "default, fast, linear, classic, or a YAML file."
+        "default", "NAME|FILE", "default, fast, linear, classic, or a YAML file.", "path"
     )
     sampler: Literal["tpe", "random", "grid"] = option(
         "tpe", "tpe|random|grid", "How trials are proposed."
@@ -216,30 +287,54 @@ class Settings(DecisionOptions, TableOptions, ReadOptions):
         None,
         "N",
         f"With neither limit: {DEFAULT_TRIALS} trials or {DEFAULT_SECONDS:g} seconds.",
+        "stopping",
+        "may_change",
         ge=1,
     )
-    time_budget: float | None = option(None, "SECONDS", "For the whole command.", gt=0)
+    time_budget: float | None = option(
+        None, "SECONDS", "For the whole command.", "stopping", "may_change", "not_repeated", gt=0
+    )
     trial_timeout: float | None = option(
-        None, "SECONDS", "Fail a trial after this. Default: half the budget, or an hour.", gt=0
+        None,
+        "SECONDS",
+        "Fail a trial after this. Default: half the budget, or an hour.",
+        "may_change",
+        gt=0,
     )
     no_prune: bool = option(False, "", "Finish every trial, however hopeless.")
     no_blend: bool = option(False, "", "Serve one trial, never a blend of the best.")
-    seed: int = option(0, "N", "Fixes splits, proposals and fits.", ge=0, lt=2**32)
+    seed: int = option(
+        0, "N", "Fixes splits, proposals and fits.", parameter="random_state", ge=0, lt=2**32
+    )
     jobs: int | None = option(
-        None, "N", "Worker processes. Default: all cores, or the cluster's threads.", ge=1
+        None,
+        "N",
+        "Worker processes. Default: all cores, or the cluster's threads.",
+        "may_change",
+        parameter="n_jobs",
+        ge=1,
     )
     scheduler: str | None = option(
-        None, "ADDRESS", "Fit on this Dask cluster; `local` for this machine."
+        None,
+        "ADDRESS",
+        "Fit on this Dask cluster; `local` for this machine.",
+        "may_change",
+        "not_repeated",
     )
     resume: str | None = option(
-        None, "RUN_ID", "Go on with this study, or extend it. Its stored options apply."
+        None,
+        "RUN_ID",
+        "Go on with this study, or extend it. Its stored options apply.",
+        "not_repeated",
     )
     experiment: str | None = option(None, "NAME", "The MLflow experiment.")
-    register_as: str | None = Field(
+    register_as: str | None = option(
         None,
+        "NAME",
+        "Register the model under this name, and promote it if it passes the gate.",
+        "may_change",
+        "not_repeated",
         alias="register",
-        title="NAME",
-        description="Register the model under this name, and promote it if it passes the gate.",
     )
 
     def recorded(self) -> dict[str, Any]:

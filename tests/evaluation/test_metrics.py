@@ -8,13 +8,18 @@ from sklearn import metrics as sk
 from sklearn.linear_model import LogisticRegression
 
 from mlflow_imbalance.data.outcomes import Outcomes
+from mlflow_imbalance.decision.metric_properties import METRICS, metric_name
 from mlflow_imbalance.decision.objectives import Objective
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.evaluation.calibration import calibration_metrics
 from mlflow_imbalance.evaluation.curves import classification_report, curves
 from mlflow_imbalance.evaluation.metrics import Measures, Prediction
 from mlflow_imbalance.evaluation.resamples import bootstrap
+from mlflow_imbalance.evaluation.subgroup_metrics import subgroup_metrics
+from mlflow_imbalance.evaluation.subgroups import break_down
 from mlflow_imbalance.model.rules import Cost, Costs
+from mlflow_imbalance.production.gate import parse_floors
+from support import gaussian_table, search
 
 PER_ROW = Costs(Cost(2), Cost(0.75, "amount"), Cost(-1), Cost(0.1))
 
@@ -174,3 +179,35 @@ def test_calibration_figures_of_an_overconfident_model():
     assert ours["brier_reliability"] == pytest.approx((gaps**2).mean())
     parts = ours["brier_reliability"] - ours["brier_resolution"] + ours["brier_uncertainty"]
     assert parts + ours["brier_within_bins"] == pytest.approx(sk.brier_score_loss(y, said))
+
+
+@pytest.mark.parametrize(
+    ("floor", "sign"),
+    [
+        ("ap", 1),
+        ("recall_low", 1),
+        ("ece", -1),
+        ("brier_reliability", -1),
+        ("ranked_cost_high", -1),
+        ("subgroup/sex/recall_gap", -1),
+        ("subgroup/sex/Male/fpr", -1),
+    ],
+)
+def test_a_floor_bars_the_worse_values(floor, sign):
+    assert parse_floors([f"{floor}=0.1"])[0].sign == sign
+
+
+def test_the_table_has_every_logged_metric_and_no_other():
+    table = gaussian_table(1500, 0.1).assign(day=np.arange(1500) // 50, sex=["f", "m"] * 750)
+    options = {"cost_fp": 1, "cost_fn": 9, "time": "day", "max_alerts": 5, "per": 1, "k": 10}
+    logged = [
+        search(table, **options).metrics_,
+        search(table, objective="f_beta").metrics_,
+        search(table, objective=lambda y, p: float(y @ p)).metrics_,
+    ]
+    names = {metric_name(key) for each in logged for key in each if key.startswith("test/")}
+    outcomes = Outcomes(table["target"].to_numpy(), 2, np.ones(1500))
+    chance = Prediction(np.linspace(0, 1, 1500), np.arange(1500) // 750)
+    by_sex = subgroup_metrics(break_down({"sex": table["sex"]}, outcomes, chance, Policy()))
+    names |= set(map(metric_name, by_sex))
+    assert {name for name in names if not name.endswith("_minus_baseline")} == METRICS.keys()

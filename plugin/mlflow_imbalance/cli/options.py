@@ -8,10 +8,9 @@ from typing import Any
 import click
 
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.settings import Options, flag_name
+from mlflow_imbalance.settings import Options, flag_name, options_with
 
 PROMOTION_REFUSED = 3
-FILE_OPTIONS = ("data", "test_data", "search_space", "cost_matrix")
 Decorator = Callable[[Any], Any]
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
@@ -55,7 +54,7 @@ def read_config(path: str | None) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise InputError(f"{path} must map option names to values, as in `target: fraud`.")
     values = given({str(key).replace("-", "_"): value for key, value in document.items()})
-    for name in FILE_OPTIONS:
+    for name in options_with("path"):
         if isinstance(values.get(name), str):
             beside = Path(path).parent / values[name]
             # Otherwise it is a preset or a URI, or is reported as it was written.

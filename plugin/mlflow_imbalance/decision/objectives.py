@@ -5,24 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from mlflow_imbalance.decision.limits import Limit
+from mlflow_imbalance.decision.metric_properties import METRICS, SHORT_NAMES
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.imports import import_object
 from mlflow_imbalance.settings import DecisionOptions
-
-NAMES = (
-    "ap",
-    "cost",
-    "roc_auc",
-    "f1",
-    "f_beta",
-    "log_loss",
-    "brier",
-    "balanced_accuracy",
-    "precision_at_k",
-    "precision",
-    "recall",
-)
-LOWER_IS_BETTER = frozenset({"cost", "ranked_cost", "log_loss", "brier", "fpr", "alert_rate"})
 
 
 @dataclass(frozen=True)
@@ -35,7 +21,7 @@ class Objective:
     @property
     def sign(self) -> int:
         """Multiplying by it makes higher better."""
-        return -1 if self.metric in LOWER_IS_BETTER else 1
+        return METRICS[self.metric].sign
 
 
 def read_objective(
@@ -48,8 +34,11 @@ def read_objective(
         return Objective("custom", name)
     if name is None:
         name = "cost" if has_costs else left_free(options, limits) or "ap"
-    if name not in (*NAMES, "average_precision"):
-        raise InputError(f"--objective is {name!r}. Choose {', '.join(NAMES)} or module:function.")
+    choices = [*SHORT_NAMES, *(key for key, metric in METRICS.items() if metric.objective)]
+    if name not in choices:
+        raise InputError(
+            f"--objective is {name!r}. Choose {', '.join(choices)} or module:function."
+        )
     if name == "cost" and not has_costs:
         raise InputError("--objective cost needs --cost-fp and --cost-fn, or a --cost-matrix.")
     if name == "precision_at_k" and options.k is None:
@@ -59,7 +48,7 @@ def read_objective(
         raise InputError(f"--objective {name} is trivial to maximise alone. Add {other}.")
     if options.max_alerts is not None and name in ("cost", "recall"):
         return Objective(f"ranked_{name}")
-    return Objective("average_precision" if name == "ap" else str(name))
+    return Objective(SHORT_NAMES.get(str(name), str(name)))
 
 
 def require_callable(function: Callable[..., float], weighted: bool) -> None:

@@ -9,7 +9,8 @@ from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.periods import parse_period
 from mlflow_imbalance.data.roles import Roles
 from mlflow_imbalance.decision.costs import read_costs, unit_costs
-from mlflow_imbalance.decision.limits import LIMIT_OPTIONS, Capacity, Limit, read_limits
+from mlflow_imbalance.decision.limits import Capacity, Limit, read_limits
+from mlflow_imbalance.decision.metric_properties import METRICS
 from mlflow_imbalance.decision.objectives import (
     Objective,
     left_free,
@@ -19,18 +20,7 @@ from mlflow_imbalance.decision.objectives import (
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.arrays import Floats
 from mlflow_imbalance.model.rules import CostMatrix, Costs
-from mlflow_imbalance.settings import DecisionOptions, flag_name
-
-DECISION_METRICS = (
-    "cost",
-    "f1",
-    "f_beta",
-    "balanced_accuracy",
-    "precision_at_k",
-    "precision",
-    "recall",
-)
-TWO_CLASS_OPTIONS = (*LIMIT_OPTIONS.values(), "max_alerts", "prevalence", "k")
+from mlflow_imbalance.settings import DecisionOptions, flag_name, options_with
 
 
 @dataclass(frozen=True)
@@ -99,7 +89,7 @@ def make_policy(options: DecisionOptions, roles: Roles, rows_for_k: int) -> Poli
     if objective.function is not None:
         require_callable(objective.function, bool(roles.weight or options.prevalence))
     aim = objective.metric.removeprefix("ranked_")
-    if aim not in DECISION_METRICS:
+    if not METRICS[aim].sets_threshold:
         aim = "cost" if costs is not None else left_free(options, limits) or "f1"
     if options.k is not None and options.k > rows_for_k:
         raise InputError(f"--k is {options.k}, but it counts among {rows_for_k} rows. Lower it.")
@@ -120,7 +110,7 @@ def make_policy(options: DecisionOptions, roles: Roles, rows_for_k: int) -> Poli
 
 
 def refuse_two_class_options(options: DecisionOptions, labels: tuple[Any, ...]) -> None:
-    for name in TWO_CLASS_OPTIONS:
+    for name in options_with("two_classes"):
         if getattr(options, name) is not None:
             raise InputError(
                 f"{flag_name(name)} needs two classes, and the target has {len(labels)}. "

@@ -7,6 +7,11 @@ import numpy as np
 from scipy.special import ndtr, stdtrit
 
 from mlflow_imbalance.data.outcomes import Outcomes
+from mlflow_imbalance.decision.metric_properties import (
+    ERROR_PSEUDO_COUNT,
+    METRICS,
+    RANKING_PSEUDO_COUNT,
+)
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.decision.thresholds import ranked_decision
 from mlflow_imbalance.evaluation.metrics import Measures, Prediction
@@ -18,16 +23,6 @@ REPEATS = 1000
 # Each resample calls the user's function, or holds a matrix for every class.
 COSTLY_REPEATS = 300
 Z = 1.959964
-# The rows of surprises that each metric's resamples get, set by simulation for 95% coverage.
-# Metrics that pick their own rows, and the user's function, cannot take fractions of a row.
-RANKING_SURPRISE, DECISION_SURPRISE = 0.25, 1.0
-SURPRISES = {
-    RANKING_SURPRISE: ("average_precision", "roc_auc"),
-    DECISION_SURPRISE: (
-        *("cost", "savings", "log_loss", "brier", "f1", "f_beta", "balanced_accuracy"),
-        *("precision", "recall", "fpr", "alert_rate", "accuracy"),
-    ),
-}
 # A class that lies in fewer units than this would widen every interval to its extremes.
 FEWEST_UNITS = 5
 
@@ -84,14 +79,14 @@ def resamplings(
 def bootstrap_intervals(measures: Measures, resamples: Resamples, seed: int) -> dict[str, Interval]:
     outcomes, prediction, policy = measures.outcomes, measures.prediction, measures.policy
     drawn = dict.fromkeys(measures.names(), Measures(outcomes, prediction, policy, resamples))
-    for worth, names in SURPRISES.items():
+    for worth in (RANKING_PSEUDO_COUNT, ERROR_PSEUDO_COUNT):
         rows, predicted, extended = with_surprises(outcomes, prediction, resamples, worth, seed)
         surprised = Measures(rows, predicted, policy, extended)
-        drawn |= {name: surprised for name in names if name in drawn}
+        drawn |= {name: surprised for name in drawn if METRICS[name].pseudo_count == worth}
     tail = expanded_tail(outcomes, resamples)
     found = {name: percentiles(each[name], tail) for name, each in drawn.items()}
     if (heft := negative_heft(outcomes, policy)) > 1:
-        worth = RANKING_SURPRISE * (1 - 1 / heft)
+        worth = RANKING_PSEUDO_COUNT * (1 - 1 / heft)
         rows, predicted, extended = with_top_negative(outcomes, prediction, resamples, worth, seed)
         topped = Measures(rows, predicted, policy, extended).average_precision
         found["average_precision"] = hull(found["average_precision"], percentiles(topped, tail))
@@ -140,7 +135,7 @@ def intervals(
     weight = policy.weights(outcomes)
     for name, rows in denominators(outcomes, prediction, policy).items():
         counted = weight[rows]
-        if len(counted) and np.ptp(counted) > 0 and name in SURPRISES[DECISION_SURPRISE]:
+        if len(counted) and np.ptp(counted) > 0 and METRICS[name].pseudo_count:
             continue
         ends = wilson(point[name], counted.sum() ** 2 / (counted @ counted) if len(counted) else 0)
         # Even if every row counted weighs the same, one that the model might have counted need not.

@@ -11,6 +11,7 @@ import pandas as pd
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.data.roles import Roles
 from mlflow_imbalance.data.target import encode_labels, listed_labels
+from mlflow_imbalance.decision.metric_properties import Output
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.model.arrays import Flags, Floats, Ints
@@ -22,8 +23,6 @@ from mlflow_imbalance.model.requests import SAFE_GAP
 from mlflow_imbalance.model.rules import Rule
 from mlflow_imbalance.model.schema import numbered_names
 from mlflow_imbalance.production.card import Card
-
-Gives = Literal["probabilities", "scores", "labels"]
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class Answers:
     """
 
     prediction: Prediction
-    gives: Gives = "probabilities"
+    gives: Output = "probabilities"
     learnt: Flags | None = None
     rule: Rule | None = None
     notes: Sequence[str] = field(default_factory=tuple)

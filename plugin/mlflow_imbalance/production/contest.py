@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from mlflow_imbalance.decision.objectives import Objective
+from mlflow_imbalance.decision.metric_properties import METRICS
 from mlflow_imbalance.evaluation.chance import SIGNIFICANCE
 from mlflow_imbalance.evaluation.intervals import paired_difference
 from mlflow_imbalance.evaluation.metrics import Prediction
@@ -31,7 +31,7 @@ class Contest:
     @property
     def gains(self) -> tuple[float, float]:
         """The least and the most by which the first is better."""
-        least, most = sorted(Objective(self.metric).sign * end for end in (self.low, self.high))
+        least, most = sorted(METRICS[self.metric].sign * end for end in (self.low, self.high))
         return least, most
 
     @property

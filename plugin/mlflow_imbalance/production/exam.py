@@ -9,6 +9,7 @@ import numpy as np
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.roles import Roles
+from mlflow_imbalance.decision.metric_properties import METRICS, metric_name
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.scorecard import scorecard_with_intervals
@@ -17,12 +18,6 @@ from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.production.classifiers import Answers, Classifier
 from mlflow_imbalance.production.foreign_cuts import with_fair_cut
 from mlflow_imbalance.production.tables import metric_table
-
-RANKING_METRICS = ("average_precision", "roc_auc", "precision_at_k", "ranked_", "custom")
-DECISION_METRICS = (
-    *("precision", "recall", "f1", "f_beta", "balanced_accuracy", "accuracy", "cost", "fpr"),
-    *("alert_rate", "savings", "savings_share", "overflow_share"),
-)
 
 
 @dataclass(frozen=True)
@@ -108,11 +103,8 @@ class Sitting:
         }
 
     def can_judge(self, name: str, metric: str) -> bool:
-        gives = self.answers[name].gives
-        metric = metric.removesuffix("_low").removesuffix("_high")
-        if gives == "probabilities" or metric in DECISION_METRICS:
-            return True
-        return gives == "scores" and metric.startswith(RANKING_METRICS)
+        gives, needs = self.answers[name].gives, METRICS[metric_name(metric)].needs
+        return gives in ("probabilities", needs) or needs == "labels"
 
     def common_metric(self) -> str:
         """The objective, or the nearest metric that is fair to every model."""
@@ -120,7 +112,7 @@ class Sitting:
         wanted = [policy.objective.metric, "average_precision", policy.aim, "f1"]
         if any(answers.cut == "unchosen" for answers in self.answers.values()):
             # Such a cut would decide the comparison, however good or bad the model.
-            wanted.sort(key=lambda metric: metric in DECISION_METRICS)
+            wanted.sort(key=lambda metric: METRICS[metric].needs == "labels")
         return next(m for m in wanted if all(self.can_judge(name, m) for name in self.answers))
 
     def metrics(self, name: str) -> dict[str, float]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from mlflow_imbalance.decision.limits import Limit
-from mlflow_imbalance.decision.objectives import Objective
+from mlflow_imbalance.decision.metric_properties import METRICS, SHORT_NAMES, metric_name
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.baseline import trivial_prediction
 from mlflow_imbalance.evaluation.calibration import is_constant
@@ -21,7 +21,6 @@ CHALLENGER, CHAMPION = "the challenger", "the champion"
 # The permutation test is exact however few the rows are.
 FEWEST_AGAINST_CHANCE = 3
 FLOOR = re.compile(r"\s*([\w/-]+)\s*([<>]?)=\s*([-+]?\d*\.?\d+(?:e[-+]?\d+)?)\s*")
-ALIASES = {"ap": "average_precision"}
 Metrics = Mapping[str, float]
 
 
@@ -34,9 +33,7 @@ class Floor:
 
     @property
     def sign(self) -> int:
-        name = self.metric.rpartition("/")[2].removesuffix("_low").removesuffix("_high")
-        unwanted = name in ("ece", "overflow_share") or name.endswith("_gap")
-        return -1 if unwanted else Objective(name).sign
+        return METRICS[metric_name(self.metric)].sign
 
     def fault(self, metrics: Metrics) -> str | None:
         if self.metric not in metrics:
@@ -54,8 +51,8 @@ def parse_floors(texts: Iterable[str]) -> tuple[Floor, ...]:
     for text in texts:
         if (found := FLOOR.fullmatch(text)) is None:
             raise InputError(f"--floor is {text!r}. Write it as METRIC=VALUE, as in recall=0.8.")
-        floor = Floor(ALIASES.get(found[1], found[1]), float(found[3]))
-        if found[2] == ("<" if floor.sign > 0 else ">"):
+        floor = Floor(SHORT_NAMES.get(found[1], found[1]), float(found[3]))
+        if metric_name(floor.metric) in METRICS and found[2] == ("<" if floor.sign > 0 else ">"):
             raise InputError(f"--floor is {text!r}, which would bar the better values. Use '='.")
         floors.append(floor)
     return tuple(floors)

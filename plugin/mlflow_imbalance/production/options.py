@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from mlflow_imbalance.decision.limits import LIMIT_OPTIONS
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.production.card import Card
 from mlflow_imbalance.settings import (
@@ -11,11 +10,10 @@ from mlflow_imbalance.settings import (
     DecisionOptions,
     Options,
     TableOptions,
+    options_with,
 )
 
-CELLS = {"cost_fp", "cost_fn", "cost_tp", "cost_tn"}
-COSTS = {*CELLS, "cost_matrix"}
-LIMITS = {*LIMIT_OPTIONS.values(), "max_alerts", "per"}
+COSTS, LIMITS = set(options_with("cost")), set(options_with("limit"))
 UNSETTABLE = {"costs": COSTS, "limits": LIMITS, "prevalence": {"prevalence"}}
 
 
@@ -43,7 +41,7 @@ def decision_options(
             raise InputError(f"--unset is {name!r}. Choose among {', '.join(UNSETTABLE)}.")
         dropped |= UNSETTABLE[name]
     if "cost_matrix" in given:
-        dropped |= CELLS
+        dropped |= COSTS
     if given.keys() & LIMITS:
         dropped |= LIMITS - (
             {"max_alerts", "per"} if given.keys() & {"max_alerts", "per"} else set()

@@ -10,14 +10,15 @@ from scipy.special import expit, softmax
 
 from mlflow_imbalance.data.roles import Roles
 from mlflow_imbalance.data.target import encode_labels, listed_labels
+from mlflow_imbalance.decision.metric_properties import Output
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.model.arrays import Floats, Ints
-from mlflow_imbalance.production.classifiers import Answers, Gives, class_codes, in_classes
+from mlflow_imbalance.production.classifiers import Answers, class_codes, in_classes
 
 LABEL_COLUMNS = ("prediction", "predictions", "label", "class")
 SCORE_COLUMNS = ("probability", "proba", "score")
-NOTES: dict[Gives, list[str]] = {
+NOTES: dict[Output, list[str]] = {
     "probabilities": [],
     "scores": ["It gives scores but no probabilities, so its calibration is not judged."],
     "labels": ["It gives labels but no scores, so only its decisions are judged."],
@@ -79,7 +80,7 @@ def as_answers(outputs: Outputs, roles: Roles, y: Ints) -> Answers:
         # Whoever numbers two classes makes the one to find 1; several are numbered in order.
         roles = replace(roles, labels=tuple(range(classes)), one_against_rest=False)
     decision = None if outputs.labels is None else decided(outputs.labels, roles)
-    gives: Gives = "labels"
+    gives: Output = "labels"
     if outputs.scores is not None:
         prediction, gives = from_scores(outputs, roles)
         guessed |= outputs.classes is None and isinstance(roles.labels[0], str)
@@ -126,7 +127,7 @@ def decided(labels: Any, roles: Roles) -> Ints:
     return codes
 
 
-def from_scores(outputs: Outputs, roles: Roles) -> tuple[Prediction, Gives]:
+def from_scores(outputs: Outputs, roles: Roles) -> tuple[Prediction, Output]:
     scores = np.asarray(outputs.scores, dtype=np.float64)
     if not np.isfinite(scores).all():
         raise InputError("The model returns NaN or an infinity for some rows, so it cannot rank.")

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mlflow_imbalance.decision.metric_properties import METRICS
 from mlflow_imbalance.report.facts import Correction, ModelFacts, StudyFacts
 from mlflow_imbalance.report.wording import (
-    WITH_BASELINE,
     correction_name,
     count,
     no_better_than_chance,
@@ -116,7 +116,7 @@ def optimism_sentence(model: ModelFacts) -> str | None:
 def objective_sentence(model: ModelFacts) -> str:
     metric = model.policy.objective.metric
     text = f"Its {title(metric)} is {with_interval(model.scores, metric)}"
-    if metric in WITH_BASELINE and metric in model.baseline:
+    if METRICS[metric].baseline and metric in model.baseline:
         text += f", against {number(model.baseline[metric])} with no model"
     return f"{text}."
 
@@ -156,7 +156,7 @@ def score_rows(model: ModelFacts) -> list[Card]:
             number(model.scores[name]),
             interval(model, name),
             number(model.baseline[name])
-            if name in WITH_BASELINE and name in model.baseline
+            if METRICS[name].baseline and name in model.baseline
             else "",
         )
         for name in dict.fromkeys(names)

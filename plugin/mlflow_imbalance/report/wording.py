@@ -4,33 +4,13 @@ import math
 import re
 from collections.abc import Mapping
 
-TITLES = {
-    "average_precision": "average precision",
-    "roc_auc": "ROC AUC",
-    "f1": "F1",
-    "f_beta": "F-beta",
-    "brier": "Brier score",
-    "fpr": "false-positive rate",
-    "cost": "cost per row",
-    "savings": "savings per row",
-    "precision_at_k": "precision at K",
-    "custom": "custom objective",
-    "ece": "calibration error",
-    "ranked_recall": "recall, ranking each period",
-    "ranked_precision": "precision, ranking each period",
-    "ranked_savings": "savings per row, ranking each period",
-    "ranked_cost": "cost per row, ranking each period",
-}
-# A precision or a recall alone is trivial to reach, so the baseline's says nothing.
-WITH_BASELINE = (
-    *("average_precision", "roc_auc", "cost", "log_loss", "brier", "balanced_accuracy"),
-    *("f1", "f_beta", "precision_at_k", "ranked_cost", "ranked_recall", "custom"),
-)
+from mlflow_imbalance.decision.metric_properties import METRICS
+
 ONE_PROBABILITY = "This model gives practically the same probability to every row."
 
 
 def title(metric: str) -> str:
-    return TITLES.get(metric, metric.replace("_", " "))
+    return METRICS[metric].title if metric in METRICS else metric.replace("_", " ")
 
 
 def correction_name(kind: str, name: str) -> str:

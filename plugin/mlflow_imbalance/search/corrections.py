@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from mlflow_imbalance.components.space import NONE, Recipe, Space
+from mlflow_imbalance.decision.metric_properties import METRICS
 from mlflow_imbalance.decision.objectives import Objective
 from mlflow_imbalance.evaluation.effects import paired_effect
 from mlflow_imbalance.evaluation.metrics import row_log_loss
@@ -19,7 +20,6 @@ from mlflow_imbalance.search.trials import Trial
 from mlflow_imbalance.search.workbench import Workbench
 
 REBALANCING = ("class_weight", "resampler")
-RANKING_METRICS = ("average_precision", "roc_auc", "precision_at_k")
 RESAMPLES = 200
 # A calibrator that changes next to nothing moves all rows alike, which passes for certainty.
 SLIGHT_CHANGE = 0.02
@@ -28,7 +28,7 @@ Pair = tuple[Trial, Trial]
 
 def ranks_only(objective: Objective, classes: int) -> bool:
     """Whether the objective is blind to calibration, which keeps the ranking of two classes."""
-    return objective.metric in RANKING_METRICS and classes == 2
+    return METRICS[objective.metric].ranks_only and classes == 2
 
 
 def paired_trials(trials: Sequence[Trial], ranking_only: bool) -> dict[tuple[str, str], list[Pair]]:

@@ -7,12 +7,9 @@ from typing import Any
 from joblib import cpu_count
 
 from mlflow_imbalance.redaction import redact
-from mlflow_imbalance.settings import Settings, flag_name
+from mlflow_imbalance.settings import Settings, flag_name, options_with, parameter_name
 
-# They say where a study ran or went, or when it stopped, and not what it did.
-LEFT_OUT = ("data", "resume", "register", "scheduler", "time_budget")
 CONFIG = "repeat-study.json"
-PYTHON_NAMES = {"folds": "cv", "positive": "pos_label", "jobs": "n_jobs", "seed": "random_state"}
 FIT_ARGUMENTS = {"(groups)": "groups", "(sample_weight)": "sample_weight"}
 
 
@@ -22,7 +19,7 @@ def repeat_command(settings: Settings, trials: int) -> str:
     options = {
         name: value
         for name, value in settings.recorded().items()
-        if value != defaults[name] and name not in LEFT_OUT
+        if value != defaults[name] and name not in options_with("not_repeated")
     }
     options = {"target": settings.target, **options}
     options |= {"trials": trials, "jobs": settings.jobs or cpu_count()}
@@ -55,7 +52,7 @@ def python_call(options: dict[str, Any]) -> str:
         if isinstance(value, str) and value in FIT_ARGUMENTS:
             fitted.append(f"{FIT_ARGUMENTS[value]}={FIT_ARGUMENTS[value]}")
         elif name != "target":
-            given.append(f"{PYTHON_NAMES.get(name, name)}={value!r}")
+            given.append(f"{parameter_name(name)}={value!r}")
     return (
         "# Pass your own estimator, splitter, objective or test_data again, if you gave any.\n"
         f"ImbalancedSearchCV({', '.join(given)}).fit({', '.join(fitted)})"

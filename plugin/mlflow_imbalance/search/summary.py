@@ -1,8 +1,9 @@
 """A finished study in a few lines of text."""
 
+from mlflow_imbalance.decision.metric_properties import METRICS
 from mlflow_imbalance.model.rules import Cut
 from mlflow_imbalance.report.headline import shown_metrics
-from mlflow_imbalance.report.wording import WITH_BASELINE, number, title, with_interval
+from mlflow_imbalance.report.wording import number, title, with_interval
 from mlflow_imbalance.search.result import StudyResult
 
 IGNORED_SHOWN = 8
@@ -47,7 +48,7 @@ def metric_lines(result: StudyResult, prefix: str) -> list[str]:
     width, lines = max(len(title(name)) for name in names), []
     for name in names:
         line = f"  {title(name):<{width}}  {with_interval(metrics, f'{prefix}/{name}')}"
-        telling = name in WITH_BASELINE or name == policy.objective.metric
+        telling = METRICS[name].baseline or name == policy.objective.metric
         if telling and f"baseline/{name}" in metrics:
             line += f", against {number(metrics[f'baseline/{name}'])} with no model"
         lines.append(line)

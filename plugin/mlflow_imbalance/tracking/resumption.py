@@ -23,16 +23,13 @@ from mlflow_imbalance.search.problem import Continuation, Problem
 from mlflow_imbalance.search.shelf import Shelf
 from mlflow_imbalance.search.trials import Trial
 from mlflow_imbalance.search.workbench import Workbench
-from mlflow_imbalance.settings import Settings, flag_name
+from mlflow_imbalance.settings import Settings, flag_name, options_with
 from mlflow_imbalance.tracking.lookup import unless_missing
 from mlflow_imbalance.tracking.models import MODEL_URI_TAG
 from mlflow_imbalance.tracking.opening import StoredModel
 from mlflow_imbalance.tracking.outages import Patience, may_pass
 from mlflow_imbalance.tracking.store import Run, Store
 from mlflow_imbalance.tracking.study_record import (
-    FILE_OPTIONS,
-    LIMITS,
-    RUNNING_OPTIONS,
     SCORES_FILE,
     STATE_TAG,
     STUDY_FILE,
@@ -85,7 +82,8 @@ class StoredStudy:
         if self.record is None:
             return Settings.parse(given)
         stored = {name: v for name, v in self.record["settings"].items() if name != "experiment"}
-        for name in (*RUNNING_OPTIONS, *FILE_OPTIONS):
+        # The record holds the search space itself, and not only the name of its file.
+        for name in sorted(set(options_with("may_change", "path")) - {"search_space"}):
             stored[name] = self.tags.get(f"study.{name}") or None
             if HIDDEN in (stored[name] or "") and name not in given:
                 raise InputError(
@@ -99,7 +97,8 @@ class StoredStudy:
             )
         stored |= yaml.safe_load(self.record["documents"])
         # An old time budget must not cut short a new number of trials.
-        stored |= dict.fromkeys(LIMITS) if given.keys() & set(LIMITS) else {}
+        stopping = options_with("stopping")
+        stored |= dict.fromkeys(stopping) if given.keys() & set(stopping) else {}
         settings = Settings.parse(stored | dict(given))
         require_same_settings(self.record, settings)
         return settings

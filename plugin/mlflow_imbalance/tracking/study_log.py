@@ -22,6 +22,7 @@ from mlflow_imbalance.search.shelf import Shelf
 from mlflow_imbalance.search.trials import Trial
 from mlflow_imbalance.search.verdict import Verdict
 from mlflow_imbalance.search.workbench import Workbench
+from mlflow_imbalance.settings import options_with
 from mlflow_imbalance.tracking.cards import ModelCards
 from mlflow_imbalance.tracking.models import MODEL_URI_TAG, log_model
 from mlflow_imbalance.tracking.resumption import COORDINATOR_TAG, coordinator_name
@@ -29,7 +30,6 @@ from mlflow_imbalance.tracking.store import LONGEST_REASON, REASON_TAG, Run
 from mlflow_imbalance.tracking.study_record import (
     NUMBER_TAG,
     RECORD_TAG,
-    RUNNING_OPTIONS,
     SCORES_FILE,
     STATE_TAG,
     STUDY_FILE,
@@ -76,7 +76,7 @@ class StudyLog:
         params = {
             f"study.{name}": value
             for name, value in problem.settings.recorded().items()
-            if value not in (None, [], {}) and name not in (*RUNNING_OPTIONS, "resume")
+            if value not in (None, [], {}) and name not in (*options_with("may_change"), "resume")
         }
         params |= {f"data.{key}": record["data"][key] for key in ("rows", "positives", "positive")}
         self.run.log({**params, "data.digest": record["digest"]})

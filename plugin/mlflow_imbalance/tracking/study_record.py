@@ -20,7 +20,7 @@ from mlflow_imbalance.search.fitting import FitFacts
 from mlflow_imbalance.search.problem import Continuation, Problem
 from mlflow_imbalance.search.trials import Trial
 from mlflow_imbalance.search.workbench import Workbench
-from mlflow_imbalance.settings import Settings, describe, flag_name
+from mlflow_imbalance.settings import Settings, describe, flag_name, options_with
 from mlflow_imbalance.tracking.store import REASON_TAG
 
 STUDY_FORMAT_VERSION = 2
@@ -28,12 +28,7 @@ STUDY_FILE, SCORES_FILE = "study.json", "validation_scores.npy"
 STATE_TAG = "imbalance.state"
 VERSION_TAG, NUMBER_TAG = "imbalance.format_version", "imbalance.trial"
 RECORD_TAG = "imbalance.record"
-LIMITS = ("trials", "time_budget")
-# These may differ from one sitting to the next. MLflow's params cannot, so they are tags.
-RUNNING_OPTIONS = (*LIMITS, "trial_timeout", "jobs", "scheduler", "register")
-# These are compared by what they hold, so a file may have moved.
-FILE_OPTIONS = ("data", "test_data", "cost_matrix")
-NOT_COMPARED = (*RUNNING_OPTIONS, *FILE_OPTIONS, "search_space", "resume", "experiment")
+NOT_COMPARED = (*options_with("may_change", "path"), "resume", "experiment")
 
 
 def plain(value: Any) -> Any:
@@ -111,7 +106,7 @@ def as_yaml(options: Mapping[str, Any]) -> str | None:
 def sitting_options(problem: Problem) -> dict[str, str]:
     """The options that a later sitting starts from and may change. Empty means not given."""
     settings, recorded = problem.settings, problem.settings.recorded()
-    options = {name: recorded[name] for name in RUNNING_OPTIONS}
+    options = {name: recorded[name] for name in options_with("may_change")}
     options["data"] = settings.data and problem.train.source.name
     options["test_data"] = settings.test_data and problem.test and problem.test.source.name
     matrix = settings.cost_matrix

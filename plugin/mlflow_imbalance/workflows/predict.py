@@ -9,7 +9,7 @@ import pandas as pd
 from mlflow_imbalance.data.column_faults import CHECKED_ROWS
 from mlflow_imbalance.data.roles import require_columns
 from mlflow_imbalance.decision.costs import parse_cells
-from mlflow_imbalance.decision.policy import DECISION_METRICS
+from mlflow_imbalance.decision.metric_properties import METRICS
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.arrays import Flags
 from mlflow_imbalance.model.parsing import matching_names
@@ -85,7 +85,8 @@ class Scoring:
         """The rows that the study's savings count as reviewed, if there is room for them."""
         told, flagged = self.model.card.options(DecisionOptions), scored["prediction"]
         costs = parse_cells(DecisionOptions.parse(told))
-        if costs is None or told["objective"] in set(DECISION_METRICS) - {"cost"}:
+        objective = METRICS.get(told["objective"], METRICS["cost"])
+        if costs is None or (objective.sets_threshold and objective is not METRICS["cost"]):
             return np.ones(len(scored), dtype=bool)
         if "expected_gain" in scored:
             pays = scored["expected_gain"] > 0
