@@ -13,7 +13,7 @@ from scipy.signal import lfilter
 from scipy.special import expit
 
 from mlflow_imbalance.data.outcomes import Outcomes
-from mlflow_imbalance.evaluation.chance import SIGNIFICANCE, permutation_p_value
+from mlflow_imbalance.evaluation.permutation_test import SIGNIFICANCE, permutation_p_value
 
 ROWS, BASE_LOG_ODDS, SKILL = 1500, -2.6, 0.4
 

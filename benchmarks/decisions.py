@@ -15,10 +15,10 @@ from threadpoolctl import threadpool_limits
 import common  # noqa: F401 (keeps MLflow offline)
 from mlflow_imbalance import ImbalancedSearchCV
 from mlflow_imbalance.data.outcomes import Outcomes
-from mlflow_imbalance.decision.limits import Limit, read_limits
+from mlflow_imbalance.decision.constraints import Constraint, read_constraints
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.decision.thresholds import choose_rule
-from mlflow_imbalance.evaluation.chance import SIGNIFICANCE
+from mlflow_imbalance.evaluation.permutation_test import SIGNIFICANCE
 from mlflow_imbalance.model.rules import Cost, Costs
 from mlflow_imbalance.settings import DecisionOptions
 
@@ -45,7 +45,7 @@ def without_intervals():
     """Most of a small study's time goes on figures that these sections do not read."""
     with (
         patch("mlflow_imbalance.evaluation.intervals.REPEATS", 2),
-        patch("mlflow_imbalance.evaluation.chance.PERMUTATIONS", 2),
+        patch("mlflow_imbalance.evaluation.permutation_test.PERMUTATIONS", 2),
     ):
         yield
 
@@ -78,7 +78,7 @@ def costs(repeats):
 
 @without_intervals()
 def limit_line(world, rows, repeats, group_size=1, confidence=0.95, **options):
-    limits = read_limits(DecisionOptions.parse(options))
+    limits = read_constraints(DecisionOptions.parse(options))
 
     def kept(rates):
         return not any(limit.shortfall(rates[limit.metric]) for limit in limits)
@@ -181,13 +181,17 @@ def speed(repeats):
     X, y, _ = World(0.02, 1.5).draw(1_000_000, 0)
     outcomes = Outcomes(y, 2, np.ones(len(y)), amounts={"amount": X["amount"].to_numpy()})
     probability = 1 / (1 + np.exp(5 - 1.5 * X["x0"].to_numpy()))
-    two = Limit("precision", 0.3), Limit("fpr", 0.01)
+    two = Constraint("precision", 0.3), Constraint("fpr", 0.01)
     policies = {
         "F1": Policy(),
-        "empirical cost": Policy(aim="cost", costs=Costs(Cost(1), Cost(20)), empirical_costs=True),
-        "a recall floor": Policy(aim="precision", limits=(Limit("recall", 0.8),)),
+        "empirical cost": Policy(
+            threshold_metric="cost", costs=Costs(Cost(1), Cost(20)), empirical_costs=True
+        ),
+        "a recall floor": Policy(
+            threshold_metric="precision", constraints=(Constraint("recall", 0.8),)
+        ),
         "per-row costs and two limits": Policy(
-            aim="cost", costs=Costs(Cost(1), Cost(20, "amount")), limits=two
+            threshold_metric="cost", costs=Costs(Cost(1), Cost(20, "amount")), constraints=two
         ),
     }
     sort = cpu_seconds(np.argsort, probability)

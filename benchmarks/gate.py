@@ -17,11 +17,10 @@ from sklearn.linear_model import LogisticRegression
 
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.evaluation.metrics import Prediction
-from mlflow_imbalance.production.classifiers import Answers
-from mlflow_imbalance.production.exam import sit
-from mlflow_imbalance.production.gate import CHALLENGER, CHAMPION, Bar, against_champion
-from mlflow_imbalance.production.options import ExamOptions
-from mlflow_imbalance.production.terms import set_exam
+from mlflow_imbalance.production.classifiers import ModelOutput
+from mlflow_imbalance.production.eval_set import evaluate_outputs, make_eval_set
+from mlflow_imbalance.production.gate import CHALLENGER, CHAMPION, GateCriteria, against_champion
+from mlflow_imbalance.production.options import EvalOptions
 
 SHARE = 0.03
 TRAINING_POSITIVES = 600
@@ -63,13 +62,15 @@ def one_repeat(random, scenario, positives):
     for name, columns in zip((CHAMPION, CHALLENGER), views, strict=True):
         model = LogisticRegression().fit(*draw(random, TRAINING_POSITIVES, shifts[columns]))
         probability, slopes = model.predict_proba(rows[:, columns])[:, 1], model.coef_[0]
-        answers[name] = Answers(Prediction(probability, (probability > 0.2).astype(np.int64)))
+        answers[name] = ModelOutput(Prediction(probability, (probability > 0.2).astype(np.int64)))
         truths.append(true_ap(slopes @ shifts[columns] / np.linalg.norm(slopes)))
     source = Source("simulated", pd.DataFrame({"target": y}))
-    exam = set_exam(source, None, ExamOptions(target="target"))
+    eval_set = make_eval_set(source, None, EvalOptions(target="target"))
     # With no limits or floors, the gate consults no figure but the paired difference.
     figures = {name: {} for name in answers}
-    return against_champion(sit(exam, answers), Bar(), figures).passed, *truths
+    return against_champion(
+        evaluate_outputs(eval_set, answers), GateCriteria(), figures
+    ).passed, *truths
 
 
 def simulate(scenario, positives, repeats):

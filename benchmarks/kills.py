@@ -23,7 +23,7 @@ from mlflow_imbalance.settings import flag_name
 
 OPTIONS = {"target": "target", "search_space": "linear", "folds": 3, "trials": 8, "jobs": 1}
 # Each study is forked from a process that has imported these, which saves most of its time.
-PRELOADED = ["mlflow_imbalance.workflows.tracked", "mlflow.store.tracking.sqlalchemy_store"]
+PRELOADED = ["mlflow_imbalance.workflows.tracked_study", "mlflow.store.tracking.sqlalchemy_store"]
 
 
 def writes(database):
@@ -68,13 +68,13 @@ def command(options):
 
 def tune_here(options):
     """What the command does, without the seconds that processes take to start."""
-    from mlflow_imbalance.search.problem import pose_problem
+    from mlflow_imbalance.search.problem import define_problem
     from mlflow_imbalance.workers import InlineWorkers
-    from mlflow_imbalance.workflows.tables import study_sources
+    from mlflow_imbalance.workflows.input_tables import study_sources
     from mlflow_imbalance.workflows.tune import run_study
 
     settings = study_settings(options)
-    run_study(pose_problem(settings, *study_sources(settings)), InlineWorkers(), time.time())
+    run_study(define_problem(settings, *study_sources(settings)), InlineWorkers(), time.time())
 
 
 def study_in(client, experiment):

@@ -79,6 +79,6 @@ class World:
         return self.cost(self.probability * miss > 1 - self.probability, miss)
 
     def best_recall(self, keeps_limits):
-        cuts = np.quantile(self.probability[POINTS:], np.linspace(0, 1, 1000, endpoint=False))
-        each = (self.rates(self.probability >= cut) for cut in cuts)
+        curve = np.quantile(self.probability[POINTS:], np.linspace(0, 1, 1000, endpoint=False))
+        each = (self.rates(self.probability >= cut) for cut in curve)
         return max(rates["recall"] for rates in each if keeps_limits(rates))

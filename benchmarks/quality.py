@@ -76,8 +76,8 @@ def cost_at(y, probability, scores, miss):
     thresholds = [1 / (1 + miss)]
     if "validation_scores" in scores:
         validation = scores["validation_labels"], scores["validation_scores"]
-        _, fp, fn, _, cuts = confusion_matrix_at_thresholds(*validation)
-        thresholds.append(cuts[np.argmin(fp + miss * fn)])
+        _, fp, fn, _, curve = confusion_matrix_at_thresholds(*validation)
+        thresholds.append(curve[np.argmin(fp + miss * fn)])
     return min(relative_cost(y, probability >= cut, miss) for cut in thresholds)
 
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import pandas as pd
 
 from common import card_fraud_file
-from mlflow_imbalance.data.files import read_table
-from mlflow_imbalance.data.kinds import infer_features
 from mlflow_imbalance.data.target import read_target
+from mlflow_imbalance.data.type_inference import infer_features
+from mlflow_imbalance.io.files import read_table
 from mlflow_imbalance.settings import ReadOptions
 
 REPEATS = 7

@@ -13,8 +13,8 @@ from sklearn.model_selection import train_test_split
 
 from common import card_fraud_file, data_folder
 from mlflow_imbalance import ImbalancedSearchCV
-from mlflow_imbalance.decision.cuts import Cuts
-from mlflow_imbalance.report.wording import with_interval
+from mlflow_imbalance.decision.threshold_curve import ThresholdCurve
+from mlflow_imbalance.report.text import with_interval
 
 ALERT_COST = 5
 TOPS = (25, 50, 100)
@@ -73,7 +73,7 @@ def card_fraud(trials):
 
 def compare_rules(y, saved, flagged, probability):
     """The single threshold is the best in hindsight, which no user could have picked."""
-    single = Cuts(probability, y, np.ones(len(y)))
+    single = ThresholdCurve(probability, y, np.ones(len(y)))
     by_cut = single.accumulate(saved)
     print(
         f"  against flagging nothing, each row's own costs save {saved[flagged].sum():,.0f} with "

@@ -71,11 +71,11 @@ def cpu_seconds(processes):
 
 def tiny_trials(folder, uri, trials, server=()):
     """What has been spent by the time that each trial is in the store."""
-    from mlflow_imbalance.search.problem import pose_problem
+    from mlflow_imbalance.search.problem import define_problem
     from mlflow_imbalance.settings import Settings
     from mlflow_imbalance.tracking.study_log import StudyLog
     from mlflow_imbalance.workers import start_workers
-    from mlflow_imbalance.workflows.tables import study_sources
+    from mlflow_imbalance.workflows.input_tables import study_sources
     from mlflow_imbalance.workflows.tune import run_study
 
     os.chdir(folder)
@@ -105,7 +105,7 @@ def tiny_trials(folder, uri, trials, server=()):
 
     StudyLog.log_trial = timed
     try:
-        run_study(pose_problem(settings, *study_sources(settings)), workers, time.time())
+        run_study(define_problem(settings, *study_sources(settings)), workers, time.time())
     finally:
         StudyLog.log_trial = log_trial
     return pd.DataFrame(marks)

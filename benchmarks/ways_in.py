@@ -97,79 +97,79 @@ def cpu_seconds():
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
-def basics(bench):
+def basics(fold_data):
     """Returns the study's run and model."""
-    options = [f"--{k}={v}" for k, v in {**bench.options, "trials": TRIALS}.items()]
+    options = [f"--{k}={v}" for k, v in {**fold_data.options, "trials": TRIALS}.items()]
     study = json.loads(
-        bench.command("Tune", "tune", "table.csv", "--target=target", *options, "--json")
+        fold_data.command("Tune", "tune", "table.csv", "--target=target", *options, "--json")
     )
-    if bench.is_first:
-        bench.time("Floor", "Command", [sys.executable, "-c", OPEN_STORE])
-    bench.command("Predict", "predict", study["model_uri"], "table.csv")
-    bench.command("Evaluate", "evaluate", study["model_uri"], "table.csv", "--all-rows")
+    if fold_data.is_first:
+        fold_data.time("Floor", "Command", [sys.executable, "-c", OPEN_STORE])
+    fold_data.command("Predict", "predict", study["model_uri"], "table.csv")
+    fold_data.command("Evaluate", "evaluate", study["model_uri"], "table.csv", "--all-rows")
     return study["run_id"], study["model_uri"]
 
 
-def commands(bench, run, model):
+def commands(fold_data, run, model):
     costs = ["--cost-fp=1", "--cost-fn=20", "--json"]
-    other = json.loads(bench.command("Retune", "retune", model, *costs))["model_uri"]
-    bench.command("Compare", "compare", model, other)
-    bench.command("Promote", "promote", model, "--name=first")
-    bench.command("Promote over a champion", "promote", other, "--name=first", "--force")
-    bench.command("Resume", "tune", f"--resume={run}", f"--trials={TRIALS + 1}")
-    if bench.is_first:
-        bench.command("Roll back", "rollback", "first")
-        bench.command("History", "history", "first")
-        bench.command("`--help`", "tune", "--help")
-        bench.command("A mistyped option", "tune", "--trails=3", status=2)
+    other = json.loads(fold_data.command("Retune", "retune", model, *costs))["model_uri"]
+    fold_data.command("Compare", "compare", model, other)
+    fold_data.command("Promote", "promote", model, "--name=first")
+    fold_data.command("Promote over a champion", "promote", other, "--name=first", "--force")
+    fold_data.command("Resume", "tune", f"--resume={run}", f"--trials={TRIALS + 1}")
+    if fold_data.is_first:
+        fold_data.command("Roll back", "rollback", "first")
+        fold_data.command("History", "history", "first")
+        fold_data.command("`--help`", "tune", "--help")
+        fold_data.command("A mistyped option", "tune", "--trails=3", status=2)
 
 
-def projects(bench, run, model):
-    bench.project("Tune", "main", data="table.csv", target="target", trials=TRIALS)
-    bench.project("Predict", "predict", model=model, data="table.csv")
-    bench.project("Evaluate", "evaluate", model=model, data="table.csv", all_rows=True)
-    if bench.is_first:
-        floor = bench.folder / "floor"
+def projects(fold_data, run, model):
+    fold_data.project("Tune", "main", data="table.csv", target="target", trials=TRIALS)
+    fold_data.project("Predict", "predict", model=model, data="table.csv")
+    fold_data.project("Evaluate", "evaluate", model=model, data="table.csv", all_rows=True)
+    if fold_data.is_first:
+        floor = fold_data.folder / "floor"
         floor.mkdir()
         entry_points = {"main": {"command": f"python -c '{OPEN_STORE}'"}}
         (floor / "MLproject").write_text(json.dumps({"entry_points": entry_points}))
-        bench.project("Floor", "main", floor)
-        bench.project("Retune", "retune", model=model, cost_fp=1, cost_fn=9)
-        bench.project("Promote", "promote", model=model, name="second")
-        bench.project("Resume", "main", resume=run, trials=TRIALS + 2)
+        fold_data.project("Floor", "main", floor)
+        fold_data.project("Retune", "retune", model=model, cost_fp=1, cost_fn=9)
+        fold_data.project("Promote", "promote", model=model, name="second")
+        fold_data.project("Resume", "main", resume=run, trials=TRIALS + 2)
 
 
-def python(bench, run, model):
-    fitted = bench.python("Tune", FIT, TRIALS)
-    bench.python("Predict", PREDICT, model)
-    bench.python("Evaluate", EVALUATE, model)
-    if bench.is_first:
-        bench.python("Floor", OPEN_STORE)
-        bench.python("Resume", FIT, TRIALS + 1, fitted)
+def python(fold_data, run, model):
+    fitted = fold_data.python("Tune", FIT, TRIALS)
+    fold_data.python("Predict", PREDICT, model)
+    fold_data.python("Evaluate", EVALUATE, model)
+    if fold_data.is_first:
+        fold_data.python("Floor", OPEN_STORE)
+        fold_data.python("Resume", FIT, TRIALS + 1, fitted)
 
 
-def http(bench, run, model):
+def http(fold_data, run, model):
     """Requests to a warm server. Its floor is a health check."""
-    url, rows = f"http://127.0.0.1:{(port := free_port())}", bench.table.drop(columns="target")
+    url, rows = f"http://127.0.0.1:{(port := free_port())}", fold_data.table.drop(columns="target")
     command = [*MLFLOW, "models", "serve", "-m", model, "--env-manager", "local"]
     command += ["--host", "127.0.0.1", "--port", port]
     requests = {"Floor": urllib.request.Request(f"{url}/ping")}
     for feature, part in (("Predict one row", rows[:1]), ("Predict", rows)):
         body, headers = part.to_csv(index=False).encode(), {"Content-Type": "text/csv"}
         requests[feature] = urllib.request.Request(f"{url}/invocations", body, headers)
-    with serving(command, f"{url}/ping", bench.folder / "serve.log", env=bench.environment):
+    with serving(command, f"{url}/ping", fold_data.folder / "serve.log", env=fold_data.environment):
         urllib.request.urlopen(requests["Predict one row"]).read()
         for feature, request in requests.items():
             started = time.perf_counter()
             urllib.request.urlopen(request).read()
-            bench.seconds[feature, "HTTP"] = time.perf_counter() - started
+            fold_data.seconds[feature, "HTTP"] = time.perf_counter() - started
 
 
-def streaming(bench, model):
+def streaming(fold_data, model):
     for copies in (1, 10):
-        pd.concat([bench.table] * copies).to_csv(bench.folder / "long.csv", index=False)
-        timed = run_timed([*PRODUCT, "predict", model, "long.csv"], bench.folder)
-        rows = f"{copies * len(bench.table):,}"
+        pd.concat([fold_data.table] * copies).to_csv(fold_data.folder / "long.csv", index=False)
+        timed = run_timed([*PRODUCT, "predict", model, "long.csv"], fold_data.folder)
+        rows = f"{copies * len(fold_data.table):,}"
         yield [rows, f"{timed.seconds:.1f}", f"{timed.peak_megabytes:.0f} MB"]
 
 
@@ -195,24 +195,24 @@ WAYS = {"commands": commands, "projects": projects, "python": python, "http": ht
 
 
 def time_ways(benches, parts):
-    for bench in benches:
-        run, model = basics(bench)
+    for fold_data in benches:
+        run, model = basics(fold_data)
         for name, way in WAYS.items():
             if name in parts:
-                way(bench, run, model)
+                way(fold_data, run, model)
     features, ways = zip(*benches[0].seconds, strict=True)
     features, ways = dict.fromkeys(["Floor", *features]), dict.fromkeys(ways)
     rows = [[feature, *(cell(benches, feature, way) for way in ways)] for feature in features]
     print_table([f"Seconds on {shapes(benches)}", *ways], rows)
     if "memory" in parts:
-        print_table(["Rows predicted", "Seconds", "Peak memory"], streaming(bench, model))
+        print_table(["Rows predicted", "Seconds", "Peak memory"], streaming(fold_data, model))
 
 
 def time_kinds(kinds):
     features, rows = ("Tune", "Predict", "Evaluate"), []
     for kind, benches in kinds.items():
-        for bench in benches:
-            basics(bench)
+        for fold_data in benches:
+            basics(fold_data)
         rows.append([kind, shapes(benches), *(cell(benches, each, "Command") for each in features)])
     print_table(["Seconds of the command", "Rows × columns", *features], rows)
 

@@ -9,10 +9,10 @@ from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.production.moves import DEFAULT_ALIAS
+from mlflow_imbalance.production.alias_history import DEFAULT_ALIAS
 from mlflow_imbalance.settings import options_with, split_names
-from mlflow_imbalance.tracking.fresh_process import fresh_process
-from mlflow_imbalance.workflows.isolation import library_defaults
+from mlflow_imbalance.tracking.scoring_process import scoring_process
+from mlflow_imbalance.workflows.library_defaults import library_defaults
 from mlflow_imbalance.workflows.results import (
     ComparisonResult,
     EvaluationResult,
@@ -23,10 +23,10 @@ from mlflow_imbalance.workflows.results import (
 )
 
 if TYPE_CHECKING:
-    from mlflow_imbalance.production.options import ExamOptions
-    from mlflow_imbalance.tracking.commands import Venue
-    from mlflow_imbalance.tracking.opening import StoredModel
-    from mlflow_imbalance.workflows.later_tables import Table
+    from mlflow_imbalance.production.options import EvalOptions
+    from mlflow_imbalance.tracking.model_loading import StoredModel
+    from mlflow_imbalance.tracking.store import RunContext
+    from mlflow_imbalance.workflows.input_tables import Table
 
 Model: TypeAlias = str | PathLike[str]
 
@@ -198,15 +198,17 @@ def promote(
     if isinstance(floor, Mapping):
         floor = [f"{metric}={value}" for metric, value in floor.items()]
     # The process that checks the model starts first, to get ready while this one imports.
-    with fresh_process() as fresh, library_defaults():
-        from mlflow_imbalance.production.gate import Bar, parse_floors
-        from mlflow_imbalance.workflows.attempt import Request
-        from mlflow_imbalance.workflows.promote import Candidacy
+    with scoring_process() as process, library_defaults():
+        from mlflow_imbalance.production.gate import GateCriteria, parse_floors
+        from mlflow_imbalance.workflows.promote import Promotion, PromotionRequest
 
-        given, bar = _parse("promote", options), Bar(margin, parse_floors(split_names(floor)))
-        request = Request(name, alias, bar, force, threshold)
-        candidacy = Candidacy(_run_context(experiment, run_id), _open(model), request, fresh)
-        return candidacy.on_table(data, given).result()
+        given, criteria = (
+            _parse("promote", options),
+            GateCriteria(margin, parse_floors(split_names(floor))),
+        )
+        request = PromotionRequest(name, alias, criteria, force, threshold)
+        promotion = Promotion(_run_context(experiment, run_id), _open(model), request, process)
+        return promotion.on_table(data, given).result()
 
 
 def rollback(
@@ -242,10 +244,10 @@ def rollback(
     >>> print(rollback("fraud"))
     Rolled back: version 1 is fraud@champion again, in place of version 2.
     """
-    with fresh_process() as fresh:
+    with scoring_process() as process:
         from mlflow_imbalance.workflows import rollback as workflow
 
-        return workflow.rollback(_run_context(experiment, run_id), name, alias, force, fresh)
+        return workflow.rollback(_run_context(experiment, run_id), name, alias, force, process)
 
 
 def history(name: str, *, alias: str | None = None) -> HistoryResult:
@@ -321,24 +323,23 @@ def retune(
         return workflow.retune(context, _open(model), data, given, not no_recalibrate, dropped)
 
 
-def _parse(function: str, options: Mapping[str, Any]) -> "ExamOptions":
-    from mlflow_imbalance.production.options import ExamOptions
+def _parse(function: str, options: Mapping[str, Any]) -> "EvalOptions":
+    from mlflow_imbalance.production.options import EvalOptions
 
-    parsed = ExamOptions.parse({k: v for k, v in options.items() if v is not None})
+    parsed = EvalOptions.parse({k: v for k, v in options.items() if v is not None})
     for name in parsed.model_fields_set.intersection(OPTIONS_NOT_TAKEN[function]):
         raise InputError(f"`{function}` does not take {name!r}, which would have no effect on it.")
     return parsed
 
 
-def _run_context(experiment: str | None, run_id: str | None) -> "Venue":
-    from mlflow_imbalance.tracking.commands import Venue
-    from mlflow_imbalance.tracking.store import Store
+def _run_context(experiment: str | None, run_id: str | None) -> "RunContext":
+    from mlflow_imbalance.tracking.store import RunContext, Store
 
-    return Venue(Store(), experiment, run_id)
+    return RunContext(Store(), experiment, run_id)
 
 
 def _open(model: Model) -> "StoredModel":
-    from mlflow_imbalance.tracking.opening import HOW_TO_NAME, open_model
+    from mlflow_imbalance.tracking.model_loading import HOW_TO_NAME, open_model
 
     if not isinstance(model, str | PathLike):
         raise InputError(

@@ -37,11 +37,11 @@ class Listener:
             raise Stopped(self.heard)
 
     def insist_after(self, seconds: float) -> None:
-        def insist() -> None:
+        def call() -> None:
             if self.heard is not None and self.raised_at is None:
                 os.kill(os.getpid(), self.heard)
 
-        timer = threading.Timer(seconds, insist)
+        timer = threading.Timer(seconds, call)
         timer.daemon = True
         timer.start()
 

@@ -16,6 +16,21 @@ DEFAULT_SECONDS = 300.0
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
+Property = Literal[
+    "path",  # It may name a file, so it is found beside a config, and compared by its contents.
+    "cost",  # It states what errors cost.
+    "limit",  # It restricts the threshold.
+    "two_classes",  # It needs a binary target.
+    "training",  # It has no effect on a finished model.
+    "threshold",  # It has no effect unless a threshold is being chosen.
+    "stopping",  # It says when a study ends.
+    "may_change",  # It may differ when a study is resumed, so it is logged as a tag, not a param.
+    "not_repeated",  # It says where a study ran or when it stopped, and not what it did.
+]
+
+UI_HOST, UI_PORT = "127.0.0.1", 5000
+
+
 def split_names(value: Any) -> Any:
     if isinstance(value, str):
         return [name.strip() for name in value.split(",") if name.strip()]
@@ -30,22 +45,10 @@ def split_kinds(value: Any) -> Any:
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(split_names)]
+
 Kinds = Annotated[
     dict[str, Literal["number", "boolean", "category", "date", "text"]],
     BeforeValidator(split_kinds),
-]
-
-
-Property = Literal[
-    "path",  # It may name a file, so it is found beside a config, and compared by its contents.
-    "cost",  # It states what errors cost.
-    "limit",  # It restricts the threshold.
-    "two_classes",  # It needs a binary target.
-    "training",  # It has no effect on a finished model.
-    "threshold",  # It has no effect unless a threshold is being chosen.
-    "stopping",  # It says when a study ends.
-    "may_change",  # It may differ when a study is resumed, so it is logged as a tag, not a param.
-    "not_repeated",  # It says where a study ran or when it stopped, and not what it did.
 ]
 
 

@@ -14,8 +14,8 @@ from sklearn.svm import SVC
 
 from mlflow_imbalance.components.boosting import MAX_THIN_COLUMNS, coarsened
 from mlflow_imbalance.components.forests import export_forest
-from mlflow_imbalance.components.preparation import sparse_statistics
-from mlflow_imbalance.components.smooth import RbfMachine, export_svc
+from mlflow_imbalance.components.preprocessing import sparse_statistics
+from mlflow_imbalance.components.svm import RbfSvc, export_svc
 from mlflow_imbalance.model.scorers import (
     MANY_ROWS,
     BoosterScorer,
@@ -40,7 +40,7 @@ def test_bare_trees_score_as_their_forest_does():
 @pytest.mark.parametrize("y", [Y, THREE_CLASSES])
 def test_the_kernel_product_scores_as_libsvm_does(form, y):
     weight = 1 + np.arange(len(y)) % 3
-    machine = RbfMachine({"C": 2.0, "gamma": 1.5}, None).fit(form(X), y, weight)
+    machine = RbfSvc({"C": 2.0, "gamma": 1.5}, None).fit(form(X), y, weight)
     svc = SVC(C=2.0, gamma=1.5 / X.var(axis=0).sum(), tol=1e-2)
     expected = [svc.fit(X, y == k, weight).decision_function(X) for k in range(y.max() + 1)]
     expected = expected[1] if len(expected) == 2 else np.column_stack(expected)
@@ -51,7 +51,7 @@ def test_the_kernel_product_scores_as_libsvm_does(form, y):
 @pytest.mark.parametrize("y", [Y, THREE_CLASSES])
 def test_a_stored_svc_follows_the_exact_one_and_holds_no_row(form, y):
     repeated, labels = np.tile(X, (5, 1)), np.tile(y, 5)
-    machine = RbfMachine({"C": 0.2, "gamma": 1.0}, None).fit(form(repeated), labels)
+    machine = RbfSvc({"C": 0.2, "gamma": 1.0}, None).fit(form(repeated), labels)
     stored, new = export_svc(machine), gaussian_table(500, 0.2, seed=1).to_numpy()[:, :-1]
     assert np.corrcoef(stored(form(new)).ravel(), machine.scorer(form(new)).ravel())[0, 1] > 0.95
     assert pairwise_distances(stored.support, X).min() > 0.05

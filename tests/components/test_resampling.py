@@ -6,10 +6,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 
 from mlflow_imbalance.components.resamplers import RESAMPLERS, AdasynWherePossible
 from mlflow_imbalance.components.resampling import per_class_share
-from mlflow_imbalance.components.space import Choice, Recipe
+from mlflow_imbalance.components.search_space import Choice, TrialConfig
 from mlflow_imbalance.data.features import Source
-from mlflow_imbalance.search.problem import pose_problem
-from mlflow_imbalance.search.workbench import Workbench
+from mlflow_imbalance.search.fold_data import FoldData
+from mlflow_imbalance.search.problem import define_problem
 from mlflow_imbalance.settings import Settings
 from support import gaussian_table, search
 
@@ -23,12 +23,14 @@ def only(resampler, **more):
 
 def bench_for(table, space, **options):
     options = {"target": "target", "test_size": 0, "search_space": space, **options}
-    return Workbench.of(pose_problem(Settings.parse(options), Source("table", table)))
+    return FoldData.of(define_problem(Settings.parse(options), Source("table", table)))
 
 
-def first_fold(bench, resampler="none", cap=None, **params):
-    wanted = Recipe(Choice("logistic", {}), resampler=Choice(resampler, params), max_negatives=cap)
-    return bench.training_sample(0, bench.space.nearest(wanted))
+def first_fold(fold_data, resampler="none", cap=None, **params):
+    wanted = TrialConfig(
+        Choice("logistic", {}), resampler=Choice(resampler, params), max_negatives=cap
+    )
+    return fold_data.training_sample(0, fold_data.space.nearest(wanted))
 
 
 @pytest.mark.parametrize("name", SYNTHETIC)
@@ -40,9 +42,9 @@ def test_neighbour_counts_shrink_to_fit_few_positives(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_no_validation_row_reaches_training(name):
-    bench = bench_for(gaussian_table(300, 0.04), only(name))
-    validation = bench.inputs.numbers[bench.rows(0)[1]]
-    assert not np.isin(first_fold(bench, name).inputs.numbers, validation).any()
+    fold_data = bench_for(gaussian_table(300, 0.04), only(name))
+    validation = fold_data.inputs.numbers[fold_data.rows(0)[1]]
+    assert not np.isin(first_fold(fold_data, name).inputs.numbers, validation).any()
 
 
 def test_adasyn_leaves_cleanly_separated_classes_as_they_are():
@@ -88,10 +90,12 @@ def test_no_category_is_invented(name, with_numbers):
     table["kind"] = np.where(table["target"], of_positives, of_negatives)
     table["region"] = random.choice([*"pqrstu", None], 400)
     table.loc[::7, "x1"] = np.nan
-    bench = bench_for(table if with_numbers else table[["kind", "region", "target"]], only(name))
-    sample = first_fold(bench, name, ratio=1.0)
+    fold_data = bench_for(
+        table if with_numbers else table[["kind", "region", "target"]], only(name)
+    )
+    sample = first_fold(fold_data, name, ratio=1.0)
 
-    levels = bench.schema.levels["kind"]
+    levels = fold_data.schema.levels["kind"]
     assert (sample.y == 1).sum() > 32
     assert set(sample.inputs.codes[sample.y == 1, 0]) == {levels["a"], levels["c"]}
     assert np.isnan(sample.inputs.numbers[sample.y == 1]).any() == with_numbers
@@ -140,10 +144,10 @@ def test_row_weights_reach_everything_and_class_weights_only_the_learner(
 
 
 def test_thinning_keeps_all_positives_the_prior_and_the_hard_negatives():
-    bench = bench_for(gaussian_table(20_000, 0.01, shift=3), only("none", max_negatives=1000))
-    sample = first_fold(bench, cap=1000)
-    rows = bench.rows(0)[0]
-    natural, x0 = bench.outcomes.y[rows], bench.inputs.numbers[rows, 0]
+    fold_data = bench_for(gaussian_table(20_000, 0.01, shift=3), only("none", max_negatives=1000))
+    sample = first_fold(fold_data, cap=1000)
+    rows = fold_data.rows(0)[0]
+    natural, x0 = fold_data.outcomes.y[rows], fold_data.inputs.numbers[rows, 0]
 
     assert np.bincount(sample.y).tolist() == [1000, natural.sum()]
     np.testing.assert_allclose(np.bincount(sample.y, sample.weight), np.bincount(natural))

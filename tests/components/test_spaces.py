@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from mlflow_imbalance import InputError
 from mlflow_imbalance.components.base import Calibrator, Learner, Resampler
 from mlflow_imbalance.components.ranges import Number
-from mlflow_imbalance.components.space_file import parse_space, space_document
+from mlflow_imbalance.components.search_space_file import parse_space, space_document
 from mlflow_imbalance.model.calibration import Sigmoid
 from support import gaussian_table, search
 
@@ -27,7 +27,7 @@ def test_each_preset_runs_a_study(preset):
 
 def test_classic_is_exactly_the_48_combinations():
     kinds = ("learner", "class_weight", "resampler", "calibration")
-    found = [tuple(recipe.flat()[kind] for kind in kinds) for recipe in read("classic").grid()]
+    found = [tuple(config.flat()[kind] for kind in kinds) for config in read("classic").grid()]
     assert found == list(
         itertools.product(
             ["logistic", "lightgbm"],

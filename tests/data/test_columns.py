@@ -10,11 +10,11 @@ import pytest
 from labels import outcomes_of
 from numpy.testing import assert_array_equal
 
-from mlflow_imbalance.data.kinds import infer_column
 from mlflow_imbalance.data.profiling import fit_column
+from mlflow_imbalance.data.type_inference import infer_column
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.columns import Column
-from mlflow_imbalance.model.parsing import LaterParser
+from mlflow_imbalance.model.parsing import ScoringParser
 from mlflow_imbalance.settings import ReadOptions
 
 NAN = np.nan
@@ -84,7 +84,7 @@ def test_a_decimal_comma_does_not_touch_typed_or_plain_numbers(check):
     column = Column("x", "number", decimal=",")
     check(column, ["1.234", "1.000", "2,5", 1.234], [1234, 1000, 2.5, 1.234])
     later = pd.DataFrame({"x": ["1.234", "12.5"]})
-    assert LaterParser().parse([column], later)["x"].tolist() == [1.234, 12.5]
+    assert ScoringParser().parse([column], later)["x"].tolist() == [1.234, 12.5]
 
 
 @pytest.mark.parametrize(

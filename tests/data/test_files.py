@@ -14,10 +14,10 @@ import pyarrow.parquet as pq
 import pytest
 from pandas.testing import assert_frame_equal
 
-from mlflow_imbalance.data import delimited, files, limits, streams
-from mlflow_imbalance.data.files import read_chunks, read_table
-from mlflow_imbalance.data.kinds import infer_features
+from mlflow_imbalance.data.type_inference import infer_features
 from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.io import delimited, files, size_limits, streams
+from mlflow_imbalance.io.files import read_chunks, read_table
 from mlflow_imbalance.settings import ReadOptions
 
 CLEAN = """amount,city,zip,opened,label
@@ -324,7 +324,7 @@ def test_a_short_file_is_read_as_the_training_file_was(saved):
 
 def test_chunks_are_bounded_and_have_no_row_limit(saved, monkeypatch):
     monkeypatch.setattr(streams, "BLOCK_CHARACTERS", 1000)
-    monkeypatch.setattr(limits, "MAX_ROWS", 100)
+    monkeypatch.setattr(size_limits, "MAX_ROWS", 100)
     path = saved("a,b\n" + "".join(f"{n},x\n" for n in range(2000)))
     chunks = list(read_chunks(path, ReadOptions(skip_last_rows=3)))
     assert max(map(len, chunks)) < 400
@@ -349,14 +349,14 @@ def test_limits(tmp_path, monkeypatch, limit, things, name):
         "t.parquet": lambda: table.to_parquet(path),
         "t.jsonl": lambda: table.to_json(path, orient="records", lines=True),
     }[name]()
-    monkeypatch.setattr(limits, limit, 2)
+    monkeypatch.setattr(size_limits, limit, 2)
     with pytest.raises(InputError, match=f"more than 2 {things}"):
         read_table(path, ReadOptions())
 
 
 @pytest.mark.parametrize(("piece", "things"), [(b"1\n", "rows"), (b"11", "characters in one line")])
 def test_a_small_archive_past_the_limits_is_refused_unparsed(saved, monkeypatch, piece, things):
-    monkeypatch.delattr(delimited, "read_opening")
+    monkeypatch.delattr(delimited, "read_file_start")
     path = saved(gzip.compress(piece * 1_000_000) * 500, "t.csv.gz")
     with pytest.raises(InputError, match=things):
         read_table(path, ReadOptions())
@@ -365,7 +365,7 @@ def test_a_small_archive_past_the_limits_is_refused_unparsed(saved, monkeypatch,
 def test_a_zip_past_the_limit_is_refused_by_its_own_record(tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "t.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("t.csv", CLEAN * 100)
-    monkeypatch.setattr(limits, "MAX_BYTES", 1000)
+    monkeypatch.setattr(size_limits, "MAX_BYTES", 1000)
     monkeypatch.delattr(streams, "open_bytes")
     with pytest.raises(InputError, match="more than 1,000 bytes"):
         read_table(tmp_path / "t.zip", ReadOptions())

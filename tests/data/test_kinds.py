@@ -4,8 +4,8 @@ import pytest
 from labels import outcomes_of
 
 from mlflow_imbalance.data.features import Source, choose_features
-from mlflow_imbalance.data.kinds import infer_column, infer_features
 from mlflow_imbalance.data.roles import Roles
+from mlflow_imbalance.data.type_inference import infer_column, infer_features
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.settings import ReadOptions, Settings
 

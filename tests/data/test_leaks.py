@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mlflow_imbalance.data.leaks import giveaway_warnings
+from mlflow_imbalance.data.leakage import leakage_warnings
 from mlflow_imbalance.model.columns import Column
 
 ROWS = 40_000
@@ -13,7 +13,7 @@ CODES = RANDOM.integers(0, 20_000, ROWS).astype(str).astype(object)
 
 def warnings_for(values, y=Y):
     kind = "category" if values.dtype == object else "number"
-    return giveaway_warnings([Column("x", kind)], [values], y)
+    return leakage_warnings([Column("x", kind)], [values], y)
 
 
 @pytest.mark.parametrize(
@@ -71,5 +71,5 @@ def test_a_word_that_nearly_every_positive_has_is_a_giveaway(share, warned):
     words = np.char.add("w", random.integers(300, size=(len(y), 6)).astype(str)).astype(object)
     words[(y == 1) & (random.random(len(y)) < share), 2] = "Chargeback"
     notes = np.array([None, *map(" ".join, words[1:])], dtype=object)
-    found = giveaway_warnings([Column("notes", "text")], [notes], y)
+    found = leakage_warnings([Column("notes", "text")], [notes], y)
     assert ["one word" in each for each in found] == [True] * warned

@@ -12,10 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from mlflow_imbalance.data import streams
-from mlflow_imbalance.data.files import read_chunks, read_table
-from mlflow_imbalance.data.kinds import infer_column, infer_features
+from mlflow_imbalance.data.type_inference import infer_column, infer_features
 from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.io import streams
+from mlflow_imbalance.io.files import read_chunks, read_table
 from mlflow_imbalance.model.cells import FEW_CELLS
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.settings import ReadOptions

@@ -3,10 +3,10 @@
 import pandas as pd
 import pytest
 
-from mlflow_imbalance.data.files import read_table
-from mlflow_imbalance.data.kinds import infer_features
 from mlflow_imbalance.data.target import encode_labels, read_target
+from mlflow_imbalance.data.type_inference import infer_features
 from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.io.files import read_table
 from mlflow_imbalance.settings import ReadOptions
 
 pytestmark = pytest.mark.real_data

@@ -24,13 +24,13 @@ from sklearn.preprocessing import (
 )
 
 from mlflow_imbalance import ImbalancedSearchCV
-from mlflow_imbalance.components.preparation import number_statistics
-from mlflow_imbalance.components.space_file import space_document
-from mlflow_imbalance.data.files import read_table
-from mlflow_imbalance.data.kinds import infer_column
+from mlflow_imbalance.components.preprocessing import number_statistics
+from mlflow_imbalance.components.search_space_file import space_document
+from mlflow_imbalance.data.type_inference import infer_column
 from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.io.files import read_table
 from mlflow_imbalance.model.dates import parse_date, read_dates, years_of
-from mlflow_imbalance.model.parsing import LaterParser
+from mlflow_imbalance.model.parsing import ScoringParser
 from mlflow_imbalance.settings import ReadOptions
 from support import gaussian_table, search
 
@@ -90,7 +90,7 @@ def years_read(name, years, **options):
 def test_two_digit_years_get_the_century_that_fits_their_column(name, years):
     column, found = years_read(name, years)
     assert found == list(years)
-    later = LaterParser().parse([column], pd.DataFrame({name: [f"01JAN{years[1] % 100:02}"]}))
+    later = ScoringParser().parse([column], pd.DataFrame({name: [f"01JAN{years[1] % 100:02}"]}))
     assert years_of(later[name]).tolist() == [years[1]]
 
 

@@ -6,15 +6,15 @@ from labels import outcomes_of
 from scipy.special import expit, ndtr, ndtri
 from scipy.stats import binomtest
 
-from mlflow_imbalance.decision.limits import Limit
+from mlflow_imbalance.decision.constraints import Constraint
 from mlflow_imbalance.decision.policy import Policy
-from mlflow_imbalance.evaluation.baseline import baseline_scorecard
-from mlflow_imbalance.evaluation.chance import permutation_p_value
 from mlflow_imbalance.evaluation.intervals import intervals, paired_difference
 from mlflow_imbalance.evaluation.metrics import Prediction
+from mlflow_imbalance.evaluation.permutation_test import permutation_p_value
+from mlflow_imbalance.evaluation.scoring import baseline_metrics
 from mlflow_imbalance.model.rules import Cost, Costs
 
-COSTLY_MISSES = Policy(aim="cost", costs=Costs(Cost(1), Cost(50)))
+COSTLY_MISSES = Policy(threshold_metric="cost", costs=Costs(Cost(1), Cost(50)))
 
 
 def scored(shift, seed=0, rows=250, positives=50, cut=1.0):
@@ -99,15 +99,21 @@ def test_a_paired_interval_sees_a_small_steady_gain():
     ("policy", "expected"),
     [
         (Policy(), {"f1": 2 * 0.2 / 1.2, "accuracy": 0.8, "average_precision": 0.2}),
-        (Policy(aim="recall", limits=(Limit("fpr", 0.1),)), {"recall": 0.1, "precision": 0.2}),
-        (Policy(aim="recall", limits=(Limit("precision", 0.5),)), {"recall": 0}),
+        (
+            Policy(threshold_metric="recall", constraints=(Constraint("fpr", 0.1),)),
+            {"recall": 0.1, "precision": 0.2},
+        ),
+        (
+            Policy(threshold_metric="recall", constraints=(Constraint("precision", 0.5),)),
+            {"recall": 0},
+        ),
         (COSTLY_MISSES, {"cost": 0.8, "savings": 0}),
-        (Policy(aim="f1", costs=Costs(Cost(1), Cost(2))), {"cost": 0.4, "savings": 0}),
+        (Policy(threshold_metric="f1", costs=Costs(Cost(1), Cost(2))), {"cost": 0.4, "savings": 0}),
     ],
 )
 def test_the_baseline_is_the_best_that_needs_no_model(policy, expected):
     outcomes, _ = scored(0)
-    card = baseline_scorecard(outcomes, outcomes, policy)
+    card = baseline_metrics(outcomes, outcomes, policy)
     assert {name: card[name] for name in expected} == pytest.approx(expected)
 
 

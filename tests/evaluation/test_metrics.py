@@ -9,14 +9,12 @@ from sklearn.linear_model import LogisticRegression
 
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.metric_properties import METRICS, metric_name
-from mlflow_imbalance.decision.objectives import Objective
-from mlflow_imbalance.decision.policy import Policy
+from mlflow_imbalance.decision.policy import Objective, Policy
+from mlflow_imbalance.evaluation.bootstrap import bootstrap
 from mlflow_imbalance.evaluation.calibration import calibration_metrics
 from mlflow_imbalance.evaluation.curves import classification_report, curves
-from mlflow_imbalance.evaluation.metrics import Measures, Prediction
-from mlflow_imbalance.evaluation.resamples import bootstrap
-from mlflow_imbalance.evaluation.subgroup_metrics import subgroup_metrics
-from mlflow_imbalance.evaluation.subgroups import break_down
+from mlflow_imbalance.evaluation.metrics import Metrics, Prediction
+from mlflow_imbalance.evaluation.subgroups import break_down, subgroup_metrics
 from mlflow_imbalance.model.rules import Cost, Costs
 from mlflow_imbalance.production.gate import parse_floors
 from support import gaussian_table, search
@@ -60,7 +58,7 @@ def by_scikit_learn(outcomes, prediction):
 
 @given(cases())
 def test_metrics_equal_scikit_learns(case):
-    ours = Measures(*case, Policy(Objective("f_beta"), beta=3)).values()
+    ours = Metrics(*case, Policy(Objective("f_beta"), beta=3)).values()
     expected = by_scikit_learn(*case)
     assert {name: ours[name] for name in expected} == pytest.approx(expected)
 
@@ -69,9 +67,9 @@ def test_metrics_equal_scikit_learns(case):
 def test_a_stated_prevalence_is_a_reweighting(case):
     outcomes, prediction = case
     weight = outcomes.weight * (np.array([0.99, 0.01]) / outcomes.shares)[outcomes.y]
-    moved = Measures(outcomes, prediction, Policy(prevalence=0.01)).values()
+    moved = Metrics(outcomes, prediction, Policy(prevalence=0.01)).values()
     assert moved == pytest.approx(
-        Measures(Outcomes(outcomes.y, 2, weight), prediction, Policy()).values()
+        Metrics(Outcomes(outcomes.y, 2, weight), prediction, Policy()).values()
     )
 
 
@@ -84,7 +82,7 @@ def test_cost_and_savings_add_up_all_four_cells(case):
         each = [[[0.1, 2], [0.75 * amount, -1]][y][flag] for y, flag, amount in rows]
         return np.average(each, weights=outcomes.weight)
 
-    ours = Measures(outcomes, prediction, Policy(costs=PER_ROW)).values()
+    ours = Metrics(outcomes, prediction, Policy(costs=PER_ROW)).values()
     trivial = min(paid([flag] * len(outcomes)) for flag in (0, 1))
     assert ours["cost"] == pytest.approx(paid(prediction.decision))
     assert ours["savings"] == pytest.approx(trivial - ours["cost"])
@@ -95,10 +93,10 @@ def test_resampled_metrics_equal_those_of_the_resampled_rows(case, prevalence):
     outcomes, prediction = case
     policy = Policy(costs=PER_ROW, prevalence=prevalence) if outcomes.classes == 2 else Policy()
     resamples = bootstrap(outcomes, 3, seed=1)
-    drawn = Measures(outcomes, prediction, policy, resamples)
+    drawn = Metrics(outcomes, prediction, policy, resamples)
     for index, counts in enumerate(resamples.counts):
         rows = np.repeat(np.arange(len(outcomes)), counts[resamples.unit_of_row].astype(int))
-        explicit = Measures(outcomes.take(rows), prediction.take(rows), policy).values()
+        explicit = Metrics(outcomes.take(rows), prediction.take(rows), policy).values()
         assert {n: drawn[n][index] for n in explicit} == pytest.approx(explicit, nan_ok=True)
 
 
@@ -107,7 +105,7 @@ def test_bundled_rows_and_coarse_levels_barely_move_a_resampled_ranking():
     y = (random.random(30_000) < 0.2).astype(int)
     score = random.normal(size=len(y)) + y
     resamples = bootstrap(outcomes_of(y), 2, seed=0)
-    drawn = Measures(outcomes_of(y), Prediction(score, y), Policy(), resamples)
+    drawn = Metrics(outcomes_of(y), Prediction(score, y), Policy(), resamples)
     weight = resamples.counts[0, resamples.unit_of_row]
     exact = sk.average_precision_score(y, score, sample_weight=weight)
     assert drawn.average_precision[0] == pytest.approx(exact, abs=3e-4)
@@ -117,7 +115,7 @@ def test_bundled_rows_and_coarse_levels_barely_move_a_resampled_ranking():
 
 def test_precision_at_k_counts_rows_tied_at_the_cut_in_part():
     y, score = np.array([1, 0, 1, 0, 0, 0]), np.array([0.9, 0.8, 0.5, 0.5, 0.1, 0.1])
-    measures = Measures(outcomes_of(y), Prediction(score, y), Policy(top_share=3 / 6))
+    measures = Metrics(outcomes_of(y), Prediction(score, y), Policy(top_share=3 / 6))
     assert measures.precision_at_k[0] == pytest.approx(1.5 / 3)
 
 

@@ -13,7 +13,7 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from sqlalchemy import event
 
-from mlflow_imbalance.tracking import outages
+from mlflow_imbalance.tracking import retries
 from mlflow_imbalance.tracking.store import Run
 from support import answers, free_port, tracking_server
 
@@ -101,7 +101,7 @@ def test_a_refused_write_is_never_swallowed(cli, store, tmp_path, monkeypatch):
 def test_a_store_that_never_answers_is_named(cli, tmp_path, monkeypatch):
     port = free_port()
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://ml:s3cret@127.0.0.1:{port}")
-    monkeypatch.setenv(outages.PATIENCE_VARIABLE, "0")
+    monkeypatch.setenv(retries.PATIENCE_VARIABLE, "0")
     answer = cli(*Stage(tmp_path, range(1)).tune)
     assert answer.status == 1
     assert f"Error: The tracking store http://ml:***@127.0.0.1:{port} has failed" in answer.err

@@ -4,14 +4,14 @@ import uuid
 import pytest
 from lifecycle.tables import write
 
-from mlflow_imbalance.search.problem import pose_problem
+from mlflow_imbalance.production.study_metadata import StudyMetadata
+from mlflow_imbalance.search.problem import define_problem
 from mlflow_imbalance.settings import Settings
-from mlflow_imbalance.tracking.cards import ModelCards
-from mlflow_imbalance.tracking.models import log_model
+from mlflow_imbalance.tracking.model_logging import log_model
 from mlflow_imbalance.tracking.store import Store
 from mlflow_imbalance.workers import InlineWorkers
 from mlflow_imbalance.workflows import promote, rollback
-from mlflow_imbalance.workflows.tables import study_sources
+from mlflow_imbalance.workflows.input_tables import study_sources
 from mlflow_imbalance.workflows.tune import run_study
 from support import LOGISTIC
 
@@ -35,11 +35,11 @@ def train(store, trained_so_far, tmp_path_factory):
         if key not in trained_so_far:
             usual = {"target": "target", "search_space": LOGISTIC, "trials": 1, "folds": 2}
             settings = Settings.parse({"data": str(table), **usual, **options})
-            problem = pose_problem(settings, *study_sources(settings))
-            verdict = run_study(problem, InlineWorkers(), time.time(), track=False).result.verdict
+            problem = define_problem(settings, *study_sources(settings))
+            final = run_study(problem, InlineWorkers(), time.time(), track=False).result.final
             study = Store().start_run(None, "study", {})
-            contents = ModelCards(problem, study.id).for_verdict(verdict)
-            trained_so_far[key] = log_model(study, "chosen", verdict.predictor, *contents)
+            contents = StudyMetadata(problem, study.id).for_final_model(final)
+            trained_so_far[key] = log_model(study, "chosen", final.predictor, *contents)
             study.end()
         return trained_so_far[key]
 
@@ -60,4 +60,4 @@ def name():
 def no_new_process(monkeypatch):
     """The check in a new process takes seconds. It has tests of its own, which are slow."""
     for workflow in (promote, rollback):
-        monkeypatch.setattr(workflow, "serving_fault", lambda *arguments: None)
+        monkeypatch.setattr(workflow, "serving_error", lambda *arguments: None)

@@ -11,11 +11,10 @@ from sklearn.svm import LinearSVC
 
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.production.exam import ask
-from mlflow_imbalance.production.options import ExamOptions
-from mlflow_imbalance.production.outputs import as_answers, parse_outputs
-from mlflow_imbalance.production.terms import set_exam
-from mlflow_imbalance.tracking.opening import StoredModel
+from mlflow_imbalance.production.eval_set import make_eval_set, model_output
+from mlflow_imbalance.production.external_outputs import as_model_output, parse_outputs
+from mlflow_imbalance.production.options import EvalOptions
+from mlflow_imbalance.tracking.model_loading import StoredModel
 from support import gaussian_table, true_probability
 
 X, Y = TABLE[FEATURES], TABLE["target"]
@@ -23,11 +22,11 @@ TRUTH = true_probability(NEW, 0.1)
 
 
 def exam_on(table, **options):
-    return set_exam(Source("t", table), None, ExamOptions(target="target", **options))
+    return make_eval_set(Source("t", table), None, EvalOptions(target="target", **options))
 
 
 def answers_of(folder, table, **options):
-    return ask(exam_on(table, **options), StoredModel(str(folder)).classifier)
+    return model_output(exam_on(table, **options), StoredModel(str(folder)).classifier)
 
 
 def test_evaluate_agrees_with_scikit_learn_and_logs_the_report(cli, store, file, tmp_path):
@@ -130,16 +129,20 @@ def test_a_booster_gives_probabilities_alone(tmp_path):
     ],
 )
 def test_usual_outputs_are_understood(served, gives):
-    exam = exam_on(worded(NEW))
-    found = as_answers(parse_outputs(served, exam.roles), exam.roles, exam.outcomes.y)
+    eval_set = exam_on(worded(NEW))
+    found = as_model_output(
+        parse_outputs(served, eval_set.roles), eval_set.roles, eval_set.outcomes.y
+    )
     assert found.gives == gives
     assert (found.prediction.decision == (TRUTH > 0.5)).all()
 
 
 def test_a_model_that_never_flags_is_not_taken_for_one_that_always_does():
-    exam = exam_on(NEW.assign(target=NEW["target"] + 1))
-    outputs = parse_outputs(np.ones(len(NEW), dtype=int), exam.roles)
-    assert not as_answers(outputs, exam.roles, exam.outcomes.y).prediction.decision.any()
+    eval_set = exam_on(NEW.assign(target=NEW["target"] + 1))
+    outputs = parse_outputs(np.ones(len(NEW), dtype=int), eval_set.roles)
+    assert not as_model_output(
+        outputs, eval_set.roles, eval_set.outcomes.y
+    ).prediction.decision.any()
 
 
 @pytest.mark.slow
@@ -159,9 +162,11 @@ def test_numbers_are_read_with_the_decimal_mark_of_training(cli, train, tmp_path
 
 
 def test_an_output_that_runs_the_other_way_is_refused():
-    exam = exam_on(worded(NEW))
+    eval_set = exam_on(worded(NEW))
     with pytest.raises(InputError, match="high for the negative"):
-        as_answers(parse_outputs(1 - TRUTH, exam.roles), exam.roles, exam.outcomes.y)
+        as_model_output(
+            parse_outputs(1 - TRUTH, eval_set.roles), eval_set.roles, eval_set.outcomes.y
+        )
 
 
 def test_a_model_of_other_labels_is_refused(cli, train, file, tmp_path):

@@ -5,12 +5,17 @@ import pytest
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.metrics import Prediction
-from mlflow_imbalance.production.classifiers import Answers
-from mlflow_imbalance.production.exam import sit
-from mlflow_imbalance.production.gate import CHALLENGER, CHAMPION, Bar, parse_floors, rule_on
-from mlflow_imbalance.production.moves import Move, predecessors
-from mlflow_imbalance.production.options import ExamOptions
-from mlflow_imbalance.production.terms import set_exam
+from mlflow_imbalance.production.alias_history import AliasMove, predecessors
+from mlflow_imbalance.production.classifiers import ModelOutput
+from mlflow_imbalance.production.eval_set import evaluate_outputs, make_eval_set
+from mlflow_imbalance.production.gate import (
+    CHALLENGER,
+    CHAMPION,
+    GateCriteria,
+    parse_floors,
+    run_gate,
+)
+from mlflow_imbalance.production.options import EvalOptions
 from support import gaussian_table, true_probability
 
 TABLE = gaussian_table(2000, 0.1)
@@ -19,55 +24,59 @@ NOISE = np.random.default_rng(1).permutation(TRUTH)
 
 
 def cut(probability, threshold, gives="probabilities"):
-    return Answers(Prediction(probability, (probability >= threshold).astype(int)), gives)
+    return ModelOutput(Prediction(probability, (probability >= threshold).astype(int)), gives)
 
 
 def at_recall(probability, recall):
     return cut(probability, np.quantile(probability[TABLE["target"] == 1], 1 - recall))
 
 
-def ruling(challenger, champion=None, margin=0.0, floors=(), **options):
-    exam = set_exam(Source("t", TABLE), None, ExamOptions.parse({"target": "target", **options}))
+def gate_result(challenger, champion=None, margin=0.0, floors=(), **options):
+    eval_set = make_eval_set(
+        Source("t", TABLE), None, EvalOptions.parse({"target": "target", **options})
+    )
     answers = {CHALLENGER: challenger} | ({CHAMPION: champion} if champion else {})
-    return rule_on(sit(exam, answers), Bar(margin, parse_floors(floors)))
+    return run_gate(evaluate_outputs(eval_set, answers), GateCriteria(margin, parse_floors(floors)))
 
 
 def test_each_model_is_judged_by_its_own_rule_and_the_difference_is_money():
-    found = ruling(cut(TRUTH, 1 / 21), cut(TRUTH, 0.5), cost_fp=1, cost_fn=20)
+    found = gate_result(cut(TRUTH, 1 / 21), cut(TRUTH, 0.5), cost_fp=1, cost_fn=20)
     y = TABLE["target"].to_numpy()
     totals = [
         ((t <= TRUTH) & (y == 0)).sum() + 20 * ((t > TRUTH) & (y == 1)).sum() for t in (1 / 21, 0.5)
     ]
     assert (found.passed, found.verdict) == (True, "better")
-    assert found.contest.describe()["total_difference"] == pytest.approx(totals[0] - totals[1])
-    assert ruling(cut(TRUTH, 0.5), cut(TRUTH, 1 / 21), cost_fp=1, cost_fn=20).verdict == "worse"
+    assert found.comparison.describe()["total_difference"] == pytest.approx(totals[0] - totals[1])
+    assert (
+        gate_result(cut(TRUTH, 0.5), cut(TRUTH, 1 / 21), cost_fp=1, cost_fn=20).verdict == "worse"
+    )
 
 
 def test_a_margin_must_be_proven_too():
     jittered = TRUTH * np.exp(np.random.default_rng(0).normal(0, 0.3, len(TRUTH)))
     models = cut(jittered / jittered.max(), 0.2), cut(TRUTH, 0.2)
-    plain = ruling(*models)
+    plain = gate_result(*models)
     assert not plain.passed
-    assert not ruling(*models, margin=-plain.contest.difference + 0.001).passed
-    assert ruling(*models, margin=-plain.contest.low + 0.001).passed
+    assert not gate_result(*models, margin=-plain.comparison.difference + 0.001).passed
+    assert gate_result(*models, margin=-plain.comparison.low + 0.001).passed
 
 
 def test_only_a_significant_breach_fails_a_limit():
-    assert ruling(at_recall(TRUTH, 0.77), min_recall=0.8).passed
-    broken = ruling(at_recall(TRUTH, 0.7), at_recall(TRUTH, 0.9), min_recall=0.8)
+    assert gate_result(at_recall(TRUTH, 0.77), min_recall=0.8).passed
+    broken = gate_result(at_recall(TRUTH, 0.7), at_recall(TRUTH, 0.9), min_recall=0.8)
     assert not broken.passed
     assert "breaks the limit recall ≥ 0.8" in broken.reason
 
 
 def test_a_champion_that_breaks_the_limit_loses_but_not_to_noise():
-    assert ruling(at_recall(TRUTH, 0.85), at_recall(TRUTH, 0.5), min_recall=0.8).passed
-    assert not ruling(at_recall(NOISE, 0.85), at_recall(TRUTH, 0.5), min_recall=0.8).passed
+    assert gate_result(at_recall(TRUTH, 0.85), at_recall(TRUTH, 0.5), min_recall=0.8).passed
+    assert not gate_result(at_recall(NOISE, 0.85), at_recall(TRUTH, 0.5), min_recall=0.8).passed
 
 
 def test_a_first_model_must_beat_chance_and_the_trivial_rule():
-    assert "no better than chance" in ruling(cut(NOISE, 0.2)).reason
-    assert ruling(cut(TRUTH, 1 / 51), cost_fp=1, cost_fn=50).passed
-    timid = ruling(cut(TRUTH, 0.5), cost_fp=1, cost_fn=50)
+    assert "no better than chance" in gate_result(cut(NOISE, 0.2)).reason
+    assert gate_result(cut(TRUTH, 1 / 51), cost_fp=1, cost_fn=50).passed
+    timid = gate_result(cut(TRUTH, 0.5), cost_fp=1, cost_fn=50)
     assert not timid.passed
     assert "costs no less than" in timid.reason
 
@@ -83,26 +92,29 @@ def test_a_first_model_must_beat_chance_and_the_trivial_rule():
     ],
 )
 def test_floors(floor, passes):
-    assert ruling(cut(TRUTH, 0.2), floors=[floor]).passed == passes
+    assert gate_result(cut(TRUTH, 0.2), floors=[floor]).passed == passes
 
 
 @pytest.mark.parametrize("floor", ["recall", "recal=0.5", "recall<=0.5", "recall=high"])
 def test_a_malformed_floor_is_refused(floor):
     with pytest.raises(InputError, match="--floor"):
-        ruling(cut(TRUTH, 0.2), floors=[floor])
+        gate_result(cut(TRUTH, 0.2), floors=[floor])
 
 
 def test_a_champion_with_only_labels_is_not_beaten_by_its_own_scores():
-    found = ruling(cut(TRUTH, 0.2), cut((TRUTH >= 0.2) * 1.0, 0.5, "labels"))
-    assert (found.passed, found.contest.metric, found.contest.difference) == (False, "f1", 0)
+    found = gate_result(cut(TRUTH, 0.2), cut((TRUTH >= 0.2) * 1.0, 0.5, "labels"))
+    assert (found.passed, found.comparison.metric, found.comparison.difference) == (False, "f1", 0)
     assert "average_precision" not in found.metrics[CHAMPION]
 
 
 def test_too_few_positives_prove_nothing():
     few = pd.concat([TABLE[TABLE["target"] == 0], TABLE[TABLE["target"] == 1].head(9)])
-    exam = set_exam(Source("t", few), None, ExamOptions(target="target"))
-    answers = {CHALLENGER: cut(exam.outcomes.y * 1.0, 0.5), CHAMPION: cut(NOISE[few.index], 0.5)}
-    found = rule_on(sit(exam, answers), Bar())
+    eval_set = make_eval_set(Source("t", few), None, EvalOptions(target="target"))
+    answers = {
+        CHALLENGER: cut(eval_set.outcomes.y * 1.0, 0.5),
+        CHAMPION: cut(NOISE[few.index], 0.5),
+    }
+    found = run_gate(evaluate_outputs(eval_set, answers), GateCriteria())
     assert not found.passed
     assert "Supply --data" in found.reason
 
@@ -124,7 +136,9 @@ def test_where_rollbacks_lead(steps, current, expected):
     for step in steps.split():
         action = "rolled back" if "<" in step else "promoted"
         moves.append(
-            Move.parse(str(Move("now", "my model", "a", action, int(step[-1]), previous, "r")))
+            AliasMove.parse(
+                str(AliasMove("now", "my model", "a", action, int(step[-1]), previous, "r"))
+            )
         )
         previous = int(step[-1])
     assert predecessors(moves, current) == expected
@@ -134,9 +148,9 @@ def test_where_rollbacks_lead(steps, current, expected):
 def test_flagging_next_to_nothing_is_no_way_out_of_a_broken_limit(alerts):
     weak = (TRUTH + 3 * NOISE) / 4
     timid = cut(weak, np.sort(weak)[::-1][alerts] + 1e-12)
-    found = ruling(timid, at_recall(TRUTH, 0.6), min_precision=0.7)
+    found = gate_result(timid, at_recall(TRUTH, 0.6), min_precision=0.7)
     assert (found.passed, found.verdict) == (False, "worse")
 
 
 def test_a_first_model_cannot_keep_a_limit_by_flagging_nothing():
-    assert "flags nothing" in ruling(cut(TRUTH, 2), min_precision=0.7).reason
+    assert "flags nothing" in gate_result(cut(TRUTH, 2), min_precision=0.7).reason

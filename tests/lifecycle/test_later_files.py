@@ -133,7 +133,7 @@ def test_a_file_is_read_by_the_order_that_its_last_rows_show(
     cli, trained_on, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(
-        "mlflow_imbalance.data.delimited.read_block", lambda stream: "".join(stream.readlines(5000))
+        "mlflow_imbalance.io.delimited.read_block", lambda stream: "".join(stream.readlines(5000))
     )
     uri, _, expected = trained_on("american")
     early = LATER[LATER["opened"].dt.day <= 12]

@@ -12,11 +12,10 @@ from sklearn.model_selection import FixedThresholdClassifier
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.metrics import Prediction
-from mlflow_imbalance.production.classifiers import Answers
-from mlflow_imbalance.production.exam import sit
-from mlflow_imbalance.production.gate import CHALLENGER, CHAMPION, Bar, rule_on
-from mlflow_imbalance.production.options import ExamOptions
-from mlflow_imbalance.production.terms import set_exam
+from mlflow_imbalance.production.classifiers import ModelOutput
+from mlflow_imbalance.production.eval_set import evaluate_outputs, make_eval_set
+from mlflow_imbalance.production.gate import CHALLENGER, CHAMPION, GateCriteria, run_gate
+from mlflow_imbalance.production.options import EvalOptions
 from mlflow_imbalance.tracking.registry import Registry
 from support import gaussian_table, search
 
@@ -58,15 +57,15 @@ def test_an_alias_changes_its_positive_class_only_by_force(cli, train, name, oth
 
 
 def test_a_model_with_one_probability_for_every_row_passes_no_gate():
-    exam = set_exam(Source("t", NEW), None, ExamOptions(target="target"))
+    eval_set = make_eval_set(Source("t", NEW), None, EvalOptions(target="target"))
     ranked = 0.03 + 1e-9 * NEW["x0"].rank(pct=True).to_numpy()
-    collapsed = Answers(Prediction(ranked, np.zeros(len(NEW), dtype=np.int64)))
-    noise = Answers(
+    collapsed = ModelOutput(Prediction(ranked, np.zeros(len(NEW), dtype=np.int64)))
+    noise = ModelOutput(
         Prediction(NEW["x1"].rank(pct=True).to_numpy() / 2, collapsed.prediction.decision)
     )
     for answers in ({CHALLENGER: collapsed}, {CHALLENGER: collapsed, CHAMPION: noise}):
-        ruling = rule_on(sit(exam, answers), Bar())
-        assert (ruling.passed, "same probability" in ruling.reason) == (False, True)
+        gate_result = run_gate(evaluate_outputs(eval_set, answers), GateCriteria())
+        assert (gate_result.passed, "same probability" in gate_result.reason) == (False, True)
 
 
 @pytest.mark.parametrize("word", ["NA", "n/a", "#N/A", "#VALUE!", "None", "unknown", "-", "nan"])

@@ -7,8 +7,8 @@ import pytest
 from lifecycle.tables import FEATURES, NEW, TABLE, mixed_table, predictions
 
 from mlflow_imbalance import ImbalancedSearchCV
-from mlflow_imbalance.production.safe_csv import write_csv
-from mlflow_imbalance.workflows import later_reading
+from mlflow_imbalance.io.csv_writer import write_csv
+from mlflow_imbalance.workflows import input_tables
 from support import LOGISTIC
 
 
@@ -19,14 +19,14 @@ def parsed(answer):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    whole = later_reading.read_chunks
+    whole = input_tables.read_chunks
 
     def in_pieces(*arguments):
         for chunk in whole(*arguments):
             for start in range(0, len(chunk), 400):
                 yield chunk[start : start + 400].reset_index(drop=True)
 
-    monkeypatch.setattr(later_reading, "read_chunks", in_pieces)
+    monkeypatch.setattr(input_tables, "read_chunks", in_pieces)
 
 
 @pytest.mark.usefixtures("small_chunks")

@@ -12,7 +12,7 @@ import pytest
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from mlflow_imbalance.components.space_file import space_document
+from mlflow_imbalance.components.search_space_file import space_document
 from mlflow_imbalance.model.packing import loads
 from support import gaussian_table, search
 

@@ -235,7 +235,7 @@ def test_it_stops_if_the_alias_moved_meanwhile(
     promote(train(shuffled(NEW)), "--force")
     promote(train(OLD), "--force")
     monkeypatch.setattr(
-        workflow, "serving_fault", lambda *_: store.set_registered_model_alias(name, "champion", 1)
+        workflow, "serving_error", lambda *_: store.set_registered_model_alias(name, "champion", 1)
     )
     assert "moved while the gate ran" in promote(train(TABLE), *force)["reason"]
     assert aliases()["champion"] == 1
@@ -292,8 +292,8 @@ def test_tune_registers_and_trials_and_blends_can_be_promoted(cli, file, name, s
     assert "--test-size 0" in refused.err
     study = cli(*arguments, "--trials", 4, "--folds", 2, "--register", name, "--json").json
     assert study["promotion"]["promoted"]
-    judged = study["promotion"]["metrics"]["challenger/average_precision"]
-    assert judged == pytest.approx(study["metrics"]["test/average_precision"])
+    evaluated = study["promotion"]["metrics"]["challenger/average_precision"]
+    assert evaluated == pytest.approx(study["metrics"]["test/average_precision"])
     children = store.search_runs([study["experiment_id"]], "tags.`imbalance.model_uri` != ''")
     for child in children:
         if child.info.run_id != study["run_id"]:

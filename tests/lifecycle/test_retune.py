@@ -18,7 +18,7 @@ def priced(table):
 def retune(cli, monkeypatch):
     def run(model, *options):
         with monkeypatch.context() as patch:
-            patch.setattr(trials, "fit_recipe", lambda *_: pytest.fail("a learner was fitted"))
+            patch.setattr(trials, "fit_trial", lambda *_: pytest.fail("a learner was fitted"))
             answer = cli("retune", model, "--json", *options)
         assert answer.status == 0, answer.err
         return answer.json

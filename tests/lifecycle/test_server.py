@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from lifecycle.tables import NEW, TABLE, blurred, predictions, shuffled
 
-from mlflow_imbalance.tracking.opening import StoredModel
+from mlflow_imbalance.tracking.model_loading import StoredModel
 from support import gaussian_table, tracking_server
 
 pytestmark = pytest.mark.slow

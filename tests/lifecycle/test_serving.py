@@ -15,10 +15,10 @@ from lifecycle.tables import NEW, TABLE, mixed_table, predictions
 from uv import find_uv_bin
 
 from mlflow_imbalance.model.loader import FORMAT_VERSION
-from mlflow_imbalance.tracking import models
-from mlflow_imbalance.tracking.fresh_process import REPLAY, fresh_process
-from mlflow_imbalance.tracking.opening import StoredModel
-from mlflow_imbalance.tracking.serving_check import serving_fault
+from mlflow_imbalance.tracking import model_logging
+from mlflow_imbalance.tracking.model_loading import StoredModel
+from mlflow_imbalance.tracking.scoring_process import SCRIPT, scoring_process
+from mlflow_imbalance.tracking.serving_check import serving_error
 from support import free_port, serving
 
 ROWS = mixed_table(40, seed=1).drop(columns="target")
@@ -125,19 +125,19 @@ def test_a_model_loads_in_a_clean_environment_from_its_own_requirements(train, t
         [python, "-Ic", "import mlflow_imbalance"], capture_output=True
     ).returncode
     questions = pickle.dumps(str(folder)) + pickle.dumps([ROWS])
-    subprocess.run([python, "-I", REPLAY, "answers"], input=questions, check=True)
+    subprocess.run([python, "-I", SCRIPT, "answers"], input=questions, check=True)
     assert_same(pickle.loads((tmp_path / "answers").read_bytes())[0], predictions(model, ROWS))
 
 
 def test_models_with_different_bundled_code_load_in_one_process(train, tmp_path, monkeypatch):
     ours, source = train(TABLE), tmp_path / "release"
-    shutil.copytree(models.mlflow_imbalance.model.__path__[0], source)
+    shutil.copytree(model_logging.mlflow_imbalance.model.__path__[0], source)
     with open(source / "calibration.py", "a") as file:
         file.write("\n\ndef shift_prior(probability, shift):\n    return probability / 2\n")
     with monkeypatch.context() as patch:
-        patch.setattr(models.mlflow_imbalance.model, "__file__", str(source / "__init__.py"))
+        patch.setattr(model_logging.mlflow_imbalance.model, "__file__", str(source / "__init__.py"))
         for cached in ("bundled_code", "model_template"):
-            patch.setattr(models, cached, getattr(models, cached).__wrapped__)
+            patch.setattr(model_logging, cached, getattr(model_logging, cached).__wrapped__)
         other = train(TABLE, experiment="another release")
     first, second, again = (predictions(uri, NEW)["probability"] for uri in (ours, other, ours))
     np.testing.assert_allclose(second, first / 2)
@@ -151,12 +151,12 @@ def test_a_model_holds_no_row_no_group_and_no_secret(train):
     assert b"cust-" not in stored
     assert b"hunter2" not in stored
     assert model.description.saved_input_example_info is None
-    probe = pd.DataFrame(json.loads(model.classifier.card.files["probe.json"])["rows"])
+    probe = pd.DataFrame(json.loads(model.classifier.metadata.files["probe.json"])["rows"])
     assert not np.isin(probe, TABLE).any()
 
 
 def test_a_later_format_is_refused(cli, train, file, tmp_path):
-    card = copy_of(train(TABLE), tmp_path / "model") / models.DATA_FOLDER / "card.json"
+    card = copy_of(train(TABLE), tmp_path / "model") / model_logging.DATA_FOLDER / "card.json"
     card.write_text(
         json.dumps({**json.loads(card.read_text()), "format_version": FORMAT_VERSION + 1})
     )
@@ -175,13 +175,13 @@ def test_a_model_that_answers_otherwise_in_a_new_process_gets_no_alias(
     assert "does not reproduce" in answer.out
     assert "champion" not in store.get_registered_model(name).aliases
     next(folder.glob("code/*/rules.py")).unlink()
-    with fresh_process() as fresh:
+    with scoring_process() as fresh:
         fresh.load(folder)
-        assert "No module named" in serving_fault(fresh, StoredModel(str(folder)))
+        assert "No module named" in serving_error(fresh, StoredModel(str(folder)))
 
 
 def test_a_new_process_that_is_not_needed_is_ended():
-    with fresh_process() as fresh:
+    with scoring_process() as fresh:
         assert fresh.process.poll() is None
     assert fresh.process.returncode is not None
     assert not fresh.answers_file.parent.exists()

@@ -12,7 +12,7 @@ import pytest
 from lifecycle.stored_format import FIXTURES, contents, fit_own_estimator, restore, table_in
 from lifecycle.tables import predictions
 
-from mlflow_imbalance.components import space_file
+from mlflow_imbalance.components import search_space_file
 from mlflow_imbalance.components.ranges import Number
 from mlflow_imbalance.model.packing import loads
 from support import gaussian_table
@@ -34,7 +34,7 @@ def edit_defaults(monkeypatch):
     """As a later release might: another learner first in every preset, and other ranges."""
 
     def edit():
-        now = space_file.Defaults.current()
+        now = search_space_file.Defaults.current()
         presets = {
             name: {
                 **space,
@@ -48,7 +48,7 @@ def edit_defaults(monkeypatch):
             "logistic": {**now.ranges["learners"]["logistic"], "C": Number(5.0, 2.0, 9.0)},
         }
         later = replace(now, presets=presets, ranges={**now.ranges, "learners": learners})
-        monkeypatch.setattr(space_file.Defaults, "current", lambda: later)
+        monkeypatch.setattr(search_space_file.Defaults, "current", lambda: later)
 
     return edit
 

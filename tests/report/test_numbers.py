@@ -12,17 +12,15 @@ from sklearn.metrics import confusion_matrix, precision_score, recall_score
 
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.policy import Policy
-from mlflow_imbalance.evaluation.classes import class_results
-from mlflow_imbalance.evaluation.effects import paired_effect
-from mlflow_imbalance.evaluation.grouping import grouped
+from mlflow_imbalance.evaluation.cost_sensitivity import scenarios
+from mlflow_imbalance.evaluation.curves import sweep
+from mlflow_imbalance.evaluation.intervals import paired_effect
 from mlflow_imbalance.evaluation.metrics import Prediction
-from mlflow_imbalance.evaluation.sensitivity import scenarios
-from mlflow_imbalance.evaluation.subgroup_metrics import safe_keys, subgroup_metrics
-from mlflow_imbalance.evaluation.subgroups import break_down
-from mlflow_imbalance.evaluation.sweep import sweep
+from mlflow_imbalance.evaluation.multiclass import class_results
+from mlflow_imbalance.evaluation.subgroups import break_down, grouped, safe_keys, subgroup_metrics
 from mlflow_imbalance.model.rules import Cost, Costs
 from mlflow_imbalance.report.svg import spanning
-from mlflow_imbalance.report.wording import percent, signed
+from mlflow_imbalance.report.text import percent, signed
 from support import gaussian_table, true_probability
 
 
@@ -59,7 +57,9 @@ def test_net_benefit_is_catches_less_false_alerts_at_the_odds():
 
 def test_costs_that_are_off_move_the_threshold_as_bayes_says():
     y, prediction = scored(20_000)
-    found = scenarios(outcomes_of(y), prediction, Policy(aim="cost", costs=Costs(Cost(1), Cost(4))))
+    found = scenarios(
+        outcomes_of(y), prediction, Policy(threshold_metric="cost", costs=Costs(Cost(1), Cost(4)))
+    )
     assert [each.threshold for each in found] == pytest.approx(
         [1 / (1 + 4 * factor) for factor in (0.1, 0.5, 1, 2, 10)]
     )
@@ -69,7 +69,7 @@ def test_costs_that_are_off_move_the_threshold_as_bayes_says():
 
 def test_nothing_is_flagged_once_a_miss_costs_less_than_a_review():
     y, prediction = scored()
-    policy = Policy(aim="cost", costs=Costs(fp=Cost(1), fn=Cost(8), tp=Cost(3)))
+    policy = Policy(threshold_metric="cost", costs=Costs(fp=Cost(1), fn=Cost(8), tp=Cost(3)))
     cheap = scenarios(outcomes_of(y), prediction, policy)[0]
     assert (cheap.threshold, cheap.recall, cheap.cost) == pytest.approx((1, 0, 0.1 * 0.8))
     _, fp, fn, tp = confusion_matrix(y, prediction.decision).ravel()

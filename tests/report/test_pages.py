@@ -13,20 +13,18 @@ import pytest
 from labels import outcomes_of
 from reports import Parsed, report_of, text_of
 
-from mlflow_imbalance.components.space import Choice, Recipe
+from mlflow_imbalance.components.search_space import Choice, TrialConfig
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.evaluation.baseline import baseline_scorecard
 from mlflow_imbalance.evaluation.metrics import Prediction
-from mlflow_imbalance.evaluation.scorecard import prefixed, scorecard
-from mlflow_imbalance.report.page import evaluation_page
-from mlflow_imbalance.search.corrections import measured, paired_trials
-from mlflow_imbalance.search.repeating import repeat_command
+from mlflow_imbalance.evaluation.scoring import baseline_metrics, compute_metrics, prefixed
+from mlflow_imbalance.report.pages import evaluation_page
+from mlflow_imbalance.report.study_context import repeat_command
+from mlflow_imbalance.search.ablation import measured, paired_trials
 from mlflow_imbalance.settings import Settings
-from mlflow_imbalance.tracking import views
-from mlflow_imbalance.tracking.descriptions import describe_run
-from mlflow_imbalance.tracking.links import server_address, view_key
+from mlflow_imbalance.tracking import leaderboard
 from mlflow_imbalance.tracking.store import Store
+from mlflow_imbalance.tracking.ui import describe_run, server_address, view_key
 from support import LOGISTIC, gaussian_table, search
 
 SECTIONS = ["verdict", "rebalancing", "threshold", "curves", "subgroups", "search", "data"]
@@ -109,8 +107,8 @@ def test_users_text_stays_text(store, labels):
 def test_another_tools_model_gets_the_sections_that_need_no_search():
     outcomes, policy = outcomes_of([0, 0, 0, 1, 1, 0]), Policy()
     constant = Prediction(np.zeros(6), np.zeros(6, dtype=int))
-    metrics = prefixed("test", scorecard(outcomes, constant, policy))
-    metrics |= prefixed("baseline", baseline_scorecard(outcomes, outcomes, policy))
+    metrics = prefixed("test", compute_metrics(outcomes, constant, policy))
+    metrics |= prefixed("baseline", baseline_metrics(outcomes, outcomes, policy))
     arguments = outcomes, constant, policy, ["ok", "bad"], metrics
     page = evaluation_page("theirs", *arguments, subgroups={"shop": list("aabbcc")}).decode()
     assert sections(page) == ["verdict", "threshold", "curves", "subgroups"]
@@ -133,13 +131,13 @@ def test_a_notebook_shows_the_summary_and_plots_and_keeps_no_rows():
 NO_CHANGE = ("none", "adasyn")
 
 
-def trial(state="complete", merit=0.5, shortfall=0.0, c=1, **choices):
-    recipe = Recipe(Choice("logistic", {"C": c}))
-    standing = SimpleNamespace(merit=merit, drawn=np.full(50, merit), shortfall=shortfall)
-    recipe = replace(recipe, **{kind: Choice(name, {}) for kind, name in choices.items()})
-    facts = SimpleNamespace(counts_after=[90, 10 if recipe.resampler.name in NO_CHANGE else 30])
-    judged = SimpleNamespace(standing=standing)
-    return SimpleNamespace(recipe=recipe, state=state, judged=judged, facts=facts)
+def trial(state="complete", score=0.5, shortfall=0.0, c=1, **choices):
+    config = TrialConfig(Choice("logistic", {"C": c}))
+    rank_key = SimpleNamespace(score=score, in_bag=np.full(50, score), shortfall=shortfall)
+    config = replace(config, **{kind: Choice(name, {}) for kind, name in choices.items()})
+    facts = SimpleNamespace(counts_after=[90, 10 if config.resampler.name in NO_CHANGE else 30])
+    evaluated = SimpleNamespace(rank_key=rank_key)
+    return SimpleNamespace(config=config, state=state, result=evaluated, stats=facts)
 
 
 def test_a_resampler_that_changed_no_row_counts_as_untested():
@@ -160,9 +158,9 @@ def test_a_gain_is_not_credited_to_survivors_or_to_a_missed_limit():
         pairs = [(each, trial()) for each in corrected]
         return measured("resampler", "smote", pairs, 1, 1).effect.finding
 
-    assert finding(trial(merit=0.6)) == "better"
-    assert finding(trial(merit=0.6), trial("pruned")) == "unclear"
-    assert finding(trial(merit=0.6, shortfall=0.1)) == "unclear"
+    assert finding(trial(score=0.6)) == "better"
+    assert finding(trial(score=0.6), trial("pruned")) == "unclear"
+    assert finding(trial(score=0.6, shortfall=0.1)) == "unclear"
 
 
 @pytest.mark.slow
@@ -204,9 +202,9 @@ def test_users_descriptions_and_edited_views_are_left_alone(store):
         describe_run(run, [line])
         assert store.get_run(run.id).data.tags["mlflow.note.content"].startswith(line)
     store.set_tag(run.id, "mlflow.note.content", "mine")
-    store.set_experiment_tag(run.experiment_id, views.VIEW_TAG + view_key(run), "edited")
+    store.set_experiment_tag(run.experiment_id, leaderboard.VIEW_TAG + view_key(run), "edited")
     describe_run(run, ["third"])
-    views.save_leaderboard(run, "study", Policy(), (0, 1))
+    leaderboard.save_leaderboard(run, "study", Policy(), (0, 1))
     assert store.get_run(run.id).data.tags["mlflow.note.content"] == "mine"
     assert list(store.get_experiment(run.experiment_id).tags.values()) == ["edited"]
 

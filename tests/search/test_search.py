@@ -10,20 +10,20 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score
 
-from mlflow_imbalance.components.space import Choice, Recipe
+from mlflow_imbalance.components.search_space import Choice, TrialConfig
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.search.budget import Budget
-from mlflow_imbalance.search.fitting import FitFacts, FoldFit, fit_recipe
+from mlflow_imbalance.search.fitting import FitStats, FoldFit, fit_trial
+from mlflow_imbalance.search.fold_data import FoldData
 from mlflow_imbalance.search.portfolio import plan
-from mlflow_imbalance.search.problem import pose_problem
+from mlflow_imbalance.search.problem import define_problem
 from mlflow_imbalance.search.trials import Trial, run_trial
-from mlflow_imbalance.search.workbench import Workbench
 from mlflow_imbalance.settings import Settings
 from support import gaussian_table, search
 
 
 def problem_for(table, **options):
-    return pose_problem(Settings.parse({"target": "target", **options}), Source("table", table))
+    return define_problem(Settings.parse({"target": "target", **options}), Source("table", table))
 
 
 class OneColumn(ClassifierMixin, BaseEstimator):
@@ -44,13 +44,13 @@ def by_column(columns):
 
 @pytest.mark.parametrize("rows", [1000, 60_000])
 def test_the_portfolio_starts_plain_covers_every_learner_and_reserves_pairs(rows):
-    bench = Workbench.of(problem_for(gaussian_table(rows, 0.03)))
-    starts, pairs = plan(bench)
+    fold_data = FoldData.of(problem_for(gaussian_table(rows, 0.03)))
+    starts, pairs = plan(fold_data)
 
     assert (starts[0].class_weight.name, starts[0].resampler.name) == ("none", "none")
     assert starts[0].max_negatives == (5000 if rows > 10_000 else None)
-    assert {each.learner.name for each in starts} == set(bench.space.entries["learner"])
-    assert {each.resampler.name for each in pairs} == set(bench.space.entries["resampler"])
+    assert {each.learner.name for each in starts} == set(fold_data.space.entries["learner"])
+    assert {each.resampler.name for each in pairs} == set(fold_data.space.entries["resampler"])
     assert all(each.learner == starts[0].learner for each in pairs)
 
 
@@ -88,14 +88,14 @@ def test_hopeless_trials_are_pruned_unless_that_is_switched_off():
 
 
 def test_all_folds_stop_at_one_stage():
-    bench = Workbench.of(problem_for(gaussian_table(1500, 0.1)))
-    recipe = bench.space.nearest(Recipe(Choice("lightgbm", {})))
-    fit = fit_recipe(bench, recipe, None)
+    fold_data = FoldData.of(problem_for(gaussian_table(1500, 0.1)))
+    config = fold_data.space.nearest(TrialConfig(Choice("lightgbm", {})))
+    fit = fit_trial(fold_data, config, None)
     models = fit.models.unpack()
 
     assert len({model.scorer.booster.num_trees() for model in models}) == 1
-    assert fit.facts.stages < FoldFit(bench, recipe, 0).stages.last_stage
-    served = [m.score(bench.inputs.take(bench.rows(m.fold)[1]), {}) for m in models]
+    assert fit.stats.stages < FoldFit(fold_data, config, 0).stages.last_stage
+    served = [m.score(fold_data.inputs.take(fold_data.rows(m.fold)[1]), {}) for m in models]
     np.testing.assert_allclose(fit.scores, np.concatenate(served), atol=1e-4)
 
 
@@ -134,11 +134,11 @@ def test_on_noise_a_blend_is_seldom_chosen_and_never_with_a_worse_score():
 
 def test_the_budget_waits_for_one_model_then_keeps_time_to_score_the_held_out_rows():
     problem = problem_for(gaussian_table(1000, 0.1), time_budget=1000)
-    bench = Workbench.of(problem)
-    recipe = bench.space.nearest(Recipe(Choice("logistic", {})))
-    assessment = run_trial(bench, recipe, None, None, False).assessment
-    quick = Trial(0, recipe, "", "complete", 0, 1.1, assessment, FitFacts([], [], None, 1.0, 0.0))
-    slow = replace(quick, facts=replace(quick.facts, scoring_seconds_per_row=1.0))
+    fold_data = FoldData.of(problem)
+    config = fold_data.space.nearest(TrialConfig(Choice("logistic", {})))
+    cv_result = run_trial(fold_data, config, None, None, None).cv_result
+    quick = Trial(0, config, "", "complete", 0, 1.1, cv_result, FitStats([], [], None, 1.0, 0.0))
+    slow = replace(quick, stats=replace(quick.stats, scoring_seconds_per_row=1.0))
 
     overdue = Budget(problem, time.time() - 2000)
     assert overdue.allows(0)
@@ -153,28 +153,28 @@ def test_the_budget_waits_for_one_model_then_keeps_time_to_score_the_held_out_ro
 
 
 def test_a_forest_on_noise_stays_small():
-    bench = Workbench.of(problem_for(gaussian_table(6000, 0.3, shift=0), folds=2))
-    recipe = bench.space.nearest(Recipe(Choice("extra_trees", {"min_samples_leaf": 1})))
-    assert len(fit_recipe(bench, recipe, None).models.data) / 2 * 5 < 5.5e6
+    fold_data = FoldData.of(problem_for(gaussian_table(6000, 0.3, shift=0), folds=2))
+    config = fold_data.space.nearest(TrialConfig(Choice("extra_trees", {"min_samples_leaf": 1})))
+    assert len(fit_trial(fold_data, config, None).models.data) / 2 * 5 < 5.5e6
 
 
 def test_paired_resamplers_still_change_the_rows_of_a_thinned_table():
-    bench = Workbench.of(problem_for(gaussian_table(50_000, 0.05)))
-    starts, pairs = plan(bench)
-    plain = np.bincount(bench.training_sample(0, starts[0]).y)
-    for recipe in pairs:
-        if recipe.resampler.name in ("under", "over", "smote"):
-            counts = np.bincount(bench.training_sample(0, recipe).y)
+    fold_data = FoldData.of(problem_for(gaussian_table(50_000, 0.05)))
+    starts, pairs = plan(fold_data)
+    plain = np.bincount(fold_data.training_sample(0, starts[0]).y)
+    for config in pairs:
+        if config.resampler.name in ("under", "over", "smote"):
+            counts = np.bincount(fold_data.training_sample(0, config).y)
             assert counts[1] / counts[0] > 1.5 * plain[1] / plain[0]
 
 
 def test_a_mined_sample_is_regularised_like_the_whole_table():
-    bench = Workbench.of(problem_for(gaussian_table(60_000, 0.004), test_size=0))
+    fold_data = FoldData.of(problem_for(gaussian_table(60_000, 0.004), test_size=0))
     learner = Choice("logistic", {"C": 0.01, "scaling": "standard"})
-    recipe = bench.space.nearest(Recipe(learner, max_negatives=5000))
-    thinned, rows = FoldFit(bench, recipe, 0), bench.rows(0)[0]
-    matrix = bench.encoder(0).encode(bench.inputs.take(rows), "standard")
-    whole = LogisticRegression(C=0.01).fit(matrix, bench.outcomes.y[rows])
+    config = fold_data.space.nearest(TrialConfig(learner, max_negatives=5000))
+    thinned, rows = FoldFit(fold_data, config, 0), fold_data.rows(0)[0]
+    matrix = fold_data.encoder(0).encode(fold_data.inputs.take(rows), "standard")
+    whole = LogisticRegression(C=0.01).fit(matrix, fold_data.outcomes.y[rows])
 
     assert thinned.counts_after[0] == 5000
     assert thinned.scorer.weights[0][0, 0] == pytest.approx(whole.coef_[0, 0], rel=0.05)
@@ -183,9 +183,9 @@ def test_a_mined_sample_is_regularised_like_the_whole_table():
 @pytest.mark.parametrize("learner", ["balanced_random_forest", "balanced_bagging"])
 def test_a_learner_that_balances_itself_learns_alike_when_a_whole_class_is_weighted(learner):
     table = gaussian_table(1500, 0.1)
-    plain = Workbench.of(problem_for(table))
-    weighted = Workbench.of(problem_for(table.assign(w=100 - 99 * table["target"]), weight="w"))
-    recipe = plain.space.nearest(Recipe(Choice(learner, {"n_estimators": 40})))
-    shift = FoldFit(weighted, recipe, 0).scores(1) - FoldFit(plain, recipe, 0).scores(1)
+    plain = FoldData.of(problem_for(table))
+    weighted = FoldData.of(problem_for(table.assign(w=100 - 99 * table["target"]), weight="w"))
+    config = plain.space.nearest(TrialConfig(Choice(learner, {"n_estimators": 40})))
+    shift = FoldFit(weighted, config, 0).scores(1) - FoldFit(plain, config, 0).scores(1)
 
     np.testing.assert_allclose(shift, -np.log(100), atol=1e-4)

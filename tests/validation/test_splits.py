@@ -12,7 +12,7 @@ from mlflow_imbalance.data.periods import parse_period
 from mlflow_imbalance.data.splits import Splitter
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.columns import Column
-from mlflow_imbalance.search.problem import pose_problem
+from mlflow_imbalance.search.problem import define_problem
 from mlflow_imbalance.settings import Settings
 from support import LOGISTIC, gaussian_table, search
 
@@ -32,7 +32,7 @@ def visits(rows=3000, seed=0):
 
 def pose(table, test=None, **options):
     settings = Settings.parse({"target": "target", "search_space": LOGISTIC, **options})
-    return pose_problem(
+    return define_problem(
         settings, Source("table", table), None if test is None else Source("t", test)
     )
 
@@ -47,8 +47,8 @@ def every_split(problem):
     scored = train.iloc[folds.scored_rows]
     return [
         (train, frame_of(problem.test)),
-        (train, frame_of(problem.limit)),
-        (frame_of(problem.limit), frame_of(problem.test)),
+        (train, frame_of(problem.threshold_set)),
+        (frame_of(problem.threshold_set), frame_of(problem.test)),
         *((train.iloc[learn], train.iloc[judge]) for learn, judge in folds.splits),
         *((scored.iloc[learn], scored.iloc[judge]) for learn, judge in folds.steps),
     ]
@@ -58,8 +58,8 @@ def every_split(problem):
 def test_no_customer_is_on_both_sides_of_any_split(options):
     splits = every_split(pose(visits(), group="customer", min_recall=0.5, **options))
     assert len(splits) >= 12
-    for learnt, judged in splits:
-        assert not set(learnt["customer"]) & set(judged["customer"])
+    for learnt, evaluated in splits:
+        assert not set(learnt["customer"]) & set(evaluated["customer"])
 
 
 @pytest.mark.parametrize("options", [{}, {"group": "customer"}], ids=["alone", "with groups"])
@@ -67,8 +67,8 @@ def test_no_customer_is_on_both_sides_of_any_split(options):
 def test_everything_is_judged_on_later_rows(gap, options):
     table = visits()
     problem = pose(table, time="date", gap=f"{gap}D", min_recall=0.5, **options)
-    for learnt, judged in every_split(problem):
-        assert judged["date"].min() - learnt["date"].max() > pd.Timedelta(days=gap)
+    for learnt, evaluated in every_split(problem):
+        assert evaluated["date"].min() - learnt["date"].max() > pd.Timedelta(days=gap)
     assert frame_of(problem.test)["date"].min() >= table["date"].quantile(0.79)
     assert all(c.date_parts == ("weekday",) for c in problem.schema.columns if c.name == "date")
 

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from mlflow_imbalance import ImbalancedSearchCV
-from mlflow_imbalance.estimator.parameters import OWN_PARAMETERS
+from mlflow_imbalance.estimator.inputs import OWN_PARAMETERS
 from mlflow_imbalance.settings import ReadOptions, Settings
 from support import gaussian_table
 

@@ -15,7 +15,7 @@ from mlflow_imbalance.cli.options import (
     json_option,
     options_from,
 )
-from mlflow_imbalance.production.moves import DEFAULT_ALIAS
+from mlflow_imbalance.production.alias_history import DEFAULT_ALIAS
 from mlflow_imbalance.settings import BatchOptions, DecisionOptions, TableOptions
 from mlflow_imbalance.workflows.results import Result
 

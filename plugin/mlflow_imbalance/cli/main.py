@@ -67,7 +67,7 @@ def as_message(error: Exception) -> Exception | None:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return StudyError(f"A disk is full ({error}). Free some space.")
     if type(error).__module__ == "mlflow.exceptions":
-        from mlflow_imbalance.tracking.outages import store_error
+        from mlflow_imbalance.tracking.retries import store_error
 
         return store_error(error)
     return None
@@ -84,11 +84,11 @@ def print_redacted(kind: type[BaseException], error: BaseException, trace: objec
 def end_launched_run() -> None:
     """`mlflow run` ends its run itself, unless SIGTERM has ended `mlflow run` first."""
     if launched := os.environ.get("MLFLOW_RUN_ID"):
-        from mlflow_imbalance.tracking.outages import STORE_ERRORS, failing_fast, store_error
+        from mlflow_imbalance.tracking.retries import STORE_ERRORS, failing_fast, store_error
         from mlflow_imbalance.tracking.store import Store
 
         try:
-            with failing_fast(last_words=True):
+            with failing_fast(exiting=True):
                 Store().end_if_running(launched, "KILLED")
         except STORE_ERRORS as error:
             tell(error, str(store_error(error)))

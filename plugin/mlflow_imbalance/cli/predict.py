@@ -83,15 +83,15 @@ def predict(
 
     from tqdm import tqdm
 
-    from mlflow_imbalance.production.safe_csv import write_csv
+    from mlflow_imbalance.io.csv_writer import write_csv
     from mlflow_imbalance.tracking.downloads import local_file
-    from mlflow_imbalance.tracking.opening import open_model
+    from mlflow_imbalance.tracking.model_loading import open_model
     from mlflow_imbalance.workflows.predict import Scoring
 
     path = local_file(data)
     if output is not None:
         check_output(output, path)
-    own = open_model(model).own("Use `mlflow models predict`.")
+    own = open_model(model).native("Use `mlflow models predict`.")
     scoring = Scoring(own, path, options, list(dict.fromkeys(split_names(keep))), threshold)
 
     def with_progress() -> Iterator[Any]:

@@ -7,28 +7,28 @@ from typing import Any
 
 from tqdm import tqdm
 
-from mlflow_imbalance.report.wording import number, title
+from mlflow_imbalance.report.text import number, title
 from mlflow_imbalance.search.problem import Problem
-from mlflow_imbalance.search.trials import Leaders, Trial
-from mlflow_imbalance.workflows.watcher import Watcher
+from mlflow_imbalance.search.trials import BestTrials, Trial
+from mlflow_imbalance.workflows.tune import StudyCallback
 
 SECONDS_BETWEEN_LOG_LINES = 5
 LAYOUT = "{percentage:3.0f}% |{bar:20}| {elapsed} {desc}"
 
 
-class Progress(Watcher):
+class Progress(StudyCallback):
     """Fills with the trials or with the time, whichever is nearer its end."""
 
     def __init__(self, problem: Problem, started_at: float) -> None:
         self.problem, self.started_at = problem, started_at
-        self.best = Leaders(1)
+        self.best = BestTrials(1)
         self.count = 0
         self.bar: Any = None
 
-    def began(self, run_id: str, earlier: Sequence[Trial]) -> None:
+    def on_start(self, run_id: str, earlier: Sequence[Trial]) -> None:
         self.count = len(earlier)
         self.best.add(*earlier)
-        self.note(f"Study {run_id}" + f" goes on after {self.count} trials" * bool(earlier))
+        self.on_message(f"Study {run_id}" + f" goes on after {self.count} trials" * bool(earlier))
         self.bar = tqdm(
             total=1,
             initial=self._share_done(),
@@ -38,20 +38,20 @@ class Progress(Watcher):
             miniters=0,
         )
 
-    def finished(self, trial: Trial) -> None:
+    def on_trial(self, trial: Trial) -> None:
         self.count += 1
         self.best.add(trial)
         if self.bar is not None:
             self.bar.set_description_str(self._text(), refresh=False)
             self.bar.update(self._share_done() - self.bar.n)
 
-    def note(self, text: str) -> None:
+    def on_message(self, text: str) -> None:
         tqdm.write(text, sys.stderr)
 
     def _text(self) -> str:
         text = f"{self.count} trial" + "s" * (self.count != 1)
         for best in self.best.trials:
-            score = number(best.judged.metrics["objective"])
+            score = number(best.result.metrics["objective"])
             text += f", best {title(self.problem.policy.objective.metric)} {score}"
         return text
 

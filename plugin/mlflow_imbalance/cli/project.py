@@ -67,7 +67,7 @@ def command_line(command: str, pairs: Sequence[str]) -> list[str]:
             options += [other for other in known[name].secondary_opts if other != flag]
     named = {option.partition("=")[0] for option in options}
     if command == "tune" and not arguments and not named & {"--config", "--resume", "--target"}:
-        from mlflow_imbalance.data.demo import DEMO, DEMO_TARGET
+        from mlflow_imbalance.io.files import DEMO, DEMO_TARGET
 
         arguments, options = [DEMO], [f"--target={DEMO_TARGET}", *options]
     return [command, *options, "--", *arguments]

@@ -24,7 +24,7 @@ from mlflow_imbalance.settings import (
 )
 
 if TYPE_CHECKING:
-    from mlflow_imbalance.workflows.tuned import Tuned
+    from mlflow_imbalance.workflows.tune import TuneResult
 
 
 @click.command()
@@ -42,20 +42,20 @@ def tune(config: str | None, as_json: bool, **values: Any) -> None:
     # Workers import their libraries while this process imports its own and reads the table.
     with closing(start_workers(settings.jobs, settings.scheduler)) as workers:
         from mlflow_imbalance.cli.progress import Progress
-        from mlflow_imbalance.workflows.tables import study_sources
+        from mlflow_imbalance.workflows.input_tables import study_sources
         from mlflow_imbalance.workflows.tune import run_study, study_problem
 
         problem = study_problem(settings, *study_sources(settings))
         launched = os.environ.get("MLFLOW_RUN_ID")
         with closing(Progress(problem, started_at)) as progress:
-            tuned = run_study(problem, workers, started_at, launched=launched, watcher=progress)
+            tuned = run_study(problem, workers, started_at, launched=launched, callback=progress)
     show(tuned, as_json)
 
 
 def study_settings(options: dict[str, Any]) -> Settings:
     settings = Settings.parse(options)
     if settings.resume is not None:
-        from mlflow_imbalance.workflows.tracked import resumed_settings
+        from mlflow_imbalance.workflows.tracked_study import resumed_settings
 
         settings = resumed_settings(options)
         if settings.data is None:
@@ -68,8 +68,8 @@ def study_settings(options: dict[str, Any]) -> Settings:
     return settings
 
 
-def show(tuned: "Tuned", as_json: bool) -> None:
-    from mlflow_imbalance.search.summary import summary_lines
+def show(tuned: "TuneResult", as_json: bool) -> None:
+    from mlflow_imbalance.report.summary import study_json, summary_lines
 
     published = tuned.published
     assert published is not None
@@ -80,7 +80,7 @@ def show(tuned: "Tuned", as_json: bool) -> None:
         f"Run:   {published.run_id}",
         f"View:  {published.how_to_view}",
     ]
-    facts, gate = ids | tuned.result.describe(), tuned.promotion
+    facts, gate = ids | study_json(tuned.result), tuned.promotion
     facts |= {"links": published.links, "metrics": facts["metrics"] | published.metrics}
     if gate is not None:
         facts["promotion"] = gate.to_dict()

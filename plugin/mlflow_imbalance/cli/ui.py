@@ -8,7 +8,7 @@ import click
 
 from mlflow_imbalance.cli.options import emit, json_option
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.tracking.loopback import UI_HOST, UI_PORT
+from mlflow_imbalance.settings import UI_HOST, UI_PORT
 
 
 @click.command()
@@ -23,8 +23,13 @@ from mlflow_imbalance.tracking.loopback import UI_HOST, UI_PORT
 @json_option
 def ui(run_id: str | None, port: int, as_json: bool) -> None:
     """Start MLflow's UI on this machine, and print the links to a study (the latest by default)."""
-    from mlflow_imbalance.tracking.links import server_address, study_links, ui_address
-    from mlflow_imbalance.tracking.lookup import existing_store, published_study
+    from mlflow_imbalance.tracking.store import existing_store
+    from mlflow_imbalance.tracking.ui import (
+        published_study,
+        server_address,
+        study_links,
+        ui_address,
+    )
 
     store = existing_store()
     study = published_study(store, run_id)

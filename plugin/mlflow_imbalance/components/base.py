@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mlflow_imbalance.components.ranges import Params, Range
-from mlflow_imbalance.model.arrays import Floats, Ints
-from mlflow_imbalance.model.calibration import ScoreMap
+from mlflow_imbalance.model.array_types import Floats, Ints
+from mlflow_imbalance.model.calibration import CalibrationMap
 from mlflow_imbalance.model.encoding import View
 from mlflow_imbalance.model.scorers import Scorer
 
 
 @dataclass(frozen=True)
-class Census:
+class FitContext:
     """The rows that a component is about to be fitted on.
 
     Attributes
@@ -29,7 +29,7 @@ class Census:
     seed: int
 
 
-class Stages(ABC):
+class IterativeLearner(ABC):
     """A learner that improves step by step, so that the folds can agree on when to stop."""
 
     last_stage: int
@@ -53,7 +53,7 @@ class Learner:
 
     Attributes
     ----------
-    build : Makes an unfitted scikit-learn classifier, or `Stages`.
+    build : Makes an unfitted scikit-learn classifier, or `IterativeLearner`.
     view : The matrix that it is given, or a function of its settings that names one.
     export : Reduces the fitted classifier to a scorer. By default it is kept whole.
     takes_class_weight : False where class weights would have no effect.
@@ -65,7 +65,7 @@ class Learner:
     requires : A module that it needs, and the name of the extra that installs it.
     """
 
-    build: Callable[[Params, Census], Any]
+    build: Callable[[Params, FitContext], Any]
     settings: Mapping[str, Range] = field(default_factory=dict)
     view: View | Callable[[Params], View] = "standard"
     export: Callable[[Any], Scorer] | None = None
@@ -90,12 +90,12 @@ class Resampler:
     ----------
     steps : Each makes a sampler for the rows as they then are, or None to leave them.
     uses_distances : False for samplers that never look at the features.
-    takes_codes : It is given category codes, named in `Census.categorical`, not one-hot columns.
+    takes_codes : It gets category codes, named in `FitContext.categorical`, not one-hot columns.
     meets_ratio : The classes end up in exactly the ratio asked for.
     max_negatives : Common classes are thinned to this many rows first.
     """
 
-    steps: Sequence[Callable[[Params, Census], Any]]
+    steps: Sequence[Callable[[Params, FitContext], Any]]
     settings: Mapping[str, Range] = field(default_factory=dict)
     uses_distances: bool = True
     takes_codes: bool = False
@@ -118,6 +118,6 @@ class Calibrator:
     Several classes are each calibrated against the rest, unless `fit_several` is given.
     """
 
-    fit: Callable[[Floats, Ints, Floats], ScoreMap]
-    fit_several: Callable[[Floats, Ints, Floats], ScoreMap] | None = None
+    fit: Callable[[Floats, Ints, Floats], CalibrationMap]
+    fit_several: Callable[[Floats, Ints, Floats], CalibrationMap] | None = None
     settings: Mapping[str, Range] = field(default_factory=dict)

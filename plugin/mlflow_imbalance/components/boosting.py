@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mlflow_imbalance.components.base import Census, Learner, Stages
+from mlflow_imbalance.components.base import FitContext, IterativeLearner, Learner
 from mlflow_imbalance.components.ranges import Number, OneOf, Params
-from mlflow_imbalance.components.resampling import thin
-from mlflow_imbalance.model.arrays import Floats, Ints
+from mlflow_imbalance.components.resampling import subsample
+from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.calibration import log_odds
 from mlflow_imbalance.model.encoding import View
 from mlflow_imbalance.model.scorers import BoosterScorer, Scorer
@@ -22,17 +22,17 @@ RARE_SHARE_OF_BINS = 0.3
 MAX_THIN_COLUMNS, THIN_SHARE = 1000, 0.05
 
 
-class LightGbmStages(Stages):
+class IterativeLightGbm(IterativeLearner):
     patience = 3
 
-    def __init__(self, params: Params, census: Census) -> None:
-        classes = len(census.counts)
+    def __init__(self, params: Params, context: FitContext) -> None:
+        classes = len(context.counts)
         trees_per_round = 1 if classes == 2 else classes
         rounds = min(params["max_rounds"], MAX_LEAVES // (params["num_leaves"] * trees_per_round))
         self.rounds = max(rounds, 1)
         self.stage_rounds = min(max(round(STAGE_LENGTH / params["learning_rate"]), 8), self.rounds)
         self.last_stage = -(-self.rounds // self.stage_rounds)
-        self.categorical = list(census.categorical)
+        self.categorical = list(context.categorical)
         self.options = {
             **{k: v for k, v in params.items() if k not in ("max_rounds", "categories")},
             "objective": "binary" if classes == 2 else "multiclass",
@@ -41,7 +41,7 @@ class LightGbmStages(Stages):
             # A leaf of rare positives has almost no curvature, so its Newton step can be huge.
             "max_delta_step": 10,
             "metric": "None",
-            "seed": census.seed,
+            "seed": context.seed,
             "num_threads": 1,
             "verbosity": -1,
         }
@@ -86,7 +86,7 @@ def rows_for_bins(y: Ints, seed: int) -> Ints:
 
     One of 255 equal bins holds 0.4% of the rows, which can be more than all the positives.
     """
-    rows = thin(y, ROWS_FOR_BINS, seed)
+    rows = subsample(y, ROWS_FOR_BINS, seed)
     counts = np.bincount(y[rows])
     repeats = np.maximum(RARE_SHARE_OF_BINS * counts.max() / counts / (len(counts) - 1), 1)
     return np.repeat(rows, repeats.astype(np.int64)[y[rows]])
@@ -119,20 +119,20 @@ def lightgbm_view(params: Params) -> View:
     return "native" if params["categories"] == "native" else "ordered"
 
 
-def xgboost(params: Params, census: Census) -> Any:
+def xgboost(params: Params, context: FitContext) -> Any:
     from xgboost import XGBClassifier
 
-    return XGBClassifier(**params, max_delta_step=10, n_jobs=1, random_state=census.seed)
+    return XGBClassifier(**params, max_delta_step=10, n_jobs=1, random_state=context.seed)
 
 
-def catboost(params: Params, census: Census) -> Any:
+def catboost(params: Params, context: FitContext) -> Any:
     from catboost import CatBoostClassifier
 
     return CatBoostClassifier(
         **params,
         border_count=64,
         thread_count=1,
-        random_seed=census.seed,
+        random_seed=context.seed,
         verbose=False,
         allow_writing_files=False,
     )
@@ -145,7 +145,7 @@ L2_PENALTY = Number(10.0, 0.1, 50.0, log=True)
 
 BOOSTERS = {
     "lightgbm": Learner(
-        LightGbmStages,
+        IterativeLightGbm,
         {
             "learning_rate": LEARNING_RATE,
             "num_leaves": Number(16, 3, 96, log=True, least=2, most=4096),

@@ -7,14 +7,14 @@ from scipy.optimize import isotonic_regression
 from scipy.special import expit, logit
 
 from mlflow_imbalance.components.base import Calibrator
-from mlflow_imbalance.model.arrays import Floats, Ints
+from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.calibration import (
     Beta,
-    EachClass,
+    CalibrationMap,
     Isotonic,
-    KeepsRanking,
-    ScoreMap,
+    OneVsRest,
     Sigmoid,
+    StrictlyIncreasing,
     Temperature,
     against_rest,
     beta_terms,
@@ -26,15 +26,15 @@ Expansion = tuple[float, Floats, Floats]
 """A loss, its gradient and its curvature."""
 
 
-def calibrate(calibrator: Calibrator, score: Floats, y: Ints, weight: Floats) -> ScoreMap:
+def calibrate(calibrator: Calibrator, score: Floats, y: Ints, weight: Floats) -> CalibrationMap:
     if score.ndim == 1:
         fitted = calibrator.fit(score, y, weight)
         as_it_is = calibrator.fit is fit_none
-        return KeepsRanking(fitted if as_it_is else never_flat(fitted, score, y, weight))
+        return StrictlyIncreasing(fitted if as_it_is else never_flat(fitted, score, y, weight))
     if calibrator.fit_several is not None:
         return calibrator.fit_several(score, y, weight)
     each = enumerate(against_rest(score).T)
-    return EachClass([calibrate(calibrator, s, (y == k).astype(np.int64), weight) for k, s in each])
+    return OneVsRest([calibrate(calibrator, s, (y == k).astype(np.int64), weight) for k, s in each])
 
 
 def least_slope(score: Floats, y: Ints) -> float:
@@ -43,7 +43,7 @@ def least_slope(score: Floats, y: Ints) -> float:
     return float(min(information**-0.5, 1.0)) if information > 0 else 0.0
 
 
-def never_flat(fitted: ScoreMap, score: Floats, y: Ints, weight: Floats) -> ScoreMap:
+def never_flat(fitted: CalibrationMap, score: Floats, y: Ints, weight: Floats) -> CalibrationMap:
     """Rows on which the scores failed must not leave every later row with one probability."""
     # One wild score would otherwise stand for the spread of them all.
     tame = np.clip(score, *np.quantile(score, [0.01, 0.99]))
@@ -122,7 +122,7 @@ def fit_rising(terms: Floats, share: Floats, mass: Floats) -> Floats:
         used[fitted[:-1].argmin()] = False
 
 
-def fit_none(score: Floats, y: Ints, weight: Floats) -> ScoreMap:
+def fit_none(score: Floats, y: Ints, weight: Floats) -> CalibrationMap:
     """Fold models have already undone the shift in prior from weights and resampling."""
     return Sigmoid() if score.ndim == 1 else Temperature(1.0, np.zeros(score.shape[1]))
 

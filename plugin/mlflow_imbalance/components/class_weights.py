@@ -4,7 +4,7 @@ import numpy as np
 
 from mlflow_imbalance.components.base import ClassWeight
 from mlflow_imbalance.components.ranges import Number, Params
-from mlflow_imbalance.model.arrays import Floats
+from mlflow_imbalance.model.array_types import Floats
 
 
 def equal(params: Params, totals: Floats) -> Floats:

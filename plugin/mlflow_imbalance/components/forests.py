@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mlflow_imbalance.components.base import Census, Learner
+from mlflow_imbalance.components.base import FitContext, Learner
 from mlflow_imbalance.components.ranges import Number, OneOf, Params, Range
 from mlflow_imbalance.model.scorers import AnomalyScorer, ForestScorer, Scorer
 
@@ -13,49 +13,49 @@ MAX_NEGATIVES = 20_000
 MAX_FEATURES_TRIED = 30
 
 
-def leaf_budget(params: Params, census: Census) -> int:
-    cells_per_leaf = max(len(census.counts) / 3, 1)
+def leaf_budget(params: Params, context: FitContext) -> int:
+    cells_per_leaf = max(len(context.counts) / 3, 1)
     return max(int(MAX_LEAVES / params["n_estimators"] / cells_per_leaf), 2)
 
 
-def features_tried(params: Params, census: Census) -> int:
+def features_tried(params: Params, context: FitContext) -> int:
     """A share of the columns; on wide tables, such as text, no more than their square root."""
-    most = max(MAX_FEATURES_TRIED, census.width**0.5)
-    return max(round(min(params["max_features"] * census.width, most)), 1)
+    most = max(MAX_FEATURES_TRIED, context.width**0.5)
+    return max(round(min(params["max_features"] * context.width, most)), 1)
 
 
-def forest_options(params: Params, census: Census) -> dict[str, Any]:
+def forest_options(params: Params, context: FitContext) -> dict[str, Any]:
     return {
         **params,
-        "max_features": features_tried(params, census),
-        "max_leaf_nodes": leaf_budget(params, census),
-        "random_state": census.seed,
+        "max_features": features_tried(params, context),
+        "max_leaf_nodes": leaf_budget(params, context),
+        "random_state": context.seed,
     }
 
 
-def extra_trees(params: Params, census: Census) -> Any:
+def extra_trees(params: Params, context: FitContext) -> Any:
     from sklearn.ensemble import ExtraTreesClassifier
 
-    return ExtraTreesClassifier(**forest_options(params, census))
+    return ExtraTreesClassifier(**forest_options(params, context))
 
 
-def random_forest(params: Params, census: Census) -> Any:
+def random_forest(params: Params, context: FitContext) -> Any:
     from sklearn.ensemble import RandomForestClassifier
 
-    return RandomForestClassifier(**forest_options(params, census))
+    return RandomForestClassifier(**forest_options(params, context))
 
 
-def balanced_random_forest(params: Params, census: Census) -> Any:
+def balanced_random_forest(params: Params, context: FitContext) -> Any:
     from imblearn.ensemble import BalancedRandomForestClassifier
 
-    return BalancedRandomForestClassifier(**forest_options(params, census))
+    return BalancedRandomForestClassifier(**forest_options(params, context))
 
 
-def balanced_bagging(params: Params, census: Census) -> Any:
+def balanced_bagging(params: Params, context: FitContext) -> Any:
     from imblearn.ensemble import BalancedBaggingClassifier
     from sklearn.tree import DecisionTreeClassifier
 
-    tree = forest_options(params, census)
+    tree = forest_options(params, context)
     members = tree.pop("n_estimators")
     # Bootstrapping first could leave a member with none of a very rare class.
     return BalancedBaggingClassifier(
@@ -63,26 +63,26 @@ def balanced_bagging(params: Params, census: Census) -> Any:
         members,
         bootstrap=False,
         replacement=True,
-        random_state=census.seed,
+        random_state=context.seed,
     )
 
 
-def easy_ensemble(params: Params, census: Census) -> Any:
+def easy_ensemble(params: Params, context: FitContext) -> Any:
     from imblearn.ensemble import EasyEnsembleClassifier
     from sklearn.ensemble import AdaBoostClassifier
 
     member = AdaBoostClassifier(n_estimators=params["rounds"])
-    return EasyEnsembleClassifier(params["n_estimators"], member, random_state=census.seed)
+    return EasyEnsembleClassifier(params["n_estimators"], member, random_state=context.seed)
 
 
 class IsolationOfNegatives:
     """Learns what negatives look like; a row that is easily isolated from them scores high."""
 
-    def __init__(self, params: Params, census: Census) -> None:
+    def __init__(self, params: Params, context: FitContext) -> None:
         from sklearn.ensemble import IsolationForest
 
-        rows = min(params["max_samples"], int(census.counts[0]))
-        self.forest = IsolationForest(**{**params, "max_samples": rows}, random_state=census.seed)
+        rows = min(params["max_samples"], int(context.counts[0]))
+        self.forest = IsolationForest(**{**params, "max_samples": rows}, random_state=context.seed)
 
     def fit(self, matrix: Any, y: Any) -> "IsolationOfNegatives":
         self.forest.fit(matrix[y == 0])

@@ -6,15 +6,23 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, softmax
 
-from mlflow_imbalance.components.base import Census, Learner
+from mlflow_imbalance.components.base import FitContext, Learner
 from mlflow_imbalance.components.boosting import BOOSTERS
 from mlflow_imbalance.components.forests import FORESTS
+from mlflow_imbalance.components.linear import LOGISTIC_LEARNER
+from mlflow_imbalance.components.mlp import MLP_LEARNER
 from mlflow_imbalance.components.ranges import Params
-from mlflow_imbalance.components.smooth import SMOOTH_LEARNERS
-from mlflow_imbalance.model.arrays import Floats, Ints
+from mlflow_imbalance.components.svm import SVC_LEARNER
+from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.scorers import LabelScorer, MarginScorer, ProbabilityScorer, Scorer
 
-LEARNERS = {**SMOOTH_LEARNERS, **BOOSTERS, **FORESTS}
+LEARNERS = {
+    "logistic": LOGISTIC_LEARNER,
+    "svc": SVC_LEARNER,
+    "mlp": MLP_LEARNER,
+    **BOOSTERS,
+    **FORESTS,
+}
 PROBE_ROWS = 200
 
 
@@ -22,7 +30,7 @@ PROBE_ROWS = 200
 class Cloner:
     estimator: Any
 
-    def __call__(self, params: Params, census: Census) -> Any:
+    def __call__(self, params: Params, context: FitContext) -> Any:
         from sklearn.base import clone
 
         estimator = clone(self.estimator).set_params(**params)
@@ -31,7 +39,7 @@ class Cloner:
             for name, value in estimator.get_params().items()
             if name.rpartition("__")[2] == "random_state" and value is None
         ]
-        return estimator.set_params(**dict.fromkeys(unseeded, census.seed))
+        return estimator.set_params(**dict.fromkeys(unseeded, context.seed))
 
 
 def own_learner(estimator: Any) -> Learner:

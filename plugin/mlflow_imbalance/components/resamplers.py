@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mlflow_imbalance.components.base import Census, Resampler
+from mlflow_imbalance.components.base import FitContext, Resampler
 from mlflow_imbalance.components.ranges import Number, Params
 
 RATIO = {"ratio": Number(0.3, 0.02, 1.0, log=True, least=1e-6, most=1.0)}
@@ -14,69 +14,69 @@ CLEANING = {"n_neighbors": Number(3, 1, 5, least=1)}
 NEIGHBOUR_SEARCH_ROWS = 20_000
 
 
-def raised(census: Census, ratio: float) -> dict[int, int]:
-    wanted = round(census.counts.max() * ratio)
-    return {k: wanted for k, count in enumerate(census.counts) if count < wanted}
+def raised(context: FitContext, ratio: float) -> dict[int, int]:
+    wanted = round(context.counts.max() * ratio)
+    return {k: wanted for k, count in enumerate(context.counts) if count < wanted}
 
 
-def lowered(census: Census, ratio: float) -> dict[int, int]:
-    wanted = round(census.counts.min() / ratio)
-    return {k: wanted for k, count in enumerate(census.counts) if count > wanted}
+def lowered(context: FitContext, ratio: float) -> dict[int, int]:
+    wanted = round(context.counts.min() / ratio)
+    return {k: wanted for k, count in enumerate(context.counts) if count > wanted}
 
 
-def synthesis(params: Params, census: Census) -> dict[str, Any] | None:
+def synthesis(params: Params, context: FitContext) -> dict[str, Any] | None:
     """The arguments that SMOTE and its relatives share; None if no class can grow."""
-    targets = {k: n for k, n in raised(census, params["ratio"]).items() if census.counts[k] > 1}
+    targets = {k: n for k, n in raised(context, params["ratio"]).items() if context.counts[k] > 1}
     if not targets:
         return None
     # A row cannot be its own neighbour.
-    neighbours = min(params["k_neighbors"], int(census.counts[list(targets)].min()) - 1)
-    return {"sampling_strategy": targets, "k_neighbors": neighbours, "random_state": census.seed}
+    neighbours = min(params["k_neighbors"], int(context.counts[list(targets)].min()) - 1)
+    return {"sampling_strategy": targets, "k_neighbors": neighbours, "random_state": context.seed}
 
 
-def under(params: Params, census: Census) -> Any:
+def under(params: Params, context: FitContext) -> Any:
     from imblearn.under_sampling import RandomUnderSampler
 
-    targets = lowered(census, params["ratio"])
-    return targets and RandomUnderSampler(sampling_strategy=targets, random_state=census.seed)
+    targets = lowered(context, params["ratio"])
+    return targets and RandomUnderSampler(sampling_strategy=targets, random_state=context.seed)
 
 
-def over(params: Params, census: Census) -> Any:
+def over(params: Params, context: FitContext) -> Any:
     from imblearn.over_sampling import RandomOverSampler
 
-    targets = raised(census, params["ratio"])
-    return targets and RandomOverSampler(sampling_strategy=targets, random_state=census.seed)
+    targets = raised(context, params["ratio"])
+    return targets and RandomOverSampler(sampling_strategy=targets, random_state=context.seed)
 
 
-def smote(params: Params, census: Census) -> Any:
+def smote(params: Params, context: FitContext) -> Any:
     from imblearn.over_sampling import SMOTE, SMOTEN, SMOTENC
 
-    arguments = synthesis(params, census)
+    arguments = synthesis(params, context)
     if arguments is None:
         return None
-    if len(census.categorical) == census.width:
+    if len(context.categorical) == context.width:
         return SMOTEN(**arguments)
-    if census.categorical:
-        return SMOTENC(list(census.categorical), **arguments)
+    if context.categorical:
+        return SMOTENC(list(context.categorical), **arguments)
     return SMOTE(**arguments)
 
 
-def smote_halfway(params: Params, census: Census) -> Any:
+def smote_halfway(params: Params, context: FitContext) -> Any:
     """Goes half of the way to the ratio, on a log scale, and leaves the rest to undersampling."""
-    present = census.counts.min() / census.counts.max()
-    return smote({**params, "ratio": np.sqrt(present * params["ratio"])}, census)
+    present = context.counts.min() / context.counts.max()
+    return smote({**params, "ratio": np.sqrt(present * params["ratio"])}, context)
 
 
-def borderline_smote(params: Params, census: Census) -> Any:
+def borderline_smote(params: Params, context: FitContext) -> Any:
     from imblearn.over_sampling import BorderlineSMOTE
 
-    arguments = synthesis(params, census)
-    around = min(10, int(census.counts.sum()) - 1)
+    arguments = synthesis(params, context)
+    around = min(10, int(context.counts.sum()) - 1)
     return arguments and BorderlineSMOTE(m_neighbors=around, **arguments)
 
 
-def adasyn(params: Params, census: Census) -> Any:
-    arguments = synthesis(params, census)
+def adasyn(params: Params, context: FitContext) -> Any:
+    arguments = synthesis(params, context)
     return arguments and AdasynWherePossible(arguments)
 
 
@@ -105,22 +105,22 @@ class AdasynWherePossible:
         return matrix, y
 
 
-def commonest(census: Census) -> list[int]:
+def commonest(context: FitContext) -> list[int]:
     """Cleaning any other class could remove a rare one altogether."""
-    return [int(census.counts.argmax())]
+    return [int(context.counts.argmax())]
 
 
-def tomek(params: Params, census: Census) -> Any:
+def tomek(params: Params, context: FitContext) -> Any:
     from imblearn.under_sampling import TomekLinks
 
-    return TomekLinks(sampling_strategy=commonest(census))
+    return TomekLinks(sampling_strategy=commonest(context))
 
 
-def edited_neighbours(params: Params, census: Census) -> Any:
+def edited_neighbours(params: Params, context: FitContext) -> Any:
     from imblearn.under_sampling import EditedNearestNeighbours
 
     return EditedNearestNeighbours(
-        sampling_strategy=commonest(census), n_neighbors=params["n_neighbors"]
+        sampling_strategy=commonest(context), n_neighbors=params["n_neighbors"]
     )
 
 

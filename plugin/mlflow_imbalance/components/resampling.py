@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mlflow_imbalance.components.base import Census, Resampler
+from mlflow_imbalance.components.base import FitContext, Resampler
 from mlflow_imbalance.components.ranges import Params
-from mlflow_imbalance.model.arrays import Floats, Ints
+from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.encoding import Encoder
-from mlflow_imbalance.model.inputs import Inputs
-from mlflow_imbalance.model.schema import Schema
+from mlflow_imbalance.model.schema import Inputs, Schema
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Sample:
         return Sample(self.inputs.take(rows), self.y[rows], self.weight[rows])
 
 
-def thin(y: Ints, per_class: int, seed: int) -> Ints:
+def subsample(y: Ints, per_class: int, seed: int) -> Ints:
     """Positions of a random `per_class` rows from each class that has more."""
     random = np.random.default_rng(seed)
     classes = (np.flatnonzero(y == k) for k in range(y.max() + 1))
@@ -59,7 +58,7 @@ def resample(
         else:
             space = encoder.matrix(sample.inputs, "standard")
         categorical = range(numbers, numbers + codes) if nominal else range(0)
-        sampler = step(params, Census(np.bincount(sample.y), categorical, space.shape[1], seed))
+        sampler = step(params, FitContext(np.bincount(sample.y), categorical, space.shape[1], seed))
         if not sampler:
             continue
         new_space, new_y = sampler.fit_resample(space, sample.y)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlflow_imbalance.data.kinds import infer_column, infer_features
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.profiling import (
     fit_column,
@@ -16,8 +15,9 @@ from mlflow_imbalance.data.profiling import (
     with_level_counts,
 )
 from mlflow_imbalance.data.roles import Roles, require_columns
+from mlflow_imbalance.data.type_inference import infer_column, infer_features
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.model.arrays import Floats, Ints
+from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.dates import DAY
 from mlflow_imbalance.model.parsing import AS_TRAINED, Parser, has_text_like, matching_names
@@ -45,7 +45,9 @@ class Source:
         return self.frame if self.sparse is None else self.sparse
 
 
-def named_alike(source: Source, names: Iterable[str], unchanged: Collection[Any] = ()) -> Source:
+def align_column_names(
+    source: Source, names: Iterable[str], unchanged: Collection[Any] = ()
+) -> Source:
     """A later table with its headers, apart from those `unchanged`, spelt as `names` spell them."""
     found = matching_names(names, source.frame.columns)
     renamed = {its: ours for ours, its in found.items() if its != ours and its not in unchanged}

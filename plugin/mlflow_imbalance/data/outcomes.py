@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mlflow_imbalance.model.arrays import Flags, Floats, Ints
+from mlflow_imbalance.model.array_types import Flags, Floats, Ints
 
 
 @dataclass(frozen=True)

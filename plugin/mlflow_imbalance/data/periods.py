@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.model.arrays import Floats
+from mlflow_imbalance.model.array_types import Floats
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.dates import DAY
 

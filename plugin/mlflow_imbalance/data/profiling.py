@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, rel_entr
 
-from mlflow_imbalance.data.names import named_as_entity, named_as_id, named_as_period
+from mlflow_imbalance.data.column_names import named_as_entity, named_as_id, named_as_period
 from mlflow_imbalance.data.outcomes import Outcomes
-from mlflow_imbalance.data.outliers import usual_range
-from mlflow_imbalance.model.arrays import Floats, Ints
+from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.cells import folded
 from mlflow_imbalance.model.columns import NA_WORDS, Column
 from mlflow_imbalance.model.dates import parse_date
@@ -34,6 +33,11 @@ MOST_PATTERNS, FEW_ENTITIES = 30, 5
 SURELY_APART = 0.001
 LATEST_SHARE = 0.2
 _IDENTIFIER = re.compile(r"@|[0-9]{6}")
+
+# Far outliers begin at a value this many times as far from the middle as the one before it.
+JUMP = 20
+# Many different values in many rows are a second mode, and no outliers.
+FEW_CODES, RARE = 5, 0.01
 
 
 def fit_column(column: Column, values: Any, outcomes: Outcomes, may_hash: bool = False) -> Column:
@@ -175,3 +179,25 @@ def pattern_of(text: str) -> str:
     if re.fullmatch("[A-Z]{2,4}", text):
         return "A" * len(text)
     return re.sub(r"[^\W_]+", form, text)[:40]
+
+
+def usual_range(numbers: Floats) -> tuple[float, float, float]:
+    """The least and greatest values that are no far outliers, and a typical distance among them.
+
+    Each distinct value counts once, since a code for "not known" may fill most of the rows.
+    """
+    distinct = np.unique(numbers[np.isfinite(numbers)])
+    if len(distinct) < 2:
+        only = float(distinct[0]) if len(distinct) else 0.0
+        return only, only, 1.0
+    middle = (len(distinct) - 1) // 2
+    with np.errstate(over="ignore"):
+        distance = np.abs(distinct - distinct[middle])
+        rising = np.sort(distance)[max(middle, 1) :]
+        jumps = np.flatnonzero(rising[1:] > JUMP * rising[:-1])
+    for jump in jumps:
+        usual = distinct[distance <= rising[jump]]
+        beyond = np.count_nonzero((numbers < usual[0]) | (numbers > usual[-1]))
+        if len(distinct) - len(usual) <= FEW_CODES or beyond <= RARE * len(numbers):
+            return float(usual[0]), float(usual[-1]), float(rising[0])
+    return float(distinct[0]), float(distinct[-1]), float(rising[0])

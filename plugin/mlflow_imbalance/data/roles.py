@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlflow_imbalance.data.kinds import infer_column
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.target import encode_labels, read_target
+from mlflow_imbalance.data.type_inference import infer_column
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.model.arrays import Flags, Floats, Ints
+from mlflow_imbalance.model.array_types import Flags, Floats, Ints
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.parsing import AS_TRAINED, Parser
 from mlflow_imbalance.settings import ReadOptions, TableOptions

@@ -8,7 +8,7 @@ import numpy as np
 
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.model.arrays import Ints
+from mlflow_imbalance.model.array_types import Ints
 
 Split = tuple[Ints, Ints]
 # The fewest rows of a class that a learner or a calibrator is fitted on.
@@ -40,7 +40,7 @@ class Folds:
         return np.concatenate([validation for _, validation in self.splits])
 
     @cached_property
-    def judged(self) -> Ints:
+    def evaluated(self) -> Ints:
         return np.concatenate([own for _, own in self.steps])
 
 
@@ -146,7 +146,7 @@ def usable_folds(outcomes: Outcomes, splits: Sequence[Split], forward: bool) -> 
             steps.append((learn, start + np.arange(len(validation))))
         start += len(validation)
     folds = Folds(splits, steps, forward)
-    if not steps or np.count_nonzero(outcomes.take(scored[folds.judged]).counts) < 2:
+    if not steps or np.count_nonzero(outcomes.take(scored[folds.evaluated]).counts) < 2:
         return None
     return folds
 

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlflow_imbalance.data.census import Census
-from mlflow_imbalance.data.limits import MAX_CLASSES
+from mlflow_imbalance.data.value_counts import ValueCounts
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.model.arrays import Ints
+from mlflow_imbalance.io.size_limits import MAX_CLASSES
+from mlflow_imbalance.model.array_types import Ints
 from mlflow_imbalance.model.cells import (
-    GAP_WORDS,
+    MISSING_WORDS,
     CellError,
     cell_text,
     folded,
@@ -88,7 +88,7 @@ def encode_labels(
 
     def encode(cell: Any) -> int:
         key = label_key(cell)
-        if key not in codes and key not in GAP_WORDS:
+        if key not in codes and key not in MISSING_WORDS:
             raise CellError(cell, f"is not among the known labels, {listed_labels(labels)}")
         return codes.get(key, -1)
 
@@ -127,7 +127,7 @@ def _codes_by_key(labels: Iterable[Any]) -> dict[str, int]:
 
 def _spellings(name: str, values: pd.Series) -> Counter[str]:
     try:
-        return Census(name, values).counts
+        return ValueCounts(name, values).counts
     except CellError as cell:
         raise _unreadable(name, cell) from None
 
@@ -135,8 +135,8 @@ def _spellings(name: str, values: pd.Series) -> Counter[str]:
 def _gap_keys(spellings: Counter[str], positive: Any | None) -> set[str]:
     """The words, such as `NA`, that mean a missing label among these."""
     words = {label_key(text): text for text, _ in reversed(spellings.most_common())}
-    others = [text for key, text in words.items() if key not in GAP_WORDS]
-    gaps = (words.keys() & GAP_WORDS) - {label_key(positive)}
+    others = [text for key, text in words.items() if key not in MISSING_WORDS]
+    gaps = (words.keys() & MISSING_WORDS) - {label_key(positive)}
     keys = map(label_key, others)
     if len(others) > 1 and all(key in _BOOLEAN_WORDS or _NUMBER.fullmatch(key) for key in keys):
         return gaps

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlflow_imbalance.data.files import read_table
-from mlflow_imbalance.data.kinds import infer_column
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.target import label_key
+from mlflow_imbalance.data.type_inference import infer_column
 from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.io.files import read_table
 from mlflow_imbalance.model.parsing import AS_TRAINED
 from mlflow_imbalance.model.rules import Cost, CostMatrix, Costs
 from mlflow_imbalance.settings import DecisionOptions, ReadOptions

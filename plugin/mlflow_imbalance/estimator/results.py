@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from mlflow_imbalance.data.target import label_key
-from mlflow_imbalance.estimator.tables import TARGET
-from mlflow_imbalance.evaluation.scorecard import prefixed
-from mlflow_imbalance.evaluation.subgroup_metrics import subgroup_metrics
-from mlflow_imbalance.search.account import subgroups
+from mlflow_imbalance.estimator.inputs import TARGET
+from mlflow_imbalance.evaluation.scoring import prefixed
+from mlflow_imbalance.evaluation.subgroups import subgroup_metrics
+from mlflow_imbalance.report.study_context import subgroups
+from mlflow_imbalance.search.final_model import StudyResult
 from mlflow_imbalance.search.problem import Problem
-from mlflow_imbalance.search.result import StudyResult
 from mlflow_imbalance.search.trials import ranked
-from mlflow_imbalance.workflows.tuned import Tuned
+from mlflow_imbalance.workflows.tune import TuneResult
 
 
 def labels_as_given(problem: Problem) -> np.ndarray:
@@ -26,12 +26,12 @@ def labels_as_given(problem: Problem) -> np.ndarray:
     return np.array(problem.roles.labels) if is_mixed else np.asarray(given)
 
 
-def all_metrics(tuned: Tuned) -> dict[str, float]:
+def all_metrics(tuned: TuneResult) -> dict[str, float]:
     result = tuned.result
     if tuned.published is not None:
-        return {**result.verdict.metrics, **tuned.published.metrics}
+        return {**result.final.metrics, **tuned.published.metrics}
     by_subgroup = subgroup_metrics(subgroups(result))
-    return result.verdict.metrics | prefixed(result.verdict.prefix, by_subgroup)
+    return result.final.metrics | prefixed(result.final.prefix, by_subgroup)
 
 
 def cv_results(result: StudyResult) -> dict[str, list[Any]]:
@@ -42,9 +42,9 @@ def cv_results(result: StudyResult) -> dict[str, list[Any]]:
             "state": trial.state,
             "rank": rank.get(trial.number),
             "seconds": trial.seconds,
-            "params": trial.recipe.flat(),
-            **{f"param_{name}": value for name, value in trial.recipe.flat().items()},
-            **(trial.assessment.metrics if trial.assessment else {}),
+            "params": trial.config.flat(),
+            **{f"param_{name}": value for name, value in trial.config.flat().items()},
+            **(trial.cv_result.metrics if trial.cv_result else {}),
         }
         for trial in result.trials
     ]

@@ -13,32 +13,32 @@ from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.estimator.folds import own_splits, takes_order_for_time
-from mlflow_imbalance.estimator.parameters import settings_from
-from mlflow_imbalance.estimator.results import all_metrics, cv_results, labels_as_given
-from mlflow_imbalance.estimator.tables import (
+from mlflow_imbalance.estimator.inputs import (
     GROUP,
     ORDER,
     WEIGHT,
     as_source,
     is_texts,
     numbered_in_order,
+    own_splits,
+    settings_from,
+    takes_order_for_time,
 )
-from mlflow_imbalance.evaluation.metrics import Measures, Prediction
-from mlflow_imbalance.model.arrays import Floats
+from mlflow_imbalance.estimator.results import all_metrics, cv_results, labels_as_given
+from mlflow_imbalance.evaluation.metrics import Metrics, Prediction
+from mlflow_imbalance.model.array_types import Floats
 from mlflow_imbalance.model.columns import Column
-from mlflow_imbalance.model.parsing import LaterParser
+from mlflow_imbalance.model.parsing import ScoringParser
 from mlflow_imbalance.model.rules import probability_threshold
 from mlflow_imbalance.model.schema import as_frame
+from mlflow_imbalance.report.study_context import overview
+from mlflow_imbalance.report.summary import study_json, study_warnings, summary_lines
 from mlflow_imbalance.report.svg import Chart
-from mlflow_imbalance.search.account import overview
 from mlflow_imbalance.search.problem import Problem
-from mlflow_imbalance.search.proposals import as_optuna_study
-from mlflow_imbalance.search.summary import summary_lines
+from mlflow_imbalance.search.sampler import as_optuna_study
 from mlflow_imbalance.workers import start_workers
-from mlflow_imbalance.workflows.isolation import library_defaults
-from mlflow_imbalance.workflows.tune import run_study, study_problem
-from mlflow_imbalance.workflows.tuned import Tuned
+from mlflow_imbalance.workflows.library_defaults import library_defaults
+from mlflow_imbalance.workflows.tune import TuneResult, run_study, study_problem
 
 
 class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
@@ -270,7 +270,7 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         with library_defaults():
-            problem = self._pose(X, y, {GROUP: groups, WEIGHT: sample_weight}, test_data)
+            problem = self._define_problem(X, y, {GROUP: groups, WEIGHT: sample_weight}, test_data)
             settings = problem.settings
             workers = start_workers(
                 settings.jobs, settings.scheduler, may_be_inline=settings.trial_timeout is None
@@ -278,7 +278,7 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             self._keep(run_study(problem, workers, started_at, track=parameters["track"]))
         return self
 
-    def _pose(self, X: Any, y: Any, beside: dict[str, Any], test_data: Any) -> Problem:
+    def _define_problem(self, X: Any, y: Any, beside: dict[str, Any], test_data: Any) -> Problem:
         parameters = self.get_params(deep=False)
         beside = {name: values for name, values in beside.items() if values is not None}
         sources = [as_source("X", self._checked(X, reset=True), y, beside)]
@@ -296,7 +296,7 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             vectors.append(ORDER)
         settings = settings_from(parameters, vectors)
         splits = own_splits(parameters["cv"], settings, test_data is not None)
-        test = None if test_data is None else replace(sources[1], parser=LaterParser())
+        test = None if test_data is None else replace(sources[1], parser=ScoringParser())
         return study_problem(settings, sources[0], test, splits, parameters["track"])
 
     def _checked(self, X: Any, reset: bool) -> Any:
@@ -317,16 +317,16 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             return pd.DataFrame(X, columns=self._columns)
         return X
 
-    def _keep(self, tuned: Tuned) -> None:
+    def _keep(self, tuned: TuneResult) -> None:
         result, published = tuned.result, tuned.published
         self._roles, self._policy = result.problem.roles, result.problem.policy
         objective = self._policy.objective
         # scikit-learn sorts the classes, where the model puts the positive one last.
         self._labels = labels_as_given(result.problem)
         self.classes_ = np.sort(self._labels)
-        self.predictor_ = result.verdict.predictor
+        self.predictor_ = result.final.predictor
         self.threshold_ = probability_threshold(self.predictor_.rule)
-        self.best_params_ = result.selection.best.recipe.flat() | {
+        self.best_params_ = result.selection.best.config.flat() | {
             "calibration": result.selection.calibration
         }
         self.metrics_ = all_metrics(tuned)
@@ -336,11 +336,11 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         gate = tuned.promotion
         self.summary_ = "\n".join(summary_lines(result) + (["", gate.summary] if gate else []))
         self.promotion_ = gate
-        self.warnings_ = result.warnings
+        self.warnings_ = study_warnings(result)
         if gate is not None and not gate.promoted:
             self.warnings_.append(refusal := " ".join(gate.summary.splitlines()[:2]))
             warnings.warn(refusal, stacklevel=3)
-        self.limits_ = result.describe()["limits"]
+        self.limits_ = study_json(result)["limits"]
         self.overview_ = overview(result, published.links if published else None)
         self.run_id_ = published and published.run_id
         self.model_uri_ = published and published.model_uri
@@ -413,9 +413,9 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         time = self._roles.time if self._policy.capacity else None
         roles = replace(self._roles, weight=weight, group=None, time=time)
         rows, outcomes = roles.read(
-            as_source("X", X, y, {WEIGHT: sample_weight}).frame, LaterParser()
+            as_source("X", X, y, {WEIGHT: sample_weight}).frame, ScoringParser()
         )
-        return float(Measures(outcomes, prediction.take(rows), self._policy).merit[0])
+        return float(Metrics(outcomes, prediction.take(rows), self._policy).score[0])
 
     def plot(self, name: str = "precision_recall") -> Chart:
         """Returns one of the report's charts.

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlflow_imbalance.components.calibrators import fit_logistic, summarise
-from mlflow_imbalance.model.arrays import Floats, Ints
+from mlflow_imbalance.evaluation.intervals import wilson
+from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.calibration import log_odds
 
 BINS = 10
 LEAST_LOG_ODDS_RANGE = 0.01
+
+BINS_OF_CASES = 6
 
 
 @dataclass(frozen=True)
@@ -70,3 +73,19 @@ def calibration_metrics(probability: Floats, y: Ints, weight: Floats) -> dict[st
         "brier_within_bins": np.average((probability - y) ** 2, weights=weight) - binned,
     }
     return {name: float(value) for name, value in metrics.items()}
+
+
+def reliability_bands(
+    probability: Floats, y: Ints, weight: Floats, by_cases: bool
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """Predicted, observed, and Wilson's interval. Of several classes, the likeliest counts.
+
+    Bins hold equally many rows, or with `by_cases` equally many expected positives.
+    """
+    probability, y = as_two_classes(probability, y)
+    count, equal = (BINS_OF_CASES, weight * probability) if by_cases else (BINS, None)
+    bins = reliability(probability, y, weight, count, equal)
+    worth = weight.mean() ** 2 / (weight**2).mean()
+    ends = [wilson(min(s, 1.0), n * worth) for s, n in zip(bins.observed, bins.rows, strict=True)]
+    low, high = np.array(ends).T
+    return bins.predicted, bins.observed, low, high

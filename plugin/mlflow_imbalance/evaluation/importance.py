@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import rel_entr
 
-from mlflow_imbalance.data.parts import Part
+from mlflow_imbalance.data.subsets import Subset
 from mlflow_imbalance.evaluation.intervals import Z
-from mlflow_imbalance.model.arrays import Floats, Ints
+from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.predictor import Predictor
 
 MOST_COLUMNS = 48
@@ -40,7 +40,7 @@ class Importances:
 
 
 def permutation_importance(
-    predictor: Predictor, part: Part, weight: Floats, seconds: float, seed: int
+    predictor: Predictor, part: Subset, weight: Floats, seconds: float, seed: int
 ) -> Importances:
     """A first small batch tells what the model costs, and a second uses the time that is left."""
     random, y, names = np.random.default_rng(seed), part.outcomes.y, predictor.schema.names()
@@ -85,7 +85,7 @@ def expected_rises(probability: Floats, rows: int) -> Floats:
     return np.maximum(rel_entr(copies[0], copies[1:]).sum(axis=2), 0)
 
 
-def screened(predictor: Predictor, part: Part, rows: Ints) -> list[str]:
+def screened(predictor: Predictor, part: Subset, rows: Ints) -> list[str]:
     """Of too many columns: those that are not numbers, then the numbers that tell classes apart."""
     names, numeric = predictor.schema.names(), predictor.schema.names("number")
     # Every shuffled copy holds all columns, so a very wide table affords fewer copies.
@@ -100,7 +100,7 @@ def screened(predictor: Predictor, part: Part, rows: Ints) -> list[str]:
 
 
 def shuffled_copies(
-    part: Part, names: Sequence[str], columns: Sequence[str], rows: Ints, donors: Ints
+    part: Subset, names: Sequence[str], columns: Sequence[str], rows: Ints, donors: Ints
 ) -> pd.DataFrame:
     """The rows as they are, then once for each column with that column taken from the donors."""
     cells = {}

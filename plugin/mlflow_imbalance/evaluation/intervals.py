@@ -1,7 +1,9 @@
 """95% intervals for metrics, and for differences between two models on the same rows."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 from scipy.special import ndtr, stdtrit
@@ -14,10 +16,15 @@ from mlflow_imbalance.decision.metric_properties import (
 )
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.decision.thresholds import ranked_decision
-from mlflow_imbalance.evaluation.metrics import Measures, Prediction
-from mlflow_imbalance.evaluation.resamples import Resamples, bootstrap, stratified_from
-from mlflow_imbalance.evaluation.surprises import negative_heft, with_surprises, with_top_negative
-from mlflow_imbalance.model.arrays import Flags, Floats
+from mlflow_imbalance.evaluation.bootstrap import Resamples, bootstrap, stratified_from
+from mlflow_imbalance.evaluation.metrics import Metrics, Prediction
+from mlflow_imbalance.evaluation.permutation_test import SIGNIFICANCE
+from mlflow_imbalance.evaluation.pseudo_counts import (
+    weight_ratio,
+    with_pseudo_counts,
+    with_top_negative,
+)
+from mlflow_imbalance.model.array_types import Flags, Floats
 
 REPEATS = 1000
 # Each resample calls the user's function, or holds a matrix for every class.
@@ -27,6 +34,8 @@ Z = 1.959964
 FEWEST_UNITS = 5
 
 Interval = tuple[float, float]
+
+Finding = Literal["better", "worse", "unclear", "slight"]
 
 
 @dataclass(frozen=True)
@@ -76,19 +85,19 @@ def resamplings(
     return [drawn if table_rows is None else stratified_from(table_rows, outcomes, drawn)]
 
 
-def bootstrap_intervals(measures: Measures, resamples: Resamples, seed: int) -> dict[str, Interval]:
+def bootstrap_intervals(measures: Metrics, resamples: Resamples, seed: int) -> dict[str, Interval]:
     outcomes, prediction, policy = measures.outcomes, measures.prediction, measures.policy
-    drawn = dict.fromkeys(measures.names(), Measures(outcomes, prediction, policy, resamples))
+    drawn = dict.fromkeys(measures.names(), Metrics(outcomes, prediction, policy, resamples))
     for worth in (RANKING_PSEUDO_COUNT, ERROR_PSEUDO_COUNT):
-        rows, predicted, extended = with_surprises(outcomes, prediction, resamples, worth, seed)
-        surprised = Measures(rows, predicted, policy, extended)
+        rows, predicted, extended = with_pseudo_counts(outcomes, prediction, resamples, worth, seed)
+        surprised = Metrics(rows, predicted, policy, extended)
         drawn |= {name: surprised for name in drawn if METRICS[name].pseudo_count == worth}
     tail = expanded_tail(outcomes, resamples)
     found = {name: percentiles(each[name], tail) for name, each in drawn.items()}
-    if (heft := negative_heft(outcomes, policy)) > 1:
-        worth = RANKING_PSEUDO_COUNT * (1 - 1 / heft)
+    if (negative_weight := weight_ratio(outcomes, policy)) > 1:
+        worth = RANKING_PSEUDO_COUNT * (1 - 1 / negative_weight)
         rows, predicted, extended = with_top_negative(outcomes, prediction, resamples, worth, seed)
-        topped = Measures(rows, predicted, policy, extended).average_precision
+        topped = Metrics(rows, predicted, policy, extended).average_precision
         found["average_precision"] = hull(found["average_precision"], percentiles(topped, tail))
     return found
 
@@ -125,7 +134,7 @@ def intervals(
 
     `table_rows` is the size of the table that these rows were split from by class, if they were.
     """
-    measures = Measures(outcomes, prediction, policy)
+    measures = Metrics(outcomes, prediction, policy)
     point = measures.values()
     drawn = [
         bootstrap_intervals(measures, resamples, seed)
@@ -157,7 +166,7 @@ def paired_difference(
     """`tail` is the chance left beyond each end of the interval."""
 
     def gap(drawn: Resamples | None) -> Floats:
-        one, other = (Measures(outcomes, each, policy, drawn)[metric] for each in (first, second))
+        one, other = (Metrics(outcomes, each, policy, drawn)[metric] for each in (first, second))
         return one - other
 
     value, found = float(gap(None)[0]), []
@@ -166,3 +175,45 @@ def paired_difference(
         ends = percentiles(draws, expanded_tail(outcomes, resamples, tail))
         found.append(Difference(value, *ends, draws[~np.isnan(draws)]))
     return max(found, key=lambda each: each.high - each.low)
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A change in a metric. The intervals of a family of effects hold together at 95%."""
+
+    value: float
+    low: float
+    high: float
+    finding: Finding
+
+
+def paired_effect(gain: float, draws: Floats, sign: int, family: int) -> Effect:
+    """`gain` and its bootstrap `draws` are signed so that higher is better.
+
+    A few dozen draws cannot place a far percentile, but they do give a standard error. The
+    level is Bonferroni's: of a dozen useless corrections, one often passes a plain 95% test.
+    """
+    draws = draws[np.isfinite(draws)]
+    if len(draws) < 2:
+        return Effect(sign * gain, sign * gain, sign * gain, "unclear")
+    margin = float(stdtrit(len(draws) - 1, 1 - SIGNIFICANCE / 2 / family) * draws.std(ddof=1))
+    finding: Finding = (
+        "unclear" if abs(gain) <= margin + 1e-9 else "better" if gain > 0 else "worse"
+    )
+    return Effect(sign * gain, sign * gain - margin, sign * gain + margin, finding)
+
+
+@dataclass(frozen=True)
+class Ablation:
+    """A class weight, resampler or calibrator, against none with all else the same.
+
+    `pruned` counts its pairs that were stopped as hopeless, and so are not in `effect`.
+    """
+
+    kind: str
+    name: str
+    learners: Sequence[str]
+    pairs: int
+    pruned: int
+    without: float
+    effect: Effect

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from mlflow_imbalance.data.outcomes import Outcomes
-from mlflow_imbalance.decision.cuts import Cuts, ratio
 from mlflow_imbalance.decision.policy import Policy
+from mlflow_imbalance.decision.threshold_curve import ThresholdCurve, safe_divide
 from mlflow_imbalance.decision.thresholds import ranked_decision
-from mlflow_imbalance.evaluation.resamples import Resamples, Tally
-from mlflow_imbalance.model.arrays import Flags, Floats, Ints
+from mlflow_imbalance.evaluation.bootstrap import Resamples, WeightedSums
+from mlflow_imbalance.model.array_types import Flags, Floats, Ints
 
 # Resamples see a ranking this finely; the rounding moves AP by less than 0.0003.
 RESAMPLED_LEVELS = 2000
@@ -34,32 +34,32 @@ class Prediction:
         return Prediction(self.probability[rows], self.decision[rows], ranking)
 
 
-def rank_metrics(tally: Tally, score: Floats, positive: Flags) -> tuple[Floats, Floats]:
+def rank_metrics(sums: WeightedSums, score: Floats, positive: Flags) -> tuple[Floats, Floats]:
     """AP and ROC AUC; NaN without both classes. Only the positives' scores need sorting."""
     levels = np.unique(score[positive])
-    coarse = len(tally.counts) > 1 and len(levels) > RESAMPLED_LEVELS
+    coarse = len(sums.counts) > 1 and len(levels) > RESAMPLED_LEVELS
     if coarse:
         levels = levels[np.linspace(0, len(levels), RESAMPLED_LEVELS, endpoint=False).astype(int)]
     reached = np.searchsorted(levels, score, side="right")
     tied = (reached > 0) & (coarse or score == np.append(np.nan, levels)[reached])
     # Going down the ranking: negatives above a level, negatives at it, positives at it.
     cell = 3 * (len(levels) - reached) + tied + positive
-    weights = tally.by_cell(cell, 3 * len(levels) + 3)
+    weights = sums.by_cell(cell, 3 * len(levels) + 3)
     above, level_with, found = (weights[:, start::3] for start in range(3))
     tp, fp = found.cumsum(axis=1), (above + level_with).cumsum(axis=1)
     positives, negatives = tp[:, -1], fp[:, -1]
     with np.errstate(invalid="ignore", divide="ignore"):
-        average_precision = (found * ratio(tp, tp + fp)).sum(axis=1) / positives
+        average_precision = (found * safe_divide(tp, tp + fp)).sum(axis=1) / positives
         roc_auc = 1 - (found * (fp - level_with / 2)).sum(axis=1) / (positives * negatives)
     return average_precision, roc_auc
 
 
 def macro(each: Floats, present: Flags) -> Floats:
     """The mean over the classes that are present; `each` is (resamples, classes)."""
-    return ratio(np.where(present, each, 0).sum(axis=1), present.sum(axis=1))
+    return safe_divide(np.where(present, each, 0).sum(axis=1), present.sum(axis=1))
 
 
-class Measures:
+class Metrics:
     """Each property is one metric, with a value for every resample.
 
     For several classes, ranking and decision metrics are macro averages.
@@ -74,7 +74,9 @@ class Measures:
     ) -> None:
         self.outcomes, self.prediction, self.policy = outcomes, prediction, policy
         self.binary = outcomes.classes == 2
-        self.tally = Tally(outcomes, resamples or Resamples.whole(len(outcomes)), policy.prevalence)
+        self.sums = WeightedSums(
+            outcomes, resamples or Resamples.whole(len(outcomes)), policy.prevalence
+        )
 
     def names(self) -> list[str]:
         policy = self.policy
@@ -95,7 +97,7 @@ class Measures:
         return {name: float(self[name][0]) for name in self.names()}
 
     @property
-    def merit(self) -> Floats:
+    def score(self) -> Floats:
         """The objective, signed so that higher is better."""
         return self.policy.objective.sign * self[self.policy.objective.metric]
 
@@ -103,8 +105,8 @@ class Measures:
     def _ranking(self) -> tuple[Floats, Floats]:
         y, scores = self.outcomes.y, self.prediction.scores
         if self.binary:
-            return rank_metrics(self.tally, scores, y == 1)
-        each = np.array([rank_metrics(self.tally, s, y == k) for k, s in enumerate(scores.T)])
+            return rank_metrics(self.sums, scores, y == 1)
+        each = np.array([rank_metrics(self.sums, s, y == k) for k, s in enumerate(scores.T)])
         precision, auc = (macro(part.T, ~np.isnan(part.T)) for part in each.swapaxes(0, 1))
         return precision, auc
 
@@ -118,21 +120,21 @@ class Measures:
 
     @property
     def log_loss(self) -> Floats:
-        return self.tally.mean(row_log_loss(self.prediction.probability, self.outcomes.y))
+        return self.sums.mean(row_log_loss(self.prediction.probability, self.outcomes.y))
 
     @property
     def brier(self) -> Floats:
         y, probability = self.outcomes.y, self.prediction.probability
         if self.binary:
-            return self.tally.mean((probability - y) ** 2)
-        return self.tally.mean(((probability - np.eye(self.outcomes.classes)[y]) ** 2).sum(axis=1))
+            return self.sums.mean((probability - y) ** 2)
+        return self.sums.mean(((probability - np.eye(self.outcomes.classes)[y]) ** 2).sum(axis=1))
 
     @cached_property
     def confusion(self) -> Floats:
         """Shape (resamples, true class, predicted class)."""
         classes = self.outcomes.classes
         cell = self.outcomes.y * classes + self.prediction.decision
-        return self.tally.by_cell(cell, classes**2).reshape(-1, classes, classes)
+        return self.sums.by_cell(cell, classes**2).reshape(-1, classes, classes)
 
     @cached_property
     def margins(self) -> tuple[Floats, Floats, Floats]:
@@ -147,16 +149,16 @@ class Measures:
     @property
     def precision(self) -> Floats:
         right, _, predicted = self.margins
-        return self._of_interest(ratio(right, predicted))
+        return self._of_interest(safe_divide(right, predicted))
 
     @property
     def recall(self) -> Floats:
         right, true, _ = self.margins
-        return self._of_interest(ratio(right, true))
+        return self._of_interest(safe_divide(right, true))
 
     def _f(self, beta: float) -> Floats:
         right, true, predicted = self.margins
-        return self._of_interest(ratio((1 + beta**2) * right, beta**2 * true + predicted))
+        return self._of_interest(safe_divide((1 + beta**2) * right, beta**2 * true + predicted))
 
     @property
     def f1(self) -> Floats:
@@ -169,24 +171,24 @@ class Measures:
     @property
     def balanced_accuracy(self) -> Floats:
         right, true, _ = self.margins
-        return macro(ratio(right, true), true > 0)
+        return macro(safe_divide(right, true), true > 0)
 
     @property
     def accuracy(self) -> Floats:
         right, true, _ = self.margins
-        return ratio(right.sum(axis=1), true.sum(axis=1))
+        return safe_divide(right.sum(axis=1), true.sum(axis=1))
 
     @property
     def fpr(self) -> Floats:
-        return ratio(self.confusion[:, 0, 1], self.confusion[:, 0].sum(axis=1))
+        return safe_divide(self.confusion[:, 0, 1], self.confusion[:, 0].sum(axis=1))
 
     @property
     def alert_rate(self) -> Floats:
-        return self.tally.mean(self.prediction.decision)
+        return self.sums.mean(self.prediction.decision)
 
     def cost_of(self, decision: Ints) -> Floats:
         costs = self.policy.costs_or_errors(self.outcomes.classes)
-        return self.tally.mean(costs.incurred(self.outcomes.y, decision, self.outcomes.amounts))
+        return self.sums.mean(costs.incurred(self.outcomes.y, decision, self.outcomes.amounts))
 
     @property
     def cost(self) -> Floats:
@@ -208,13 +210,13 @@ class Measures:
     def precision_at_k(self) -> Floats:
         """Rows tied at the cut count in part, so that row order cannot matter."""
         scores = self.prediction.scores
-        cuts = Cuts(scores, self.outcomes.y, self.policy.weights(self.outcomes))
+        curve = ThresholdCurve(scores, self.outcomes.y, self.policy.weights(self.outcomes))
         share = self.policy.top_share or 0.0
-        cut = int(np.clip(np.searchsorted(cuts.alert_rate, share), 1, len(cuts.levels)))
-        before, after = cuts.alert_rate[cut - 1 : cut + 1]
-        level = cuts.levels[cut - 1]
+        cut = int(np.clip(np.searchsorted(curve.alert_rate, share), 1, len(curve.levels)))
+        before, after = curve.alert_rate[cut - 1 : cut + 1]
+        level = curve.levels[cut - 1]
         inside = (scores > level) + (scores == level) * (share - before) / (after - before)
-        return ratio(self.tally.total(inside * self.outcomes.y), self.tally.total(inside))
+        return safe_divide(self.sums.total(inside * self.outcomes.y), self.sums.total(inside))
 
     @cached_property
     def _ranked(self) -> Ints:
@@ -223,13 +225,13 @@ class Measures:
 
     @property
     def ranked_precision(self) -> Floats:
-        found = self.tally.total(self._ranked * self.outcomes.y)
-        return ratio(found, self.tally.total(self._ranked))
+        found = self.sums.total(self._ranked * self.outcomes.y)
+        return safe_divide(found, self.sums.total(self._ranked))
 
     @property
     def ranked_recall(self) -> Floats:
-        found = self.tally.total(self._ranked * self.outcomes.y)
-        return ratio(found, self.tally.total(self.outcomes.y))
+        found = self.sums.total(self._ranked * self.outcomes.y)
+        return safe_divide(found, self.sums.total(self.outcomes.y))
 
     @property
     def ranked_cost(self) -> Floats:
@@ -245,14 +247,14 @@ class Measures:
         function, y = self.policy.objective.function, self.outcomes.y
         assert function is not None
         weighted = self.outcomes.is_weighted or self.policy.prevalence is not None
-        values = np.full(len(self.tally.counts), np.nan)
+        values = np.full(len(self.sums.counts), np.nan)
         for resample in range(len(values)):
             if weighted:
-                weight = self.tally.row_weights(resample)
+                weight = self.sums.row_weights(resample)
                 rows = np.flatnonzero(weight)
                 extra = {"sample_weight": weight[rows]}
             else:
-                rows, extra = self.tally.drawn_rows(resample), {}
+                rows, extra = self.sums.drawn_rows(resample), {}
             if len(rows) and np.ptp(y[rows]) > 0:
                 values[resample] = function(y[rows], self.prediction.probability[rows], **extra)
         return values

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlflow_imbalance.data.outcomes import Outcomes
+from mlflow_imbalance.evaluation.bootstrap import WeightedSums, bootstrap
 from mlflow_imbalance.evaluation.intervals import Z, wilson
 from mlflow_imbalance.evaluation.metrics import Prediction
-from mlflow_imbalance.evaluation.resamples import Tally, bootstrap
-from mlflow_imbalance.model.arrays import Floats, Ints
+from mlflow_imbalance.model.array_types import Floats, Ints
 
 FEW_ROWS = 20
 RESAMPLES = 300
@@ -60,8 +60,8 @@ def tally_groups(
     cells, squares = (np.bincount(cell, w, size).reshape(-1, 4) for w in (weight, weight**2))
     drawn = np.zeros((0, len(names), 4))
     if not outcomes.independent:
-        tally = Tally(outcomes, bootstrap(outcomes, RESAMPLES, seed=0), None)
-        drawn = tally.by_cell(cell, size).reshape(RESAMPLES, -1, 4)
+        sums = WeightedSums(outcomes, bootstrap(outcomes, RESAMPLES, seed=0), None)
+        drawn = sums.by_cell(cell, size).reshape(RESAMPLES, -1, 4)
     predicted = np.bincount(of_row, weight * prediction.probability) / cells.sum(axis=1)
     return [
         Group(

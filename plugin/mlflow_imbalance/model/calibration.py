@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, softmax
 
-from .arrays import Floats
+from .array_types import Floats
 
-ScoreMap = Callable[[Floats], Floats]
+CalibrationMap = Callable[[Floats], Floats]
 TIE_BREAK = 1e-9
 TINY = 1e-15
 
@@ -45,10 +45,10 @@ class Isotonic:
 
 
 @dataclass(frozen=True)
-class KeepsRanking:
+class StrictlyIncreasing:
     """Mixes in a strictly increasing term, so that flat or saturated maps create no ties."""
 
-    inner: ScoreMap
+    inner: CalibrationMap
 
     def __call__(self, score: Floats) -> Floats:
         rising = 0.5 + 0.5 * score / (1 + np.abs(score))
@@ -67,10 +67,10 @@ class Temperature:
 
 
 @dataclass(frozen=True)
-class EachClass:
+class OneVsRest:
     """Calibrates every class against the rest, then makes the probabilities sum to one."""
 
-    maps: Sequence[ScoreMap]
+    maps: Sequence[CalibrationMap]
 
     def __call__(self, logits: Floats) -> Floats:
         scores = against_rest(logits)

@@ -13,13 +13,18 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
-from .arrays import Ints
+from .array_types import Ints
+
+# Stands for a missing value, and is left as it is by pandas.
+MISSING_MARKER = "?"
 
 # Gaps in a column of any kind. `NA` and `None` are absent: they are also a region and a dose.
-GAPS = frozenset({"", "?", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "<NA>", "\\N"})
+MISSING_TOKENS = frozenset(
+    {"", "?", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "<NA>", "\\N"}
+)
 # Gaps, in any letter case, where a word cannot be a value: among numbers, booleans and dates.
-GAP_WORDS = frozenset(
-    {gap.lower() for gap in GAPS}
+MISSING_WORDS = frozenset(
+    {gap.lower() for gap in MISSING_TOKENS}
     | {"na", "n.a.", "nat", "none", "missing", "unknown", ".", "-", "--", "–", "—"}
     | {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
@@ -70,7 +75,7 @@ def _tidy(text: str) -> str | None:
     text = text.strip(_PADDING)
     if len(text) > 1 and text[0] == text[-1] == "'" and text.count("'") == 2:
         text = text[1:-1].strip()  # As ARFF and SQL exports quote their values.
-    if text in GAPS:
+    if text in MISSING_TOKENS:
         return None
     if not text.isascii():
         return unicodedata.normalize("NFC", text)

@@ -13,8 +13,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .arrays import Floats
-from .cells import GAP_WORDS, CellError, arrow_text, cast_if_plain, cell_text, map_cells
+from .array_types import Floats
+from .cells import MISSING_WORDS, CellError, arrow_text, cast_if_plain, cell_text, map_cells
 
 DAY = 86_400
 DATE_ORDERS = ("dmy", "mdy")
@@ -118,7 +118,7 @@ def _clock_seconds(
 @lru_cache(maxsize=1 << 16)
 def _day_start(text: str, order: str, last_year: int) -> float | None:
     text = _WEEKDAY.sub("", text.lower().rstrip(", "))
-    if text in GAP_WORDS or text == "0000-00-00":
+    if text in MISSING_WORDS or text == "0000-00-00":
         return math.nan
     parts = _year_month_day(text, order, last_year)
     try:

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse
 
-from .arrays import Floats, Ints
-from .inputs import Inputs
+from .array_types import Floats, Ints
+from .schema import Inputs
 
 View = Literal["native", "standard", "squashed", "ordered", "raw"]
 """What a learner is given.

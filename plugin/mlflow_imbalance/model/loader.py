@@ -14,13 +14,13 @@ CARD_FILE = "card.json"
 
 
 def read_card(folder: Path) -> dict[str, Any]:
-    card = json.loads((folder / CARD_FILE).read_text(encoding="utf-8"))
-    if card["format_version"] > FORMAT_VERSION:
+    metadata = json.loads((folder / CARD_FILE).read_text(encoding="utf-8"))
+    if metadata["format_version"] > FORMAT_VERSION:
         raise InputError(
-            f"This model has format version {card['format_version']}, and this release reads "
+            f"This model has format version {metadata['format_version']}, and this release reads "
             f"up to {FORMAT_VERSION}. Upgrade mlflow-imbalance."
         )
-    return card
+    return metadata
 
 
 def read_predictor(folder: Path) -> Predictor:

@@ -1,4 +1,4 @@
-"""Numbers and booleans as people write them."""
+"""Lengths of time as programs write them, read as seconds."""
 
 import datetime
 import math
@@ -14,9 +14,29 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .arrays import Floats
-from .cells import GAP_WORDS, CellError, arrow_text, cast_if_plain, cell_text, map_cells
-from .durations import DURATION, SECONDS_IN, parse_duration
+from .array_types import Floats
+from .cells import MISSING_WORDS, CellError, arrow_text, cast_if_plain, cell_text, map_cells
+
+DURATION = "duration"
+"""The unit of a column of durations."""
+
+SECONDS_IN = {
+    DURATION: 1,
+    **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1),
+    **dict.fromkeys(["min", "mins", "minute", "minutes"], 60),
+    **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 3600),
+    **dict.fromkeys(["d", "day", "days"], 86_400),
+    **dict.fromkeys(["week", "weeks"], 604_800),
+}
+
+_AMOUNT = r"[0-9]+(?:\.[0-9]+)?"
+_COUNTED = re.compile(rf"(-?{_AMOUNT}) ([a-z]+)")
+_CLOCK = re.compile(
+    r"(?:(-?[0-9]+) days?,? )?([+-]?)([0-9]+):([0-5][0-9])(?::([0-5][0-9](?:[.,][0-9]+)?))?"
+)
+_ISO = re.compile(
+    rf"(-?)P(?=.)(?:(-?{_AMOUNT})D)?(?:T(?:({_AMOUNT})H)?(?:({_AMOUNT})M)?(?:({_AMOUNT})S)?)?"
+)
 
 OTHER_MARK = {".": ",", ",": "."}
 BOOLEAN_PAIRS = (("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y"), ("0", "1"))
@@ -24,6 +44,33 @@ BOOLEAN_PAIRS = (("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y"), ("0",
 TRUTH = {word: float(truth) for pair in BOOLEAN_PAIRS for truth, word in enumerate(pair)}
 _LONGEST_DECORATED = 64
 _TYPED_NUMBERS = (float, int, np.floating, np.integer, np.bool_, Decimal)
+_TO_PLAIN = {mark: str.maketrans(mark, ".", f"{other} '") for mark, other in OTHER_MARK.items()}
+_UNIT = re.compile(
+    r"[-+(]?([A-Z]{0,2}[$€£¥₹₩₽])\s*[-+(]?[\d.,' ]+\)?"
+    r"|[-+(]?[\d.,'\s]*\d(?:\s*([%‰$€£¥₹₩₽]|°[CF]?)|\s+([^\W\d][^\s\d()\\]{0,9}))\)?"
+)
+_INFINITY = re.compile(r"[+-]?inf(?:inity)?", re.IGNORECASE)
+_TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "’": "'", "∞": "inf"})
+
+
+def parse_duration(text: str) -> float | None:
+    """The seconds that `text` spells, or None if it is no duration.
+
+    >>> [parse_duration(text) for text in ("1 days 00:00:30", "0:02:00", "P1DT1H", "2 hours", "7")]
+    [86430.0, 120.0, 90000.0, 7200.0, None]
+    """
+    text = " ".join(text.split())
+    if found := _CLOCK.fullmatch(text):
+        days, sign, hours, minutes, seconds = found.groups("0")
+        clock = 3600 * int(hours) + 60 * int(minutes) + float(seconds.replace(",", "."))
+        return 86_400 * int(days) + (-clock if sign == "-" else clock)
+    if found := _ISO.fullmatch(text):
+        sign, *parts = found.groups("0")
+        total = sum(float(n) * size for n, size in zip(parts, (86_400, 3600, 60, 1), strict=True))
+        return -total if sign else total
+    if (found := _COUNTED.fullmatch(text)) and found[2] in SECONDS_IN:
+        return float(found[1]) * SECONDS_IN[found[2]]
+    return None
 
 
 def _number_pattern(decimal: str) -> str:
@@ -35,13 +82,6 @@ def _number_pattern(decimal: str) -> str:
 
 
 _NUMBER = {mark: re.compile(_number_pattern(mark)) for mark in OTHER_MARK}
-_TO_PLAIN = {mark: str.maketrans(mark, ".", f"{other} '") for mark, other in OTHER_MARK.items()}
-_UNIT = re.compile(
-    r"[-+(]?([A-Z]{0,2}[$€£¥₹₩₽])\s*[-+(]?[\d.,' ]+\)?"
-    r"|[-+(]?[\d.,'\s]*\d(?:\s*([%‰$€£¥₹₩₽]|°[CF]?)|\s+([^\W\d][^\s\d()\\]{0,9}))\)?"
-)
-_INFINITY = re.compile(r"[+-]?inf(?:inity)?", re.IGNORECASE)
-_TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "’": "'", "∞": "inf"})
 
 
 def parse_number(text: str, decimal: str = ".", unit: str = "") -> float | None:
@@ -51,9 +91,9 @@ def parse_number(text: str, decimal: str = ".", unit: str = "") -> float | None:
     (1234.5, -12.5, None)
     """
     if unit == DURATION:
-        return math.nan if text.lower() in GAP_WORDS else parse_duration(text)
+        return math.nan if text.lower() in MISSING_WORDS else parse_duration(text)
     if not _NUMBER[decimal].fullmatch(text):
-        if text.lower() in GAP_WORDS:
+        if text.lower() in MISSING_WORDS:
             return math.nan
         if len(text) > _LONGEST_DECORATED:
             return None
@@ -147,7 +187,7 @@ def read_booleans(values: pd.Series) -> Floats:
 
 def _cell_truth(cell: Any) -> float:
     word = (cell_text(cell) or "").lower()
-    if word in GAP_WORDS:
+    if word in MISSING_WORDS:
         return math.nan
     if word not in TRUTH:
         raise CellError(cell, "is not true or false, yes or no, 1 or 0")

@@ -40,7 +40,9 @@ class RehomingUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module.startswith(HOME + "."):
             module = f"{__package__}{module.removeprefix(HOME)}"
-        return super().find_class(module, name)
+        renamed = {"Cut": "ThresholdRule", "LeastCost": "MinimumCostRule"}
+        renamed |= {"KeepsRanking": "StrictlyIncreasing", "EachClass": "OneVsRest"}
+        return super().find_class(module, renamed.get(name, name))
 
 
 def dumps(value: Any) -> tuple[bytes, frozenset[str]]:

@@ -11,13 +11,12 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from .arrays import Floats
+from .array_types import Floats
 from .cells import FEW_CELLS, LARGEST_EXACT_FLOAT, arrow_text, cell_text, folded, shown
 from .columns import Column
 from .dates import DATE_ORDERS, DAY, ZONES
-from .durations import DURATION
 from .errors import InputError
-from .numbers import OTHER_MARK, shared_unit
+from .numbers import DURATION, OTHER_MARK, shared_unit
 from .profiles import MANY_VALUES
 
 # Dates sent as numbers: the seconds in one unit, and the day of zero. They are Unix's, SAS's, and
@@ -90,7 +89,7 @@ class Parser:
 AS_TRAINED = Parser()
 
 
-class LaterParser(Parser):
+class ScoringParser(Parser):
     """Reads one later table by its own spelling, and refuses cells that could mean two things.
 
     Parameters

@@ -11,16 +11,15 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from .arrays import Floats, Ints
-from .calibration import ScoreMap, log_odds, shift_prior
+from .array_types import Floats, Ints
+from .calibration import CalibrationMap, log_odds, shift_prior
 from .columns import Column
 from .encoding import Encoder, View
 from .errors import InputError
-from .inputs import Inputs
 from .packing import Packed
-from .parsing import LaterParser, Parser
-from .rules import Amounts, Cut, Rule
-from .schema import Schema
+from .parsing import Parser, ScoringParser
+from .rules import Amounts, Rule, ThresholdRule
+from .schema import Inputs, Schema
 from .scorers import Scorer
 
 # Small enough that a block's matrices stay in the processor's cache while every tree reads them.
@@ -50,7 +49,7 @@ class Member:
     """One trial's fold models, whose calibrated probabilities are averaged."""
 
     fit: Packed
-    calibrator: ScoreMap
+    calibrator: CalibrationMap
     weight: float = 1.0
 
     @cached_property
@@ -82,7 +81,7 @@ class Predictor:
     labels: tuple[Any, ...]
     members: Sequence[Member]
     rule: Rule
-    blend: ScoreMap | None = None
+    blend: CalibrationMap | None = None
     prior_shift: float = 0.0
     cost_columns: Sequence[Column] = field(default_factory=tuple)
 
@@ -119,7 +118,7 @@ class Predictor:
             return {}
         # A cost that is also a feature must be read as the feature is, beside the same columns.
         beside = [c for c in self.schema.columns if c.kind == "number"]
-        amounts = (parser or LaterParser()).parse(
+        amounts = (parser or ScoringParser()).parse(
             self.cost_columns, self.schema.as_frame(table), beside
         )
         for name, values in amounts.items():
@@ -142,7 +141,7 @@ class Predictor:
             return self.rule.decide(probability, self.amounts(table, parser))
         if len(self.labels) > 2:
             raise InputError("A threshold needs two classes; this model has several.")
-        return Cut.given(threshold).decide(probability, {})
+        return ThresholdRule.given(threshold).decide(probability, {})
 
     def predict(
         self, table: Any, threshold: float | None = None, parser: Parser | None = None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .arrays import Floats
+from .array_types import Floats
 
 MAGNITUDE_SHARES = (0.01, 0.1, 0.5, 0.9, 0.99)
 DIGITS = 4

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .arrays import Floats, Ints
+from .array_types import Floats, Ints
 from .errors import InputError
 
 Amounts = Mapping[str, Floats]
@@ -77,14 +77,14 @@ class CostMatrix:
 
 
 @dataclass(frozen=True)
-class Cut:
+class ThresholdRule:
     """Flags rows whose probability, or expected gain under `row_costs`, reaches `threshold`."""
 
     threshold: float
     row_costs: Costs | None = None
 
     @classmethod
-    def given(cls, threshold: float) -> "Cut":
+    def given(cls, threshold: float) -> "ThresholdRule":
         """A user's own threshold on the probability."""
         if not 0 <= threshold <= 1:
             raise InputError(f"The threshold is {threshold}, but must be from 0 to 1.")
@@ -100,7 +100,7 @@ class Cut:
 
 
 @dataclass(frozen=True)
-class LeastCost:
+class MinimumCostRule:
     """Picks the class with the least expected cost."""
 
     costs: CostMatrix
@@ -109,9 +109,9 @@ class LeastCost:
         return np.argmin(probability @ self.costs.cells, axis=1)
 
 
-Rule = Cut | LeastCost
+Rule = ThresholdRule | MinimumCostRule
 
 
 def probability_threshold(rule: Rule) -> float | None:
     """None where no single threshold on the probability describes the rule."""
-    return rule.threshold if isinstance(rule, Cut) and rule.row_costs is None else None
+    return rule.threshold if isinstance(rule, ThresholdRule) and rule.row_costs is None else None

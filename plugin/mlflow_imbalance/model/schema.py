@@ -1,4 +1,4 @@
-"""The columns that a model was trained on, and how a table becomes `Inputs`."""
+"""Rows in the form that encoders and resamplers work on."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,20 +7,49 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy import sparse
 
-from .arrays import Floats
+from .array_types import Floats, Ints
 from .columns import DATE_PARTS, Column
 from .dates import DAY
 from .errors import InputError
-from .inputs import Inputs
-from .parsing import LaterParser, Parser
+from .parsing import Parser, ScoringParser
 
 TOKEN_SLOTS = 2**18
 # Numbers, single letters and marks such as "£" or "!" tell as much as words do.
 TOKEN_PATTERN = r"(?u)\w+|[^\w\s]"
 
 Layout = Literal["frame", "array", "vector", "sparse"]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The feature columns of some rows, parsed but not yet fitted to anything.
+
+    Attributes
+    ----------
+    numbers : Number columns, then the parts of dates. NaN is a gap.
+    codes : Index of each category among its column's levels; -1 is an unseen level.
+    sparse : CSR matrix of token counts, or the user's own sparse features.
+    raw : The rows as a user's own pipeline expects them, when the study has one.
+    """
+
+    numbers: Floats
+    codes: NDArray[np.int32]
+    sparse: Any = None
+    raw: Any = None
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def take(self, rows: Ints | slice) -> "Inputs":
+        return Inputs(
+            self.numbers[rows],
+            self.codes[rows],
+            None if self.sparse is None else self.sparse[rows],
+            None if self.raw is None else getattr(self.raw, "iloc", self.raw)[rows],
+        )
 
 
 @dataclass(frozen=True)
@@ -53,7 +82,7 @@ class Schema:
         if self.layout == "sparse":
             return self._read_sparse(table)
         frame = self.as_frame(table)
-        return self.assemble((parser or LaterParser()).parse(self.columns, frame), len(frame))
+        return self.assemble((parser or ScoringParser()).parse(self.columns, frame), len(frame))
 
     def as_frame(self, table: Any) -> pd.DataFrame:
         frame = as_frame(table)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .arrays import Floats
+from .array_types import Floats
 
 Scorer = Callable[[Any], Floats]
 KERNEL_BLOCK_ROWS = 512

@@ -6,45 +6,47 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlflow_imbalance.data.column_faults import (
+from mlflow_imbalance.data.column_checks import (
     CHECKED_ROWS,
     FEWEST_TO_STOP,
-    Fault,
-    find_faults,
-    listed_faults,
+    ColumnProblem,
+    find_column_problems,
+    listed_problems,
 )
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.importance import expected_rises
-from mlflow_imbalance.model.arrays import Floats
+from mlflow_imbalance.model.array_types import Floats
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.parsing import Parser
 from mlflow_imbalance.model.predictor import Predictor
-from mlflow_imbalance.production.classifiers import OwnModel
+from mlflow_imbalance.production.classifiers import NativeModel
 
 FEWEST_TO_NOTE, SCORED_ROWS, MOST_WEIGHED = 20, 500, 20
 # Of all that the model's probabilities tell about the rows.
 RELIED_ON_SHARE = 0.1
 
 
-def check_batch(model: OwnModel, cells: Any, parser: Parser, stop: bool = True) -> list[str]:
+def check_batch(model: NativeModel, cells: Any, parser: Parser, stop: bool = True) -> list[str]:
     """Returns a line about what is unusual in the model's columns, if anything is."""
     if not isinstance(cells, pd.DataFrame) or len(cells) < FEWEST_TO_NOTE:
         return []
     cells = cells.iloc[np.random.default_rng(0).permutation(len(cells))[:CHECKED_ROWS]]
     columns, levels = model.columns, model.predictor.schema.levels
     values = parser.parse(columns, cells)
-    faults = find_faults(columns, cells, values, levels)
+    faults = find_column_problems(columns, cells, values, levels)
     plain = [fault for fault in faults if fault.plain]
     if stop and len(cells) >= FEWEST_TO_STOP and (broken := relied_on(model, values, plain)):
         raise InputError(
-            f"The batch looks broken: {listed_faults(broken)}. The model relies on "
+            f"The batch looks broken: {listed_problems(broken)}. The model relies on "
             f"{'that column' if len(broken) == 1 else 'those columns'}, so its scores would be "
             "wrong. Mend the data or, if it is right, pass --no-check."
         )
-    return [f"Unusual in these rows: {listed_faults(faults)}."] if faults else []
+    return [f"Unusual in these rows: {listed_problems(faults)}."] if faults else []
 
 
-def relied_on(model: OwnModel, values: Mapping[str, Any], faults: list[Fault]) -> list[Fault]:
+def relied_on(
+    model: NativeModel, values: Mapping[str, Any], faults: list[ColumnProblem]
+) -> list[ColumnProblem]:
     """The faults that matter to the scores, the worst first.
 
     Each column is filled twice with values like its training ones. It matters if the two fillings

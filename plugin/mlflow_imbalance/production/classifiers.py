@@ -14,25 +14,24 @@ from mlflow_imbalance.data.target import encode_labels, listed_labels
 from mlflow_imbalance.decision.metric_properties import Output
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.metrics import Prediction
-from mlflow_imbalance.model.arrays import Flags, Floats, Ints
+from mlflow_imbalance.model.array_types import Flags, Floats, Ints
+from mlflow_imbalance.model.cells import MISSING_MARKER
 from mlflow_imbalance.model.columns import Column
-from mlflow_imbalance.model.inputs import Inputs
 from mlflow_imbalance.model.parsing import matching_names, plain_cells
 from mlflow_imbalance.model.predictor import Predictor
-from mlflow_imbalance.model.requests import SAFE_GAP
 from mlflow_imbalance.model.rules import Rule
-from mlflow_imbalance.model.schema import numbered_names
-from mlflow_imbalance.production.card import Card
+from mlflow_imbalance.model.schema import Inputs, numbered_names
+from mlflow_imbalance.production.metadata import ModelMetadata
 
 
 @dataclass(frozen=True)
-class Answers:
+class ModelOutput:
     """What a model says of an exam's rows.
 
     Attributes
     ----------
     gives : The most that the model tells. With less than probabilities, those are stand-ins.
-    learnt : The rows that it learnt from; None when that is not known.
+    trained_on : The rows that it learnt from; None when that is not known.
     rule : Its decision rule, where that is known and speaks of the same positive class.
     cut : Whether its decisions are its own, follow from the costs alone, or are at a cut that is
         no fair ground for a comparison, such as a library's 0.5.
@@ -40,14 +39,14 @@ class Answers:
 
     prediction: Prediction
     gives: Output = "probabilities"
-    learnt: Flags | None = None
+    trained_on: Flags | None = None
     rule: Rule | None = None
     notes: Sequence[str] = field(default_factory=tuple)
     cut: Literal["own", "costs", "unchosen"] = "own"
 
 
 class Classifier(ABC):
-    card: Card | None = None
+    metadata: ModelMetadata | None = None
 
     @abstractmethod
     def features(self, source: Source, roles: Roles) -> Any:
@@ -58,15 +57,15 @@ class Classifier(ABC):
         """What it answers when served."""
 
     @abstractmethod
-    def answer(self, source: Source, roles: Roles, y: Ints) -> Answers:
+    def answer(self, source: Source, roles: Roles, y: Ints) -> ModelOutput:
         """Every row of `source` has a label, whose index among `roles.labels` is in `y`."""
 
 
-class OwnModel(Classifier):
-    card: Card
+class NativeModel(Classifier):
+    metadata: ModelMetadata
 
-    def __init__(self, predictor: Predictor, card: Card) -> None:
-        self.predictor, self.card = predictor, card
+    def __init__(self, predictor: Predictor, metadata: ModelMetadata) -> None:
+        self.predictor, self.metadata = predictor, metadata
 
     @property
     def columns(self) -> list[Column]:
@@ -101,7 +100,7 @@ class OwnModel(Classifier):
         values = source.parser.parse(spelt, cells)
         plain = {column.name: plain_cells(column, values[column.name]) for column in spelt}
         for name in (column.name for column in self.columns if column.na_levels):
-            plain[name] = cells[name].astype(object).fillna(SAFE_GAP)
+            plain[name] = cells[name].astype(object).fillna(MISSING_MARKER)
         return cells.assign(**plain)
 
     def columns_of(self, table: pd.DataFrame, others: Sequence[str] = ()) -> pd.DataFrame:
@@ -122,8 +121,8 @@ class OwnModel(Classifier):
     def predict(self, features: Any) -> pd.DataFrame:
         return self.predictor.predict(features)
 
-    def answer(self, source: Source, roles: Roles, y: Ints) -> Answers:
-        predictor, own = self.predictor, self.card.roles
+    def answer(self, source: Source, roles: Roles, y: Ints) -> ModelOutput:
+        predictor, own = self.predictor, self.metadata.roles
         cells = self.cells(source, roles)
         inputs = predictor.schema.read(cells, source.parser)
         probability = predictor.probability(inputs)
@@ -139,11 +138,16 @@ class OwnModel(Classifier):
             )
         notes = []
         if len(own.labels) == len(roles.labels) == 2 and not same_order:
-            its, judged = own.labels[1], roles.labels[1]
-            notes = [f"Its positive class is {its!r}, and it is judged on finding {judged!r}."]
-        learnt = self.card.has_learnt(self.card.marks(source, inputs, y, roles))
-        return Answers(
-            prediction, learnt=learnt, rule=predictor.rule if same_order else None, notes=notes
+            its, evaluated = own.labels[1], roles.labels[1]
+            notes = [f"Its positive class is {its!r}, and it is judged on finding {evaluated!r}."]
+        trained_on = self.metadata.was_trained_on(
+            self.metadata.row_hashes(source, inputs, y, roles)
+        )
+        return ModelOutput(
+            prediction,
+            trained_on=trained_on,
+            rule=predictor.rule if same_order else None,
+            notes=notes,
         )
 
 

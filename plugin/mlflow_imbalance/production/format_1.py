@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri
 
-from mlflow_imbalance.data.names import named_as_period
+from mlflow_imbalance.data.column_names import named_as_period
 from mlflow_imbalance.data.profiling import QUANTILES, category_profile
-from mlflow_imbalance.model.arrays import Floats
+from mlflow_imbalance.model.array_types import Floats
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.encoding import NumberStatistics
 from mlflow_imbalance.model.predictor import Predictor

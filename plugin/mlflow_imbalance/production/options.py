@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.production.card import Card
+from mlflow_imbalance.production.metadata import ModelMetadata
 from mlflow_imbalance.settings import (
     BatchOptions,
     DecisionOptions,
@@ -13,11 +13,11 @@ from mlflow_imbalance.settings import (
     options_with,
 )
 
-COSTS, LIMITS = set(options_with("cost")), set(options_with("limit"))
-UNSETTABLE = {"costs": COSTS, "limits": LIMITS, "prevalence": {"prevalence"}}
+COSTS, CONSTRAINTS = set(options_with("cost")), set(options_with("limit"))
+UNSETTABLE = {"costs": COSTS, "limits": CONSTRAINTS, "prevalence": {"prevalence"}}
 
 
-class ExamOptions(DecisionOptions, TableOptions, BatchOptions):
+class EvalOptions(DecisionOptions, TableOptions, BatchOptions):
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
         """Validates the options, which may name the positive class as scikit-learn does."""
@@ -31,7 +31,7 @@ class ExamOptions(DecisionOptions, TableOptions, BatchOptions):
 
 
 def decision_options(
-    card: Card | None, options: ExamOptions, unset: Sequence[str] = ()
+    metadata: ModelMetadata | None, options: EvalOptions, unset: Sequence[str] = ()
 ) -> DecisionOptions:
     """One new cost keeps the others; a new limit replaces them all."""
     given = options.given(DecisionOptions)
@@ -42,12 +42,12 @@ def decision_options(
         dropped |= UNSETTABLE[name]
     if "cost_matrix" in given:
         dropped |= COSTS
-    if given.keys() & LIMITS:
-        dropped |= LIMITS - (
+    if given.keys() & CONSTRAINTS:
+        dropped |= CONSTRAINTS - (
             {"max_alerts", "per"} if given.keys() & {"max_alerts", "per"} else set()
         )
-    if (given.keys() | dropped) & (COSTS | LIMITS):
+    if (given.keys() | dropped) & (COSTS | CONSTRAINTS):
         # An old objective such as F1 would go on choosing the cut, whatever the new costs.
         dropped.add("objective")
-    kept = card.options(DecisionOptions) if card else {}
+    kept = metadata.options(DecisionOptions) if metadata else {}
     return DecisionOptions.parse({k: v for k, v in kept.items() if k not in dropped} | given)

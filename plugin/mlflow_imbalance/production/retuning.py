@@ -12,33 +12,42 @@ from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.roles import Roles
 from mlflow_imbalance.data.splits import Splitter
 from mlflow_imbalance.decision.costs import cost_names, require_usable_amounts
-from mlflow_imbalance.decision.limit_rows import require_enough
+from mlflow_imbalance.decision.guarantees import (
+    Guarantee,
+    empirical_threshold,
+    guaranteed_threshold,
+)
 from mlflow_imbalance.decision.policy import Policy, make_policy
-from mlflow_imbalance.decision.promises import Promise
-from mlflow_imbalance.decision.proofs import keep_promise, plain_limits
-from mlflow_imbalance.decision.thresholds import bayes_cut, choose_rule
+from mlflow_imbalance.decision.threshold_set import require_enough
+from mlflow_imbalance.decision.thresholds import bayes_rule, choose_rule
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.metrics import Prediction
-from mlflow_imbalance.evaluation.scorecard import scorecard
-from mlflow_imbalance.model.arrays import Floats, Ints
-from mlflow_imbalance.model.inputs import Inputs
+from mlflow_imbalance.evaluation.scoring import compute_metrics
+from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.predictor import Predictor
-from mlflow_imbalance.model.rules import CostMatrix, LeastCost, Rule
-from mlflow_imbalance.production.card import (
-    FOOTPRINT_FILE,
-    LIMIT_SCORES_FILE,
-    PROBE_FILE,
+from mlflow_imbalance.model.rules import CostMatrix, MinimumCostRule, Rule
+from mlflow_imbalance.model.schema import Inputs
+from mlflow_imbalance.production.classifiers import NativeModel
+from mlflow_imbalance.production.eval_set import (
+    EvalSet,
+    Evaluation,
+    checked,
+    eval_roles,
+    exclude_training_rows,
+    with_model_names,
+)
+from mlflow_imbalance.production.example_predictions import record_predictions, recorded_predictions
+from mlflow_imbalance.production.metadata import (
+    EXAMPLES_FILE,
+    ROW_INDEX_FILE,
+    THRESHOLD_SCORES_FILE,
     TUNING_SCORES_FILE,
-    Card,
+    ModelMetadata,
+    Scores,
     decision_facts,
     roles_facts,
 )
-from mlflow_imbalance.production.classifiers import OwnModel
-from mlflow_imbalance.production.exam import Exam, Sitting, leave_out
-from mlflow_imbalance.production.options import ExamOptions, decision_options
-from mlflow_imbalance.production.probes import record_answers, recorded_answers
-from mlflow_imbalance.production.scores import Scores
-from mlflow_imbalance.production.terms import checked, exam_roles, with_model_names
+from mlflow_imbalance.production.options import EvalOptions, decision_options
 from mlflow_imbalance.settings import DecisionOptions
 
 FEWEST_TO_RETUNE = 10
@@ -46,7 +55,7 @@ SUPPLY_DATA = "Supply --data with labelled rows that the model was not trained o
 
 
 @dataclass(frozen=True)
-class Evidence:
+class TuningData:
     """What a rule is chosen from, with probabilities on the scale of `model`.
 
     Attributes
@@ -55,67 +64,69 @@ class Evidence:
     proof : Of rows that neither fitted nor chose the model, to prove limits on.
     """
 
-    model: OwnModel
+    model: NativeModel
     roles: Roles
     policy: Policy
     tuning: Scores | None
     proof: Scores | None
-    sitting: Sitting | None = None
+    evaluation: Evaluation | None = None
 
 
 @dataclass(frozen=True)
 class Retuned:
     """`metrics` are of the rows that chose the rule, so they are no test of it."""
 
-    model: OwnModel
+    model: NativeModel
     policy: Policy
-    promise: Promise | None
+    guarantee: Guarantee | None
     metrics: dict[str, float]
-    sitting: Sitting | None
+    evaluation: Evaluation | None
 
 
 def retune(
-    model: OwnModel,
-    options: ExamOptions,
+    model: NativeModel,
+    options: EvalOptions,
     source: Source | None,
     recalibrate: bool = True,
     unset: Sequence[str] = (),
 ) -> Retuned:
-    decision = decision_options(model.card, options, unset)
+    decision = decision_options(model.metadata, options, unset)
     if source is None:
-        evidence = stored_evidence(model, decision)
+        tuning_data = stored_tuning_data(model, decision)
     else:
-        evidence = fresh_evidence(model, decision, options, source, recalibrate)
-    evidence = at_prevalence(evidence)
-    rule, promise = new_rule(evidence)
-    policy, tuning = evidence.policy, evidence.tuning
-    cost_columns = evidence.roles.costs if policy.row_costs else ()
-    predictor = replace(evidence.model.predictor, rule=rule, cost_columns=cost_columns)
+        tuning_data = new_tuning_data(model, decision, options, source, recalibrate)
+    tuning_data = at_prevalence(tuning_data)
+    rule, guarantee = new_rule(tuning_data)
+    policy, tuning = tuning_data.policy, tuning_data.tuning
+    cost_columns = tuning_data.roles.costs if policy.row_costs else ()
+    predictor = replace(tuning_data.model.predictor, rule=rule, cost_columns=cost_columns)
     metrics = {}
     if tuning is not None and knows_costs(policy, tuning):
         decided = rule.decide(tuning.probability, tuning.outcomes.amounts)
-        metrics = scorecard(tuning.outcomes, Prediction(tuning.probability, decided), policy)
-    card = new_card(evidence, predictor, decision, promise)
-    return Retuned(OwnModel(predictor, card), policy, promise, metrics, evidence.sitting)
+        metrics = compute_metrics(tuning.outcomes, Prediction(tuning.probability, decided), policy)
+    metadata = new_metadata(tuning_data, predictor, decision, guarantee)
+    return Retuned(
+        NativeModel(predictor, metadata), policy, guarantee, metrics, tuning_data.evaluation
+    )
 
 
-def stored_evidence(model: OwnModel, decision: DecisionOptions) -> Evidence:
-    card, names = model.card, cost_names(decision)
+def stored_tuning_data(model: NativeModel, decision: DecisionOptions) -> TuningData:
+    metadata, names = model.metadata, cost_names(decision)
     numbers = [column for column in model.predictor.schema.columns if column.kind == "number"]
-    known = {column.name: column for column in (*numbers, *card.roles.costs)}
+    known = {column.name: column for column in (*numbers, *metadata.roles.costs)}
     if unknown := [name for name in names if name not in known]:
         raise InputError(
             f"A cost names {unknown[0]!r}, which is not among the model's columns of numbers. "
             "Check the spelling, or supply --data with that column."
         )
-    roles = replace(card.roles, costs=tuple(known[name] for name in names))
-    policy = make_policy(decision, roles, card.facts["rows_for_k"])
-    tuning, proof = card.scores(TUNING_SCORES_FILE), card.scores(LIMIT_SCORES_FILE)
+    roles = replace(metadata.roles, costs=tuple(known[name] for name in names))
+    policy = make_policy(decision, roles, metadata.facts["rows_for_k"])
+    tuning, proof = metadata.scores(TUNING_SCORES_FILE), metadata.scores(THRESHOLD_SCORES_FILE)
     if tuning is not None and knows_costs(policy, tuning):
         require_usable_amounts(policy.costs, tuning.outcomes)
-    if proof is None and card.facts.get("tuning_rows_were_new") and not needs_own_rows(policy):
+    if proof is None and metadata.facts.get("tuning_rows_were_new") and not needs_own_rows(policy):
         proof = tuning
-    return Evidence(model, roles, policy, tuning, proof)
+    return TuningData(model, roles, policy, tuning, proof)
 
 
 def needs_own_rows(policy: Policy) -> bool:
@@ -124,51 +135,63 @@ def needs_own_rows(policy: Policy) -> bool:
     An order statistic holds whatever is wanted, so long as the rows' order is fixed. Precision
     is tested in a planned sequence, and per-row costs order the rows by their calibration.
     """
-    by_sequence = any(limit.metric == "precision" for limit in policy.limits)
-    return policy.promises and (by_sequence or policy.row_costs is not None)
+    by_sequence = any(constraint.metric == "precision" for constraint in policy.constraints)
+    return policy.has_guarantee and (by_sequence or policy.row_costs is not None)
 
 
-def fresh_evidence(
-    model: OwnModel,
+def new_tuning_data(
+    model: NativeModel,
     decision: DecisionOptions,
-    options: ExamOptions,
+    options: EvalOptions,
     source: Source,
     recalibrate: bool,
-) -> Evidence:
+) -> TuningData:
     source = with_model_names(source, model, options)
-    roles = exam_roles(source, model.card, options, decision)
-    policy = make_policy(decision, roles, model.card.facts["rows_for_k"])
-    exam = checked(Exam.of(source, roles, policy, model.columns), model, options)
-    sitting, inputs = unlearnt_rows(model, exam)
-    exam, predictor = sitting.exam, model.predictor
+    roles = eval_roles(source, model.metadata, options, decision)
+    policy = make_policy(decision, roles, model.metadata.facts["rows_for_k"])
+    eval_set = checked(EvalSet.of(source, roles, policy, model.columns), model, options)
+    evaluation, inputs = unseen_rows(model, eval_set)
+    eval_set, predictor = evaluation.eval_set, model.predictor
     tuning = proof = np.arange(len(inputs))
-    if needs_own_rows(exam.policy):
-        tuning, proof = Splitter(seed=0).hold_out(exam.outcomes, 0.5)
-        if exam.take(tuning).scarce_class[1] < FEWEST_TO_RETUNE / 2:
+    if needs_own_rows(eval_set.policy):
+        tuning, proof = Splitter(seed=0).hold_out(eval_set.outcomes, 0.5)
+        if eval_set.take(tuning).scarce_class[1] < FEWEST_TO_RETUNE / 2:
             raise InputError(f"Half of --data must choose the cut, and is too few. {SUPPLY_DATA}.")
-    facts = {**model.card.facts, "tuning_rows_were_new": True}
+    facts = {**model.metadata.facts, "tuning_rows_were_new": True}
     if recalibrate:
-        predictor, probability = recalibrated(predictor, inputs, exam.outcomes, tuning)
-        facts["class_shares"] = exam.outcomes.take(tuning).shares.tolist()
+        predictor, probability = recalibrated(predictor, inputs, eval_set.outcomes, tuning)
+        facts["class_shares"] = eval_set.outcomes.take(tuning).shares.tolist()
     else:
         probability = predictor.probability(inputs)
-    marks = model.card.marks(exam.source, inputs, exam.outcomes.y, roles)
-    footprint = model.card.footprint(marks)
-    files = {**model.card.files, FOOTPRINT_FILE.format(len(model.card.footprints)): footprint}
-    scores = Scores(exam.outcomes, probability)
+    row_hashes = model.metadata.row_hashes(eval_set.source, inputs, eval_set.outcomes.y, roles)
+    row_index = model.metadata.row_index(row_hashes)
+    files = {
+        **model.metadata.files,
+        ROW_INDEX_FILE.format(len(model.metadata.row_indexes)): row_index,
+    }
+    scores = Scores(eval_set.outcomes, probability)
     tuned = scores.take(tuning)
     proved = tuned if proof is tuning else scores.take(proof)
-    return Evidence(
-        OwnModel(predictor, Card(facts, files)), roles, exam.policy, tuned, proved, sitting
+    return TuningData(
+        NativeModel(predictor, ModelMetadata(facts, files)),
+        roles,
+        eval_set.policy,
+        tuned,
+        proved,
+        evaluation,
     )
 
 
-def unlearnt_rows(model: OwnModel, exam: Exam) -> tuple[Sitting, Inputs]:
-    inputs = model.inputs(exam.source, exam.roles)
-    marks = model.card.marks(exam.source, inputs, exam.outcomes.y, exam.roles)
-    sitting = leave_out(exam, {"the model": model.card.has_learnt(marks)})
-    sitting.require_rows(FEWEST_TO_RETUNE, f"{SUPPLY_DATA}.")
-    return sitting, inputs.take(sitting.kept)
+def unseen_rows(model: NativeModel, eval_set: EvalSet) -> tuple[Evaluation, Inputs]:
+    inputs = model.inputs(eval_set.source, eval_set.roles)
+    row_hashes = model.metadata.row_hashes(
+        eval_set.source, inputs, eval_set.outcomes.y, eval_set.roles
+    )
+    evaluation = exclude_training_rows(
+        eval_set, {"the model": model.metadata.was_trained_on(row_hashes)}
+    )
+    evaluation.require_rows(FEWEST_TO_RETUNE, f"{SUPPLY_DATA}.")
+    return evaluation, inputs.take(evaluation.kept)
 
 
 def recalibrated(
@@ -184,15 +207,15 @@ def recalibrated(
     return replace(predictor, blend=fitted, prior_shift=0.0), fitted(pooled)
 
 
-def at_prevalence(evidence: Evidence) -> Evidence:
-    model, tuning, proof = evidence.model, evidence.tuning, evidence.proof
-    shares = np.array(model.card.facts["class_shares"])
-    shift = evidence.policy.prior_shift(Outcomes(np.arange(len(shares)), len(shares), shares))
+def at_prevalence(tuning_data: TuningData) -> TuningData:
+    model, tuning, proof = tuning_data.model, tuning_data.tuning, tuning_data.proof
+    shares = np.array(model.metadata.facts["class_shares"])
+    shift = tuning_data.policy.prior_shift(Outcomes(np.arange(len(shares)), len(shares), shares))
     change = shift - model.predictor.prior_shift
     moved = tuning and tuning.shifted(change)
     return replace(
-        evidence,
-        model=OwnModel(replace(model.predictor, prior_shift=shift), model.card),
+        tuning_data,
+        model=NativeModel(replace(model.predictor, prior_shift=shift), model.metadata),
         tuning=moved,
         proof=moved if proof is tuning else proof and proof.shifted(change),
     )
@@ -202,12 +225,14 @@ def knows_costs(policy: Policy, scores: Scores) -> bool:
     return policy.costs is None or set(policy.costs.columns) <= set(scores.outcomes.amounts)
 
 
-def new_rule(evidence: Evidence) -> tuple[Rule, Promise | None]:
-    policy, tuning, proof = evidence.policy, evidence.tuning, evidence.proof
-    by_costs_alone = policy.aim == "cost" and not (policy.limits or policy.capacity)
+def new_rule(tuning_data: TuningData) -> tuple[Rule, Guarantee | None]:
+    policy, tuning, proof = tuning_data.policy, tuning_data.tuning, tuning_data.proof
+    by_costs_alone = policy.threshold_metric == "cost" and not (
+        policy.constraints or policy.capacity
+    )
     if by_costs_alone and isinstance(policy.costs, CostMatrix):
-        return LeastCost(policy.costs), None
-    if by_costs_alone and (cut := bayes_cut(policy)):
+        return MinimumCostRule(policy.costs), None
+    if by_costs_alone and (cut := bayes_rule(policy)):
         return cut, None
     if tuning is None:
         raise InputError(
@@ -218,45 +243,52 @@ def new_rule(evidence: Evidence) -> tuple[Rule, Promise | None]:
         raise InputError(f"The model keeps no values of that cost column. {SUPPLY_DATA}.")
     if policy.capacity is not None and tuning.outcomes.time is None:
         raise InputError(f"--max-alerts needs dates, and the model keeps none. {SUPPLY_DATA}.")
-    if not policy.limits:
+    if not policy.constraints:
         return choose_rule(policy, tuning.outcomes, tuning.probability).rule, None
-    if not policy.promises:
-        promise = plain_limits(policy, tuning.outcomes, tuning.probability)
-        return promise.rule, promise
+    if not policy.has_guarantee:
+        guarantee = empirical_threshold(policy, tuning.outcomes, tuning.probability)
+        return guarantee.rule, guarantee
     if proof is None:
         raise InputError(
-            f"{policy.limits[0].option} can be promised only from rows that neither fitted nor "
-            f"chose the model, and it keeps no scores of such rows. {SUPPLY_DATA}, or use "
-            "--confidence 0 for the plain threshold with no promise."
+            f"{policy.constraints[0].option} can be promised only from rows that neither fitted "
+            f"nor chose the model, and it keeps no scores of such rows. {SUPPLY_DATA}, or "
+            "use --confidence 0 for the plain threshold with no promise."
         )
-    where = "among the model's limit rows" if evidence.sitting is None else "to set it on in --data"
+    where = (
+        "among the model's limit rows"
+        if tuning_data.evaluation is None
+        else "to set it on in --data"
+    )
     require_enough(policy, proof.outcomes, where)
-    promise = keep_promise(
+    guarantee = guaranteed_threshold(
         policy, tuning.outcomes, tuning.probability, proof.outcomes, proof.probability
     )
-    return promise.rule, promise
+    return guarantee.rule, guarantee
 
 
-def new_card(
-    evidence: Evidence, predictor: Predictor, decision: DecisionOptions, promise: Promise | None
-) -> Card:
-    old, policy = evidence.model.card, evidence.policy
+def new_metadata(
+    tuning_data: TuningData,
+    predictor: Predictor,
+    decision: DecisionOptions,
+    guarantee: Guarantee | None,
+) -> ModelMetadata:
+    old, policy = tuning_data.model.metadata, tuning_data.policy
     # The study's cost columns stay, since the digest of its held-out rows covers them.
-    costs = {column.name: column for column in (*old.roles.costs, *evidence.roles.costs)}
+    costs = {column.name: column for column in (*old.roles.costs, *tuning_data.roles.costs)}
     facts: dict[str, Any] = {
         **old.facts,
         "settings": old.facts["settings"] | decision_facts(decision, policy),
         "roles": roles_facts(replace(old.roles, costs=tuple(costs.values()))),
-        "limits": promise and promise.as_dict(evidence.roles),
+        "limits": guarantee and guarantee.as_dict(tuning_data.roles),
     }
-    renewed = (TUNING_SCORES_FILE, LIMIT_SCORES_FILE, PROBE_FILE)
+    renewed = (TUNING_SCORES_FILE, THRESHOLD_SCORES_FILE, EXAMPLES_FILE)
     files = {name: content for name, content in old.files.items() if name not in renewed}
-    timed = policy.capacity is not None or evidence.sitting is None
-    if evidence.tuning is not None:
-        files[TUNING_SCORES_FILE] = evidence.tuning.as_bytes(timed)
-    if evidence.proof is not None and evidence.proof is not evidence.tuning:
-        files[LIMIT_SCORES_FILE] = evidence.proof.as_bytes(timed)
-    if PROBE_FILE in old.files:
-        rows = recorded_answers(old.files[PROBE_FILE])[0].to_dict("list")
-        files |= {PROBE_FILE: probe} if (probe := record_answers(predictor, rows)) else {}
-    return Card(facts, files)
+    timed = policy.capacity is not None or tuning_data.evaluation is None
+    if tuning_data.tuning is not None:
+        files[TUNING_SCORES_FILE] = tuning_data.tuning.as_bytes(timed)
+    if tuning_data.proof is not None and tuning_data.proof is not tuning_data.tuning:
+        files[THRESHOLD_SCORES_FILE] = tuning_data.proof.as_bytes(timed)
+    if EXAMPLES_FILE in old.files:
+        rows = recorded_predictions(old.files[EXAMPLES_FILE])[0].to_dict("list")
+        files |= {EXAMPLES_FILE: probe} if (probe := record_predictions(predictor, rows)) else {}
+    return ModelMetadata(facts, files)

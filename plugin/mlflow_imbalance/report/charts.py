@@ -4,31 +4,31 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from mlflow_imbalance.decision.objectives import Objective
-from mlflow_imbalance.evaluation.bands import reliability_bands
-from mlflow_imbalance.evaluation.sweep import Sweep
-from mlflow_imbalance.model.arrays import Floats
-from mlflow_imbalance.report.facts import Entrant, ModelFacts, Rows
+from mlflow_imbalance.decision.policy import Objective
+from mlflow_imbalance.evaluation.calibration import reliability_bands
+from mlflow_imbalance.evaluation.curves import Sweep
+from mlflow_imbalance.model.array_types import Floats
+from mlflow_imbalance.report.context import LeaderboardRow, ModelContext, Rows
 from mlflow_imbalance.report.findings import quoted
 from mlflow_imbalance.report.svg import Axis, Chart, Series, spanning
-from mlflow_imbalance.report.wording import capital, title
+from mlflow_imbalance.report.text import capital, title
 
 RARE = 0.1
 RECALL = Axis("Recall: share caught", percent=True)
 
 
-def model_charts(model: ModelFacts) -> dict[str, Chart]:
+def model_charts(model: ModelContext) -> dict[str, Chart]:
     return ranking_charts(model) | threshold_charts(model) | reliability_charts(model)
 
 
-def named_sweeps(model: ModelFacts) -> list[tuple[str, Sweep]]:
+def named_sweeps(model: ModelContext) -> list[tuple[str, Sweep]]:
     """One line for each set of rows, or for each of several classes."""
     if not model.binary:
         return [(model.labels[k], each) for k, each in model.shown.sweeps.items()]
     return [(f"{capital(rows.name)} rows", rows.sweeps[1]) for rows in row_sets(model)]
 
 
-def row_sets(model: ModelFacts) -> list[Rows]:
+def row_sets(model: ModelContext) -> list[Rows]:
     return [model.shown] if model.tuning is model.shown else [model.shown, model.tuning]
 
 
@@ -53,7 +53,7 @@ def share_axis(name: str, least: float, prevalence: float) -> Axis:
     return Axis(name, decade_below(least) if rare else 0.0, log=rare, percent=True)
 
 
-def ranking_charts(model: ModelFacts) -> dict[str, Chart]:
+def ranking_charts(model: ModelContext) -> dict[str, Chart]:
     sweeps = named_sweeps(model)
     prevalence = sweeps[0][1].at.prevalence
     subject = f" for {quoted(model.labels[1])}" if model.binary else ", each class against the rest"
@@ -99,7 +99,7 @@ def ranking_charts(model: ModelFacts) -> dict[str, Chart]:
     }
 
 
-def threshold_charts(model: ModelFacts) -> dict[str, Chart]:
+def threshold_charts(model: ModelContext) -> dict[str, Chart]:
     """Of the tuning rows, since a threshold can be read off them."""
     rows = model.tuning
     k, swept = next(iter(rows.sweeps.items()))
@@ -140,7 +140,7 @@ def threshold_charts(model: ModelFacts) -> dict[str, Chart]:
     }
 
 
-def reliability_charts(model: ModelFacts) -> dict[str, Chart]:
+def reliability_charts(model: ModelContext) -> dict[str, Chart]:
     lines = {f"{capital(r.name)} rows": (r, r.prediction.probability) for r in row_sets(model)}
     served = model.tuning.prediction.probability
     if model.uncalibrated is not None and not np.allclose(model.uncalibrated, served):
@@ -190,15 +190,15 @@ def reliability_chart(
     )
 
 
-def history_chart(entrants: Sequence[Entrant], objective: Objective) -> Chart:
-    trials = sorted((e for e in entrants if e.number is not None), key=lambda e: e.number or 0)
+def history_chart(leaderboard: Sequence[LeaderboardRow], objective: Objective) -> Chart:
+    trials = sorted((e for e in leaderboard if e.number is not None), key=lambda e: e.number or 0)
     numbers, values = np.array([[each.number, each.objective] for each in trials]).T
     learners = np.array([each.learner for each in trials])
     series = [
         Series(name, numbers[learners == name], values[learners == name], k, line=False, dots=True)
         for k, name in enumerate(dict.fromkeys(learners.tolist()))
     ]
-    counted = np.array([not each.misses_limits for each in trials])
+    counted = np.array([not each.misses_constraints for each in trials])
     best = objective.sign * np.maximum.accumulate(objective.sign * values[counted])
     steps = Series("Best so far", np.repeat(numbers[counted], 2)[1:], np.repeat(best, 2)[:-1])
     return Chart(

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlflow_imbalance.decision.metric_properties import METRICS
-from mlflow_imbalance.report.facts import Correction, ModelFacts, StudyFacts
-from mlflow_imbalance.report.wording import (
-    correction_name,
+from mlflow_imbalance.evaluation.intervals import Ablation
+from mlflow_imbalance.report.context import ModelContext, StudyContext
+from mlflow_imbalance.report.text import (
+    component_name,
     count,
     no_better_than_chance,
     number,
@@ -40,17 +41,17 @@ def money(per_row: float) -> str:
     return count(PER_ROWS * per_row)
 
 
-def interval_of(model: ModelFacts, metric: str) -> list[float]:
+def interval_of(model: ModelContext, metric: str) -> list[float]:
     """Its two ends, or nothing."""
     keys = f"{metric}_low", f"{metric}_high"
     return [model.scores[key] for key in keys if key in model.scores]
 
 
-def interval(model: ModelFacts, metric: str, shown: Callable[[float], str] = number) -> str:
+def interval(model: ModelContext, metric: str, shown: Callable[[float], str] = number) -> str:
     return " to ".join(map(shown, interval_of(model, metric)))
 
 
-def outcome_sentence(model: ModelFacts) -> str:
+def outcome_sentence(model: ModelContext) -> str:
     cells, rows = model.shown.confusion, f"{len(model.shown.outcomes):,} {model.shown.name} rows"
     weighted = " (counts are weighted)" * model.shown.is_weighted
     if not model.binary:
@@ -68,13 +69,13 @@ def outcome_sentence(model: ModelFacts) -> str:
     )
 
 
-def constant_rule(model: ModelFacts, k: int) -> str:
+def constant_rule(model: ModelContext, k: int) -> str:
     if model.binary:
         return ("flagging nothing", "flagging every row")[k]
     return f"always answering {quoted(model.labels[k])}"
 
 
-def money_sentence(model: ModelFacts) -> str | None:
+def money_sentence(model: ModelContext) -> str | None:
     if model.policy.costs is None:
         return None
     measures = model.shown.measures
@@ -92,11 +93,11 @@ def money_sentence(model: ModelFacts) -> str | None:
     return f"{text} (95% interval {interval(model, 'savings', money)}){doubt}."
 
 
-def chance_sentence(model: ModelFacts) -> str | None:
+def chance_sentence(model: ModelContext) -> str | None:
     return no_better_than_chance(model.metrics["chance_p_value"]) if model.at_chance else None
 
 
-def optimism_sentence(model: ModelFacts) -> str | None:
+def optimism_sentence(model: ModelContext) -> str | None:
     """What the best of many trials owes to luck."""
     metric = model.policy.objective.metric
     if f"cv/{metric}_corrected" not in model.metrics:
@@ -113,7 +114,7 @@ def optimism_sentence(model: ModelFacts) -> str | None:
     )
 
 
-def objective_sentence(model: ModelFacts) -> str:
+def objective_sentence(model: ModelContext) -> str:
     metric = model.policy.objective.metric
     text = f"Its {title(metric)} is {with_interval(model.scores, metric)}"
     if METRICS[metric].baseline and metric in model.baseline:
@@ -121,7 +122,7 @@ def objective_sentence(model: ModelFacts) -> str:
     return f"{text}."
 
 
-def cards(model: ModelFacts) -> list[Card]:
+def cards(model: ModelContext) -> list[Card]:
     scores, shares = model.shown.measures, model.shown.confusion.sum(axis=1)
     common, mean = int(shares.argmax()), "" if model.binary else "mean over the classes"
 
@@ -146,7 +147,7 @@ def cards(model: ModelFacts) -> list[Card]:
     return [Card(f"Saved per {PER_ROWS:,} rows", *saved, against), *found]
 
 
-def score_rows(model: ModelFacts) -> list[Card]:
+def score_rows(model: ModelContext) -> list[Card]:
     """Every metric but accuracy, which is only shown beside that of the common class."""
     names = [model.policy.objective.metric, *TABLED, *RANKED, "log_loss", "brier"]
     names += ["cost", "savings"] * (model.policy.costs is not None)
@@ -164,12 +165,12 @@ def score_rows(model: ModelFacts) -> list[Card]:
     ]
 
 
-def names_of(corrections: Sequence[Correction], finding: str) -> str:
+def names_of(corrections: Sequence[Ablation], finding: str) -> str:
     found = [each for each in corrections if each.effect.finding == finding]
-    return ", ".join(correction_name(each.kind, each.name) for each in found)
+    return ", ".join(component_name(each.kind, each.name) for each in found)
 
 
-def rebalancing_sentence(corrections: Sequence[Correction], metric: str) -> str:
+def rebalancing_sentence(corrections: Sequence[Ablation], metric: str) -> str:
     if not corrections:
         return "Not measured: no two complete trials differ only in class weight or resampler."
     better, worse = names_of(corrections, "better"), names_of(corrections, "worse")
@@ -180,7 +181,7 @@ def rebalancing_sentence(corrections: Sequence[Correction], metric: str) -> str:
     return f"No. {tried} tested did not improve {title(metric)} beyond noise.{harm}"
 
 
-def calibration_sentence(corrections: Sequence[Correction]) -> str:
+def calibration_sentence(corrections: Sequence[Ablation]) -> str:
     if not corrections:
         return "No calibrator was tried."
     if better := names_of(corrections, "better"):
@@ -188,7 +189,7 @@ def calibration_sentence(corrections: Sequence[Correction]) -> str:
     return "No. No calibrator lowered log loss clearly, and by enough to matter."
 
 
-def verdict_lines(model: ModelFacts, study: StudyFacts) -> list[str]:
+def description_lines(model: ModelContext, study: StudyContext) -> list[str]:
     """The whole study in three lines: the choice, what it does, and what to make of it."""
     score = optimism_sentence(model) if model.prefix == "cv" else None
     helped = rebalancing_sentence(study.rebalancing, model.policy.objective.metric)

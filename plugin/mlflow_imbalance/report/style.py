@@ -1,6 +1,6 @@
 """One look for every figure. The colours are Okabe and Ito's, which suit colour-blind readers."""
 
-from mlflow_imbalance.report.wording import shortened
+from mlflow_imbalance.report.text import shortened
 
 BLUE, ORANGE, GREEN, VERMILION = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 PALETTE = (BLUE, ORANGE, GREEN, VERMILION, "#CC79A7", "#56B4E9", "#000000")

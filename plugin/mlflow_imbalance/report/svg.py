@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlflow_imbalance.model.arrays import Floats
-from mlflow_imbalance.report.rendering import render
-from mlflow_imbalance.report.wording import shortened
+from mlflow_imbalance.model.array_types import Floats
+from mlflow_imbalance.report.templating import render
+from mlflow_imbalance.report.text import shortened
 
 WIDTH, LEFT, RIGHT, TOP, BOTTOM = 440, 62, 422, 30, 250
 LEGEND_TOP, LEGEND_LINE, LETTER_WIDTH, LONGEST_NAME = 304, 17, 6.3, 40

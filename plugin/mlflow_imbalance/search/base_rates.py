@@ -12,9 +12,9 @@ import pandas as pd
 
 from mlflow_imbalance.components.calibrators import fit_logistic, summarise
 from mlflow_imbalance.data.outcomes import Outcomes
-from mlflow_imbalance.decision.cuts import ratio
-from mlflow_imbalance.model.arrays import Floats, Ints
-from mlflow_imbalance.model.inputs import Inputs
+from mlflow_imbalance.decision.threshold_curve import safe_divide
+from mlflow_imbalance.model.array_types import Floats, Ints
+from mlflow_imbalance.model.schema import Inputs
 
 REFERENCE_ROWS, FEWEST_RECENT = 1000, 5
 # A column tells the time if it has this rank correlation with it, and next to never turns back.
@@ -49,7 +49,7 @@ def trend(columns: pd.DataFrame) -> Floats:
     """Each column's rank correlation with the order of the rows."""
     ranks, order = columns.rank().to_numpy(), np.linspace(-1, 1, len(columns))
     ranks = np.nan_to_num(ranks - (columns.count().to_numpy() + 1) / 2)
-    return ratio(order @ ranks, np.linalg.norm(order) * np.linalg.norm(ranks, axis=0))
+    return safe_divide(order @ ranks, np.linalg.norm(order) * np.linalg.norm(ranks, axis=0))
 
 
 def as_level(shares: Floats) -> Any:

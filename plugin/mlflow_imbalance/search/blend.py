@@ -8,12 +8,12 @@ import numpy as np
 
 from mlflow_imbalance.components.calibrators import CALIBRATORS, calibrate
 from mlflow_imbalance.evaluation.metrics import Prediction
-from mlflow_imbalance.model.arrays import Floats, Ints
-from mlflow_imbalance.model.calibration import ScoreMap, log_odds
-from mlflow_imbalance.search.assessment import Assessment, assess, cross_fit
-from mlflow_imbalance.search.shelf import Shelf
+from mlflow_imbalance.model.array_types import Floats, Ints
+from mlflow_imbalance.model.calibration import CalibrationMap, log_odds
+from mlflow_imbalance.search.cross_validation import CVResult, cross_fit, evaluate_cross_fit
+from mlflow_imbalance.search.fit_cache import FitCache
+from mlflow_imbalance.search.fold_data import FoldData
 from mlflow_imbalance.search.trials import Trial
-from mlflow_imbalance.search.workbench import Workbench
 
 BEST_OVERALL, BEST_OF_EACH_LEARNER = 10, 3
 # More steps gave no better blends, only more members to score.
@@ -23,21 +23,21 @@ FINISH = CALIBRATORS["temperature"]
 
 
 @dataclass(frozen=True)
-class Ingredient:
+class BlendMember:
     trial: Trial
-    calibrator: ScoreMap
+    calibrator: CalibrationMap
     weight: float
 
 
 @dataclass(frozen=True)
 class Blend:
-    ingredients: Sequence[Ingredient]
-    assessment: Assessment
+    members: Sequence[BlendMember]
+    cv_result: CVResult
     prediction: Prediction
 
     @property
     def name(self) -> str:
-        return f"blend of {len(self.ingredients)} trials"
+        return f"blend of {len(self.members)} trials"
 
 
 def distinct_fits(trials: Sequence[Trial]) -> list[Trial]:
@@ -48,38 +48,43 @@ def distinct_fits(trials: Sequence[Trial]) -> list[Trial]:
     return list(first.values())
 
 
-def blend_trials(bench: Workbench, trials: Sequence[Trial], shelf: Shelf) -> Blend | None:
+def blend_trials(fold_data: FoldData, trials: Sequence[Trial], fit_cache: FitCache) -> Blend | None:
     """Each fold is judged with a shortlist, calibrators and weights from the other folds."""
     trials = distinct_fits(trials)
     if len(trials) < 2:
         return None
-    merits = [trial.judged.standing.merit for trial in trials]
-    served = choose_ingredients(bench, shelf, shortlist(trials, merits), None)
+    trial_scores = [trial.result.rank_key.score for trial in trials]
+    served = choose_members(fold_data, fit_cache, shortlist(trials, trial_scores), None)
     if len(served) < 2:
         return None
     by_step = []
-    for step in range(len(bench.folds.steps)):
-        merits = [trial.judged.standing.step_merits[step] for trial in trials]
-        ingredients = choose_ingredients(bench, shelf, shortlist(trials, merits), step)
-        by_step.append(mixed(bench, shelf, ingredients, step))
-    scores = mixed(bench, shelf, served, None)
-    crossed = cross_fit(bench, FINISH, by_step)
-    return Blend(served, *assess(bench, crossed, FINISH, scores, common_ranking(bench, by_step)))
+    for step in range(len(fold_data.folds.steps)):
+        trial_scores = [trial.result.rank_key.step_scores[step] for trial in trials]
+        members = choose_members(fold_data, fit_cache, shortlist(trials, trial_scores), step)
+        by_step.append(blended_scores(fold_data, fit_cache, members, step))
+    scores = blended_scores(fold_data, fit_cache, served, None)
+    crossed = cross_fit(fold_data, FINISH, by_step)
+    return Blend(
+        served,
+        *evaluate_cross_fit(fold_data, crossed, FINISH, scores, common_ranking(fold_data, by_step)),
+    )
 
 
-def shortlist(trials: Sequence[Trial], merits: Sequence[float]) -> list[Trial]:
+def shortlist(trials: Sequence[Trial], trial_scores: Sequence[float]) -> list[Trial]:
     """The best trials, and the best few of every learner: a weak but different one often helps."""
-    best_first = [trials[i] for i in np.argsort(-np.nan_to_num(merits, nan=-np.inf), kind="stable")]
+    best_first = [
+        trials[i] for i in np.argsort(-np.nan_to_num(trial_scores, nan=-np.inf), kind="stable")
+    ]
     seen: Counter[str] = Counter()
     chosen = []
     for place, trial in enumerate(best_first):
-        seen[trial.recipe.learner.name] += 1
-        if place < BEST_OVERALL or seen[trial.recipe.learner.name] <= BEST_OF_EACH_LEARNER:
+        seen[trial.config.learner.name] += 1
+        if place < BEST_OVERALL or seen[trial.config.learner.name] <= BEST_OF_EACH_LEARNER:
             chosen.append(trial)
     return chosen
 
 
-def common_ranking(bench: Workbench, by_step: Sequence[Floats]) -> Floats | None:
+def common_ranking(fold_data: FoldData, by_step: Sequence[Floats]) -> Floats | None:
     """Each row's rank among all rows under its own fold's blend. No label is used.
 
     The folds' blends differ in scale, which would blur a ranking across folds. A trial's pooled
@@ -88,39 +93,43 @@ def common_ranking(bench: Workbench, by_step: Sequence[Floats]) -> Floats | None
     if by_step[0].ndim > 1:
         return None
     ranks = []
-    for (_, own), scores in zip(bench.folds.steps, by_step, strict=True):
+    for (_, own), scores in zip(fold_data.folds.steps, by_step, strict=True):
         ranks.append(np.searchsorted(np.sort(scores), scores[own]))
     return np.concatenate(ranks).astype(np.float64)
 
 
-def mixed(
-    bench: Workbench, shelf: Shelf, ingredients: Sequence[Ingredient], step: int | None
+def blended_scores(
+    fold_data: FoldData, fit_cache: FitCache, members: Sequence[BlendMember], step: int | None
 ) -> Floats:
     total: Floats = np.zeros(1)
-    for each in ingredients:
-        scores = bench.levelled(shelf.scores(each.trial.fit_key), step)
+    for each in members:
+        scores = fold_data.levelled(fit_cache.scores(each.trial.fit_key), step)
         total = total + each.weight * log_odds(each.calibrator(scores))
     return total
 
 
-def choose_ingredients(
-    bench: Workbench, shelf: Shelf, shortlist: Sequence[Trial], step: int | None
-) -> list[Ingredient]:
-    rows, weight = telling_rows(bench, step, shelf.scores(shortlist[0].fit_key))
-    y = bench.scored.y[rows]
-    method = CALIBRATORS["beta" if bench.scored.classes == 2 else "temperature"]
-    scores = [bench.levelled(shelf.scores(trial.fit_key), step)[rows] for trial in shortlist]
+def choose_members(
+    fold_data: FoldData, fit_cache: FitCache, shortlist: Sequence[Trial], step: int | None
+) -> list[BlendMember]:
+    rows, weight = weighted_sample(fold_data, step, fit_cache.scores(shortlist[0].fit_key))
+    y = fold_data.scored.y[rows]
+    method = CALIBRATORS["beta" if fold_data.scored.classes == 2 else "temperature"]
+    scores = [
+        fold_data.levelled(fit_cache.scores(trial.fit_key), step)[rows] for trial in shortlist
+    ]
     maps = [calibrate(method, each, y, weight) for each in scores]
     logits = np.array([log_odds(fitted(each)) for fitted, each in zip(maps, scores, strict=True)])
     weights = greedy_weights(logits, y, weight)
     return [
-        Ingredient(shortlist[i], maps[i], float(weights[i])) for i in weights.nonzero()[0].tolist()
+        BlendMember(shortlist[i], maps[i], float(weights[i])) for i in weights.nonzero()[0].tolist()
     ]
 
 
-def telling_rows(bench: Workbench, step: int | None, scores: np.ndarray) -> tuple[Ints, Floats]:
+def weighted_sample(
+    fold_data: FoldData, step: int | None, scores: np.ndarray
+) -> tuple[Ints, Floats]:
     """A weighted sample that favours rare rows and the negatives that look like them."""
-    rows, known = bench.learning_rows(step), bench.learning_outcomes(step)
+    rows, known = fold_data.learning_rows(step), fold_data.learning_outcomes(step)
     y, weight = known.y, known.weight
     if len(rows) <= ROWS_FOR_WEIGHTS:
         return rows, weight
@@ -129,7 +138,7 @@ def telling_rows(bench: Workbench, step: int | None, scores: np.ndarray) -> tupl
     if scores.ndim == 1:
         hardest = np.quantile(scores[rows], 1 - ROWS_FOR_WEIGHTS / 6 / len(rows))
         chance[scores[rows] > hardest] = 1
-    kept = np.random.default_rng(bench.seed).random(len(rows)) < chance
+    kept = np.random.default_rng(fold_data.seed).random(len(rows)) < chance
     return rows[kept], (weight / np.minimum(chance, 1))[kept]
 
 

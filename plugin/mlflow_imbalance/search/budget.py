@@ -7,7 +7,7 @@ from joblib import cpu_count
 
 from mlflow_imbalance.model.predictor import BLOCK_ROWS
 from mlflow_imbalance.search.problem import Problem
-from mlflow_imbalance.search.trials import Leaders, Trial
+from mlflow_imbalance.search.trials import BestTrials, Trial
 
 LONGEST_TRIAL = 3600.0
 SHORTEST_TIMEOUT = 30.0
@@ -27,12 +27,12 @@ class Budget:
 
     def __init__(self, problem: Problem, started_at: float) -> None:
         self.settings, self.started_at = problem.settings, started_at
-        held = sum(len(part.rows) for part in (problem.limit, problem.test) if part)
+        held = sum(len(part.rows) for part in (problem.threshold_set, problem.test) if part)
         # A predictor scores its first block on one core, and the rest on all.
         alone = min(held, BLOCK_ROWS)
         self._rows_for_a_core = ROWS_FOR_THE_REPORT + alone + (held - alone) / cpu_count()
         self._assessing: deque[float] = deque(maxlen=15)
-        self._best = Leaders(LIKELY_MEMBERS)
+        self._best = BestTrials(LIKELY_MEMBERS)
         self._failures = 0
         self._refits = problem.entity is not None
         self._assessments = (
@@ -41,16 +41,16 @@ class Budget:
 
     def observe(self, trial: Trial) -> None:
         self._failures += trial.state == "failed"
-        if trial.assessment is not None:
-            self._assessing.append(trial.assessment.seconds)
+        if trial.cv_result is not None:
+            self._assessing.append(trial.cv_result.seconds)
             self._best.add(trial)
 
     def closing_seconds(self) -> float:
-        per_row = [each.facts.scoring_seconds_per_row for each in self._best.trials if each.facts]
+        per_row = [each.stats.scoring_seconds_per_row for each in self._best.trials if each.stats]
         blended = 0 if self.settings.no_blend else min(USUAL_BLEND_SIZE, len(per_row)) - 1
         model_per_row = per_row[0] + blended * sum(per_row) / len(per_row)
         scoring = self._rows_for_a_core * model_per_row
-        best = self._best.trials[0].facts
+        best = self._best.trials[0].stats
         refitting = best.seconds if best and self._refits else 0.0
         assessing = self._assessments * min(self._assessing)
         return FIXED_CLOSING_SECONDS + assessing + scoring + refitting

@@ -7,38 +7,31 @@ from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
-from mlflow_imbalance.components.narrowing import fitted_to_table
-from mlflow_imbalance.components.space import Space
-from mlflow_imbalance.components.space_file import Defaults, parse_space, space_document
-from mlflow_imbalance.data.column_faults import (
+from mlflow_imbalance.components.search_space import SearchSpace, restrict_to_table
+from mlflow_imbalance.components.search_space_file import Defaults, parse_space, space_document
+from mlflow_imbalance.data.column_checks import (
     CHECKED_ROWS,
     FEWEST_TO_STOP,
-    find_faults,
-    listed_faults,
+    find_column_problems,
+    listed_problems,
 )
-from mlflow_imbalance.data.digests import digest
-from mlflow_imbalance.data.entities import Entity, find_entity
-from mlflow_imbalance.data.features import Source, choose_features, fit_schema, named_alike
-from mlflow_imbalance.data.leaks import giveaway_warnings
+from mlflow_imbalance.data.features import Source, align_column_names, choose_features, fit_schema
+from mlflow_imbalance.data.leakage import Entity, find_entity, leakage_warnings
 from mlflow_imbalance.data.outcomes import Outcomes
-from mlflow_imbalance.data.parts import (
-    Part,
-    make_part,
-    repeated_positives,
-)
 from mlflow_imbalance.data.periods import gap_length
 from mlflow_imbalance.data.profiling import fit_column
 from mlflow_imbalance.data.roles import Roles, find_roles
 from mlflow_imbalance.data.splits import Folds, Split, Splitter, given_folds
+from mlflow_imbalance.data.subsets import Subset, digest, make_subset, repeated_positives
 from mlflow_imbalance.data.target import likely_typos, the_rest
 from mlflow_imbalance.decision.costs import cost_names
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.model.arrays import Ints
+from mlflow_imbalance.model.array_types import Ints
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.schema import Schema
 from mlflow_imbalance.redaction import redact
-from mlflow_imbalance.search.division import Rows, divide_rows
+from mlflow_imbalance.search.holdout import Rows, split_rows
 from mlflow_imbalance.settings import Settings
 
 FEW_TEST_POSITIVES = 20
@@ -49,7 +42,7 @@ SplitsFor = Callable[[Ints, Outcomes], Iterable[Split]]
 
 
 @dataclass(frozen=True)
-class Continuation:
+class ResumeState:
     """What a resumed study decided when it began, which a later release may decide otherwise.
 
     `schema` and `roles` are None until a trial has completed.
@@ -64,7 +57,7 @@ class Continuation:
 
 @dataclass(frozen=True)
 class Problem:
-    """`limit` rows only set the chosen model's cut, and `test` rows only score it.
+    """`threshold_set` rows only set the chosen model's cut, and `test` rows only score it.
 
     Attributes
     ----------
@@ -75,11 +68,11 @@ class Problem:
     settings: Settings
     roles: Roles
     policy: Policy
-    space: Space
+    space: SearchSpace
     schema: Schema
-    train: Part
-    limit: Part | None
-    test: Part | None
+    train: Subset
+    threshold_set: Subset | None
+    test: Subset | None
     folds: Folds
     counts: Ints
     ignored: dict[str, str]
@@ -94,7 +87,7 @@ class Problem:
 
     @property
     def digest(self) -> str:
-        parts = [part for part in (self.train, self.limit, self.test) if part is not None]
+        parts = [part for part in (self.train, self.threshold_set, self.test) if part is not None]
         joined = "".join(digest(part.hashes, part.outcomes) for part in parts)
         return hashlib.sha256(joined.encode()).hexdigest()[:32]
 
@@ -107,7 +100,7 @@ class Problem:
     def describe(self) -> dict[str, Any]:
         labels, binary = self.roles.labels, len(self.counts) == 2
         positive = 1 if binary else int(self.counts.argmin())
-        parts = {"train": self.train, "limit": self.limit, "test": self.test}
+        parts = {"train": self.train, "limit": self.threshold_set, "test": self.test}
         return {
             "rows": int(self.counts.sum()),
             "positives": int(self.counts[positive]),
@@ -121,12 +114,12 @@ class Problem:
         }
 
 
-def pose_problem(
+def define_problem(
     settings: Settings,
     source: Source,
     test_source: Source | None = None,
     splits_for: SplitsFor | None = None,
-    earlier: Continuation | None = None,
+    earlier: ResumeState | None = None,
 ) -> Problem:
     defaults = earlier.defaults if earlier else Defaults.current()
     space = parse_space(space_document(settings.search_space, defaults), defaults)
@@ -135,9 +128,9 @@ def pose_problem(
     splitter = Splitter(settings.seed, gap, earlier is None or earlier.folds_spread_rows)
     if test_source is not None:
         # Until the split is made, the whole training table shows how the test file is to be read.
-        test_source = named_alike(test_source, source.frame.columns)
+        test_source = align_column_names(test_source, source.frame.columns)
         roles = with_profiles(roles, source, roles.read(source.frame))
-    rows = divide_rows(settings, roles, splitter, source, test_source)
+    rows = split_rows(settings, roles, splitter, source, test_source)
     labels = source.frame[roles.target]
     rest = the_rest(roles.target, labels, roles.labels) if roles.one_against_rest else {}
     warnings = rows.warnings + mistyped_labels(roles, rows.counts, rest)
@@ -145,25 +138,25 @@ def pose_problem(
     schema, ignored = study_schema(settings, source, roles, space, rows.train, earlier)
     columns = list(schema.columns)
     values = source.parser.parse(columns, source.frame)
-    train = make_part(source, schema, values, *rows.train)
-    limit = rows.limit and make_part(source, schema, values, *rows.limit)
+    train = make_subset(source, schema, values, *rows.train)
+    threshold_set = rows.threshold_set and make_subset(source, schema, values, *rows.threshold_set)
     test_values = values if test_source is None else read_alike(test_source, columns, settings)
-    test = rows.test and make_part(test_source or source, schema, test_values, *rows.test)
+    test = rows.test and make_subset(test_source or source, schema, test_values, *rows.test)
     if test is not None:
         warnings += held_out_warnings(train, test, roles) + broken_columns(
             schema, test, test_values
         )
     trained = [values[column.name][train.rows] for column in columns]
-    warnings += giveaway_warnings(columns, trained, train.outcomes.y)
+    warnings += leakage_warnings(columns, trained, train.outcomes.y)
 
     folds = make_folds(settings, splitter, train, splits_for, warnings)
-    if folds.forward and roles.time is None and (limit or (test and test.source is source)):
+    if folds.forward and roles.time is None and (threshold_set or (test and test.source is source)):
         raise InputError(
             "cv runs forward in row order, but the held-out rows would be drawn at random from "
             "all periods. Name the column that orders the rows with time=."
         )
     counts = [train.outcomes.take(fitted).counts for fitted, _ in folds.splits]
-    space, left_out = fitted_to_table(space, counts)
+    space, left_out = restrict_to_table(space, counts)
     warnings += [f"Left out of the search: {'; '.join(left_out)}."] * bool(left_out)
     return Problem(
         settings=settings,
@@ -172,7 +165,7 @@ def pose_problem(
         space=space,
         schema=schema,
         train=train,
-        limit=limit,
+        threshold_set=threshold_set,
         test=test,
         folds=folds,
         counts=rows.counts,
@@ -184,7 +177,7 @@ def pose_problem(
     )
 
 
-def study_roles(settings: Settings, source: Source, earlier: Continuation | None) -> Roles:
+def study_roles(settings: Settings, source: Source, earlier: ResumeState | None) -> Roles:
     found = find_roles(source.frame, settings, settings, cost_names(settings))
     if earlier is None or earlier.roles is None:
         return found
@@ -196,9 +189,9 @@ def study_schema(
     settings: Settings,
     source: Source,
     roles: Roles,
-    space: Space,
+    space: SearchSpace,
     rows: Rows,
-    earlier: Continuation | None,
+    earlier: ResumeState | None,
 ) -> tuple[Schema, dict[str, str]]:
     """The features as fitted on the training `rows`, and why each other column is left out."""
     if earlier is None or earlier.schema is None:
@@ -245,21 +238,23 @@ def mistyped_labels(roles: Roles, counts: Ints, rest: Mapping[str, int]) -> list
     ]
 
 
-def broken_columns(schema: Schema, test: Part, values: Mapping[str, Any]) -> list[str]:
+def broken_columns(schema: Schema, test: Subset, values: Mapping[str, Any]) -> list[str]:
     """Test figures that are poor for such a reason must not be put down to the model."""
     rows = test.rows[:: len(test.rows) // CHECKED_ROWS + 1]
     if len(rows) < FEWEST_TO_STOP:
         return []
     chosen = {name: each[rows] for name, each in values.items()}
-    faults = find_faults(schema.columns, test.source.frame.iloc[rows], chosen, schema.levels)
+    faults = find_column_problems(
+        schema.columns, test.source.frame.iloc[rows], chosen, schema.levels
+    )
     plain = [fault for fault in faults if fault.plain]
-    return [f"The held-out rows look broken: {listed_faults(plain)}."] if plain else []
+    return [f"The held-out rows look broken: {listed_problems(plain)}."] if plain else []
 
 
 def make_folds(
     settings: Settings,
     splitter: Splitter,
-    train: Part,
+    train: Subset,
     splits_for: SplitsFor | None,
     warnings: list[str],
 ) -> Folds:
@@ -274,7 +269,7 @@ def make_folds(
     return folds
 
 
-def held_out_warnings(train: Part, test: Part, roles: Roles) -> list[str]:
+def held_out_warnings(train: Subset, test: Subset, roles: Roles) -> list[str]:
     repeated, positives = repeated_positives(train, test)
     label = roles.labels[train.outcomes.counts.argmin()]
     warnings = []

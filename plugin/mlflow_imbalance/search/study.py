@@ -6,16 +6,16 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from typing import Any
 
-from mlflow_imbalance.components.space import Recipe
+from mlflow_imbalance.components.search_space import TrialConfig
 from mlflow_imbalance.errors import StudyError
 from mlflow_imbalance.redaction import redact
-from mlflow_imbalance.report.exhibits import Exhibits
 from mlflow_imbalance.search.budget import Budget
-from mlflow_imbalance.search.proposals import Proposer
-from mlflow_imbalance.search.shelf import Shelf
-from mlflow_imbalance.search.trials import Leaders, Trial, Work, run_trial
-from mlflow_imbalance.search.workbench import Workbench
+from mlflow_imbalance.search.fit_cache import FitCache
+from mlflow_imbalance.search.fold_data import FoldData
+from mlflow_imbalance.search.sampler import Sampler
+from mlflow_imbalance.search.trials import BestTrials, Render, Trial, TrialOutput, run_trial
 from mlflow_imbalance.settings import Settings
 from mlflow_imbalance.workers import TaskFailed, Workers
 
@@ -27,7 +27,7 @@ BLIND_LAGS = 3
 LONGEST_WAIT = 1.0
 # TPE sees the best and the latest trials, so that a proposal costs the same in a long study.
 BEST_SEEN, LATEST_SEEN = 20, 30
-OnTrial = Callable[[Trial, Exhibits | None], None]
+OnTrial = Callable[[Trial, Any], None]
 
 
 class EveryTrialFailed(StudyError):
@@ -35,21 +35,21 @@ class EveryTrialFailed(StudyError):
 
 
 @dataclass(frozen=True)
-class Asked:
-    """`rival` is the key of the fit that this one may be pruned against."""
+class PendingTrial:
+    """`best_scores` is the key of the fit that this one may be pruned against."""
 
     number: int
-    recipe: Recipe
+    config: TrialConfig
     fit_key: str
-    rival: str | None
+    best_scores: str | None
 
 
-class Told:
+class History:
     """What a proposal may know: of the first `count` trials, the best and the latest."""
 
     def __init__(self) -> None:
         self.count = 0
-        self.best = Leaders(BEST_SEEN)
+        self.best = BestTrials(BEST_SEEN)
         self._latest: deque[Trial] = deque(maxlen=LATEST_SEEN)
 
     def add(self, trial: Trial) -> None:
@@ -71,41 +71,46 @@ class Study:
 
     def __init__(
         self,
-        bench: Workbench,
+        fold_data: FoldData,
         settings: Settings,
         workers: Workers,
-        shelf: Shelf,
+        fit_cache: FitCache,
         budget: Budget,
-        draw: bool = True,
+        render: Render | None,
     ) -> None:
-        self.bench, self.settings, self.workers, self.shelf = bench, settings, workers, shelf
-        self.budget, self.draw = budget, draw
-        self.proposer = Proposer(bench, settings.sampler)
+        self.fold_data, self.settings, self.workers, self.fit_cache = (
+            fold_data,
+            settings,
+            workers,
+            fit_cache,
+        )
+        self.budget, self.render = budget, render
+        self.sampler = Sampler(fold_data, settings.sampler)
         self.lag = LAG_OF_ONE_WORKER if workers.count == 1 else LAG_PER_WORKER * workers.count
         self.finished: dict[int, Trial] = {}
         self._by_fit: dict[str, Trial] = {}
-        self._told = Told()
-        self._running: dict[Future[Work], Asked] = {}
-        self._waiting_for_fit: dict[str, list[Asked]] = {}
-        self._unreported: deque[tuple[Trial, Exhibits | None]] = deque()
+        self._history = History()
+        self._running: dict[Future[TrialOutput], PendingTrial] = {}
+        self._waiting_for_fit: dict[str, list[PendingTrial]] = {}
+        self._unreported: deque[tuple[Trial, Any]] = deque()
         self._next = 0
         self._exhausted = False
-        workers.share(bench)
+        workers.share(fold_data)
 
-    def take_over(self, earlier: Sequence[Trial]) -> list[Trial]:
+    def resume(self, earlier: Sequence[Trial]) -> list[Trial]:
         """Goes on from another sitting's trials, which are assessed anew from the shelf."""
         for start in range(0, len(earlier), self.lag):
             batch = earlier[start : start + self.lag]
-            futures = {t.number: self._reassess(t) for t in batch if t.state == "complete"}
+            futures = {t.number: self._evaluate_again(t) for t in batch if t.state == "complete"}
             while waiting := [future for future in futures.values() if not future.done()]:
                 self.workers.wait(waiting, LONGEST_WAIT)
             for trial in batch:
-                self._remember(reassessed(trial, futures.get(trial.number)))
+                self._remember(with_cv_result(trial, futures.get(trial.number)))
         return list(self.finished.values())
 
-    def _reassess(self, trial: Trial) -> Future[Work]:
-        scores = self.shelf.scores(trial.fit_key)
-        return self.workers.submit(math.inf, run_trial, trial.recipe, scores, None, False)
+    def _evaluate_again(self, trial: Trial) -> Future[TrialOutput]:
+        scores = self.fit_cache.scores(trial.fit_key)
+        return self.workers.submit(math.inf, run_trial, trial.config, scores, None, None)
 
     def run(self, on_trial: OnTrial, on_wake: Callable[[], None] = lambda: None) -> list[Trial]:
         """`on_wake` is called about once a second at least, while workers are busy."""
@@ -145,67 +150,74 @@ class Study:
 
     def _may_ask(self, number: int) -> bool:
         known = number - self.lag + 1
-        while self._told.count < known and self._told.count in self.finished:
-            self._told.add(self.finished[self._told.count])
-        if self._told.count >= known:
+        while self._history.count < known and self._history.count in self.finished:
+            self._history.add(self.finished[self._history.count])
+        if self._history.count >= known:
             return True
         # A trial that owes nothing to earlier results need not wait for a slow one.
         blind = self.settings.sampler != "tpe" and self.settings.no_prune
         unfinished = len(self._running) + sum(map(len, self._waiting_for_fit.values()))
-        return (blind or number in self.proposer.planned) and unfinished < BLIND_LAGS * self.lag
+        return (blind or number in self.sampler.planned) and unfinished < BLIND_LAGS * self.lag
 
     def _ask(self, number: int) -> None:
-        recipe = self.proposer.propose(number, self._told.trials)
-        if recipe is None:
+        config = self.sampler.propose(number, self._history.trials)
+        if config is None:
             self._exhausted = True
             return
-        key = self.bench.space.fit_key(recipe, self.bench.outcomes.is_weighted)
-        best = self._told.best.trials
-        safe = self.settings.no_prune or number in self.proposer.planned or not best
-        self._start(Asked(number, recipe, key, None if safe else best[0].fit_key))
+        key = self.fold_data.space.fit_key(config, self.fold_data.outcomes.is_weighted)
+        best = self._history.best.trials
+        safe = self.settings.no_prune or number in self.sampler.planned or not best
+        self._start(PendingTrial(number, config, key, None if safe else best[0].fit_key))
 
-    def _start(self, asked: Asked) -> None:
-        twin = self._by_fit.get(asked.fit_key)
-        if asked.fit_key in self._waiting_for_fit:
-            self._waiting_for_fit[asked.fit_key].append(asked)
+    def _start(self, pending: PendingTrial) -> None:
+        twin = self._by_fit.get(pending.fit_key)
+        if pending.fit_key in self._waiting_for_fit:
+            self._waiting_for_fit[pending.fit_key].append(pending)
         elif twin is None:
-            self._waiting_for_fit[asked.fit_key] = []
-            self._submit(asked, None, asked.rival and self.shelf.scores(asked.rival))
+            self._waiting_for_fit[pending.fit_key] = []
+            self._submit(
+                pending, None, pending.best_scores and self.fit_cache.scores(pending.best_scores)
+            )
         elif twin.state == "pruned":
-            repeat = replace(twin, number=asked.number, recipe=asked.recipe)
+            repeat = replace(twin, number=pending.number, config=pending.config)
             self._finish(replace(repeat, started_at=time.time(), seconds=0.0), None)
         else:
-            self._submit(asked, self.shelf.scores(asked.fit_key), None)
+            self._submit(pending, self.fit_cache.scores(pending.fit_key), None)
 
-    def _submit(self, asked: Asked, scores: object, rival: object) -> None:
-        timeout = self.budget.trial_timeout(asked.number)
-        future = self.workers.submit(timeout, run_trial, asked.recipe, scores, rival, self.draw)
-        self._running[future] = asked
+    def _submit(self, pending: PendingTrial, scores: object, best_scores: object) -> None:
+        timeout = self.budget.trial_timeout(pending.number)
+        future = self.workers.submit(
+            timeout, run_trial, pending.config, scores, best_scores, self.render
+        )
+        self._running[future] = pending
 
-    def _collect_all(self, done: set[Future[Work]]) -> None:
+    def _collect_all(self, done: set[Future[TrialOutput]]) -> None:
         for future in sorted(done, key=lambda each: self._running[each].number):
             self._collect(self._running.pop(future), future)
 
-    def _collect(self, asked: Asked, future: Future[Work]) -> None:
-        names = asked.number, asked.recipe, asked.fit_key
+    def _collect(self, pending: PendingTrial, future: Future[TrialOutput]) -> None:
+        names = pending.number, pending.config, pending.fit_key
         if isinstance(error := future.exception(), TaskFailed):
             self._finish(Trial(*names, "failed", time.time(), 0.0, reason=redact(str(error))), None)
-        elif (work := future.result()).assessment is None:
+        elif (output := future.result()).cv_result is None:
             self._finish(
-                Trial(*names, "pruned", work.started_at, work.seconds, partial=work.partial), None
+                Trial(*names, "pruned", output.started_at, output.seconds, partial=output.partial),
+                None,
             )
         else:
-            if work.fit is not None:
-                self.shelf.put(asked.fit_key, work.fit)
-            facts = work.fit.facts if work.fit else self._by_fit[asked.fit_key].facts
-            trial = Trial(*names, "complete", work.started_at, work.seconds, work.assessment, facts)
-            self._finish(trial, work.exhibits)
+            if output.fit is not None:
+                self.fit_cache.put(pending.fit_key, output.fit)
+            stats = output.fit.stats if output.fit else self._by_fit[pending.fit_key].stats
+            trial = Trial(
+                *names, "complete", output.started_at, output.seconds, output.cv_result, stats
+            )
+            self._finish(trial, output.artifacts)
 
-    def _finish(self, trial: Trial, exhibits: Exhibits | None) -> None:
-        self._unreported.append((trial, exhibits))
+    def _finish(self, trial: Trial, artifacts: Any) -> None:
+        self._unreported.append((trial, artifacts))
         self._remember(trial)
-        for asked in self._waiting_for_fit.pop(trial.fit_key, []):
-            self._start(asked)
+        for pending in self._waiting_for_fit.pop(trial.fit_key, []):
+            self._start(pending)
 
     def _remember(self, trial: Trial) -> None:
         self.finished[trial.number] = trial
@@ -219,9 +231,9 @@ class Study:
             on_trial(*self._unreported.popleft())
 
 
-def reassessed(trial: Trial, future: Future[Work] | None) -> Trial:
+def with_cv_result(trial: Trial, future: Future[TrialOutput] | None) -> Trial:
     try:
-        return trial if future is None else replace(trial, assessment=future.result().assessment)
+        return trial if future is None else replace(trial, cv_result=future.result().cv_result)
     except TaskFailed as error:
         raise StudyError(f"The finished trial {trial.name} cannot be assessed: {error}") from error
 

@@ -2,20 +2,22 @@
 
 import time
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mlflow_imbalance.components.space import Recipe
-from mlflow_imbalance.report.exhibits import Exhibits, exhibit
-from mlflow_imbalance.search.assessment import Assessment, assess_scores
-from mlflow_imbalance.search.fitting import Fit, FitFacts, fit_recipe
-from mlflow_imbalance.search.pruning import Hopeless
-from mlflow_imbalance.search.workbench import Workbench
+from mlflow_imbalance.components.search_space import TrialConfig
+from mlflow_imbalance.search.cross_validation import CVResult, evaluate_scores
+from mlflow_imbalance.search.fitting import Fit, FitStats, fit_trial
+from mlflow_imbalance.search.fold_data import FoldData
+from mlflow_imbalance.search.pruning import TrialPruned
 
 State = Literal["complete", "pruned", "failed"]
+Render = Callable[..., Any]
+"""Makes a trial's artifacts in its worker, from outcomes, prediction, policy, rule and labels."""
 
 
 @dataclass(frozen=True)
@@ -23,70 +25,72 @@ class Trial:
     """Small enough to keep thousands: scores and models lie on the shelf, under `fit_key`."""
 
     number: int
-    recipe: Recipe
+    config: TrialConfig
     fit_key: str
     state: State
     started_at: float
     seconds: float
-    assessment: Assessment | None = None
-    facts: FitFacts | None = None
+    cv_result: CVResult | None = None
+    stats: FitStats | None = None
     partial: dict[str, float] = field(default_factory=dict)
     reason: str = ""
 
     @property
     def name(self) -> str:
-        return f"{self.number:02d} {self.recipe.name}"
+        return f"{self.number:02d} {self.config.name}"
 
     @property
-    def judged(self) -> Assessment:
-        assert self.assessment is not None, "only complete trials are compared"
-        return self.assessment
+    def result(self) -> CVResult:
+        assert self.cv_result is not None, "only complete trials are compared"
+        return self.cv_result
 
 
 @dataclass(frozen=True)
-class Work:
+class TrialOutput:
     """What a worker sends back. `partial` alone is set for a pruned trial."""
 
     started_at: float
     seconds: float
     fit: Fit | None = None
-    assessment: Assessment | None = None
-    exhibits: Exhibits | None = None
+    cv_result: CVResult | None = None
+    artifacts: Any = None
     partial: dict[str, float] = field(default_factory=dict)
 
 
 def run_trial(
-    bench: Workbench,
-    recipe: Recipe,
+    fold_data: FoldData,
+    config: TrialConfig,
     scores: NDArray[np.float32] | None,
-    rival: NDArray[np.float32] | None,
-    draw: bool,
-) -> Work:
+    best_scores: NDArray[np.float32] | None,
+    render: Render | None,
+) -> TrialOutput:
     """`scores` are those of an earlier trial with the same fit, which is then not repeated."""
     started_at, fit = time.time(), None
     if scores is None:
         try:
             # A learner's notes on convergence say nothing that its score does not.
             with warnings.catch_warnings(action="ignore"):
-                fit = fit_recipe(bench, recipe, rival)
-        except Hopeless as hopeless:
-            return Work(started_at, time.time() - started_at, partial=hopeless.metrics)
+                fit = fit_trial(fold_data, config, best_scores)
+        except TrialPruned as pruned:
+            return TrialOutput(started_at, time.time() - started_at, partial=pruned.metrics)
         scores = fit.scores
-    method = bench.space.component("calibration", recipe.calibration)
-    assessment, prediction = assess_scores(bench, method, scores)
-    exhibits = None
-    if draw:
-        exhibits = exhibit(bench.judged, prediction, bench.policy, assessment.rule, bench.labels)
-    return Work(started_at, time.time() - started_at, fit, assessment, exhibits)
+    method = fold_data.space.component("calibration", config.calibration)
+    cv_result, prediction = evaluate_scores(fold_data, method, scores)
+    artifacts = None
+    if render is not None:
+        artifacts = render(
+            fold_data.evaluated, prediction, fold_data.policy, cv_result.rule, fold_data.labels
+        )
+    return TrialOutput(started_at, time.time() - started_at, fit, cv_result, artifacts)
 
 
 def ranked(trials: list[Trial]) -> list[Trial]:
     """The complete trials, best first."""
     complete = [trial for trial in trials if trial.state == "complete"]
-    return sorted(complete, key=lambda trial: (trial.judged.standing.rank, trial.number))
+    return sorted(complete, key=lambda trial: (trial.result.rank_key.sort_key, trial.number))
 
 
-class Leaders:
+class BestTrials:
     """The best few of the trials added so far, best first."""
 
     def __init__(self, count: int) -> None:

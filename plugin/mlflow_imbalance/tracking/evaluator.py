@@ -32,7 +32,7 @@ class ImbalanceEvaluator(ModelEvaluator):
         model_id: str | None = None,
         **kwargs: Any,
     ) -> EvaluationResult:
-        from mlflow_imbalance.tracking.evaluation_log import evaluate_dataset
+        from mlflow_imbalance.tracking.evaluator_logging import evaluate_dataset
 
         return evaluate_dataset(
             model, dataset, dict(evaluator_config or {}), run_id, bool(model_id)

@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 from mlflow.exceptions import MlflowException
 
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.production.moves import Action, Move
-from mlflow_imbalance.tracking.lookup import unless_missing
-from mlflow_imbalance.tracking.store import Run, Store
+from mlflow_imbalance.production.alias_history import Action, AliasMove
+from mlflow_imbalance.tracking.store import Run, Store, unless_missing
 
 if TYPE_CHECKING:
-    from mlflow_imbalance.tracking.opening import StoredModel
+    from mlflow_imbalance.tracking.model_loading import StoredModel
 
 DIGEST_TAG, MOVE_TAG = "imbalance.model_digest", "imbalance.move."
 LABELS_TAG = "imbalance.labels"
@@ -138,13 +137,13 @@ class Registry:
 
     def move(
         self, alias: str, version: int, previous: int | None, action: Action, run: Run
-    ) -> Move | None:
+    ) -> AliasMove | None:
         """None if the alias has left `previous`. MLflow cannot test and move in one step."""
         key = f"{MOVE_TAG}{max(self._numbered_moves(), default=(0,))[0] + 1}"
         if self.aliases().get(alias) != previous:
             return None
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        move = Move(now, self.name, alias, action, version, previous, run.id)
+        move = AliasMove(now, self.name, alias, action, version, previous, run.id)
         # On the version, where the record outlives its run. It is written first, so that the alias
         # never moves without one, however this process ends.
         self.annotate(version, {key: f"{move}{PENDING}"})
@@ -152,12 +151,12 @@ class Registry:
         self.annotate(version, {key: str(move)})
         return move
 
-    def moves(self) -> list[Move]:
+    def moves(self) -> list[AliasMove]:
         """Oldest first. A version that was copied from another model brings that one's tags."""
         holders: dict[str, int | None] = dict(self.aliases())
         moves = []
         for _, text in sorted(self._numbered_moves(), reverse=True):
-            move = Move.parse(text.removesuffix(PENDING))
+            move = AliasMove.parse(text.removesuffix(PENDING))
             if move is None or move.name != self.name:
                 continue
             # A move that was cut short counts if the alias is known to have got there.

@@ -5,36 +5,38 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlflow_imbalance.production.card import PROBE_FILE
-from mlflow_imbalance.production.exam import Exam
-from mlflow_imbalance.production.probes import recorded_answers
-from mlflow_imbalance.tracking.fresh_process import FreshProcess, NoAnswer
-from mlflow_imbalance.tracking.models import DATA_FOLDER
-from mlflow_imbalance.tracking.opening import StoredModel
+from mlflow_imbalance.production.eval_set import EvalSet
+from mlflow_imbalance.production.example_predictions import recorded_predictions
+from mlflow_imbalance.production.metadata import EXAMPLES_FILE
+from mlflow_imbalance.tracking.model_loading import StoredModel
+from mlflow_imbalance.tracking.model_logging import DATA_FOLDER
+from mlflow_imbalance.tracking.scoring_process import ScoringProcess, ScoringProcessError
 
 ROWS_REPLAYED = 200
 # Another processor or BLAS rounds single-precision learners differently.
 TOLERANCE = 1e-4
 
 
-def serving_fault(fresh: FreshProcess, model: StoredModel, exam: Exam | None = None) -> str | None:
-    """Replays the answers recorded at training, and those just given to some of `exam`.
+def serving_error(
+    process: ScoringProcess, model: StoredModel, eval_set: EvalSet | None = None
+) -> str | None:
+    """Replays the answers recorded at training, and those just given to some of `eval_set`.
 
-    `fresh` has been told to load `model`.
+    `process` has been told to load `model`.
     """
     cases = []
-    probe = model.folder / DATA_FOLDER / PROBE_FILE
+    probe = model.folder / DATA_FOLDER / EXAMPLES_FILE
     if probe.is_file():
-        cases.append(recorded_answers(probe.read_bytes()))
-    if exam is not None:
-        sample = exam.take(np.arange(len(exam.outcomes))[:ROWS_REPLAYED])
+        cases.append(recorded_predictions(probe.read_bytes()))
+    if eval_set is not None:
+        sample = eval_set.take(np.arange(len(eval_set.outcomes))[:ROWS_REPLAYED])
         features = model.classifier.features(sample.source, sample.roles)
         cases.append((features, model.classifier.predict(features)))
     try:
-        answers = fresh.answers([table for table, _ in cases])
-    except NoAnswer as fault:
+        output = process.predict([table for table, _ in cases])
+    except ScoringProcessError as fault:
         return str(fault)
-    if not all(map(agree, answers, (expected for _, expected in cases))):
+    if not all(map(agree, output, (expected for _, expected in cases))):
         return "In a new process it does not reproduce its recorded predictions."
     return None
 

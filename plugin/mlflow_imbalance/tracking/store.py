@@ -8,7 +8,8 @@ import shlex
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,8 @@ from mlflow_imbalance.tracking.sqlite_file import SQLITE, ready_database, sqlite
 DEFAULT_EXPERIMENT = "mlflow-imbalance"
 LONGEST_KEY, LONGEST_PARAM, LONGEST_REASON = 240, 6000, 4000
 REASON_TAG = "imbalance.reason"
+
+ROLE_TAG = "imbalance.role"
 
 
 def milliseconds(seconds: float | None = None) -> int:
@@ -208,3 +211,51 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """Where that run goes: into the one that `mlflow run` launched, or into an experiment."""
+
+    store: Store
+    experiment: str | None = None
+    launched: str | None = None
+    experiment_id: str | None = None
+
+    @contextmanager
+    def run(self, role: str, name: str, tags: Mapping[str, str]) -> Iterator[Run]:
+        tags, name = {ROLE_TAG: role, **tags}, name[:240]
+        if self.experiment_id is None:
+            run = self.store.start_run(self.experiment, name, tags, self.launched)
+        else:
+            run = self.store.create_run(self.experiment_id, name, tags)
+        status = "FAILED"
+        try:
+            yield run
+            status = "FINISHED"
+        finally:
+            run.end(status)
+
+
+def constraints_tag(met: bool) -> dict[str, str]:
+    return {"imbalance.limits": "met" if met else "not met"}
+
+
+def existing_store() -> Store:
+    """Opening a store creates its database, and an empty UI would not say what went wrong."""
+    database = sqlite_file(mlflow.get_tracking_uri())
+    if database is not None and not database.exists():
+        raise InputError(
+            f"There is no store at {database}. Run this in the folder where the study ran, or set "
+            "MLFLOW_TRACKING_URI."
+        )
+    return Store()
+
+
+def unless_missing(get: Any, name: str) -> Any:
+    try:
+        return get(name)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return None

@@ -12,14 +12,14 @@ import numpy as np
 import yaml
 
 from mlflow_imbalance.components.ranges import OneOf, Range
-from mlflow_imbalance.components.space import proposal_values
-from mlflow_imbalance.components.space_file import Defaults, space_document
+from mlflow_imbalance.components.search_space import proposal_values
+from mlflow_imbalance.components.search_space_file import Defaults, space_document
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.redaction import redact
-from mlflow_imbalance.search.fitting import FitFacts
-from mlflow_imbalance.search.problem import Continuation, Problem
+from mlflow_imbalance.search.fitting import FitStats
+from mlflow_imbalance.search.fold_data import FoldData
+from mlflow_imbalance.search.problem import Problem, ResumeState
 from mlflow_imbalance.search.trials import Trial
-from mlflow_imbalance.search.workbench import Workbench
 from mlflow_imbalance.settings import Settings, describe, flag_name, options_with
 from mlflow_imbalance.tracking.store import REASON_TAG
 
@@ -78,13 +78,13 @@ def study_record(problem: Problem) -> dict[str, Any]:
     }
 
 
-def continuation_of(record: Mapping[str, Any]) -> Continuation:
+def resume_state_of(record: Mapping[str, Any]) -> ResumeState:
     ignored = record["data"]["ignored"]
     if record.get("format_version", 1) > 1:
-        return Continuation(Defaults.from_json(record["defaults"]), ignored, folds_spread_rows=True)
+        return ResumeState(Defaults.from_json(record["defaults"]), ignored, folds_spread_rows=True)
     # Format 1 stored no presets or ranges, so those of its release are kept beside this file.
     defaults = json.loads(Path(__file__).with_name("format_1_defaults.json").read_bytes())
-    return Continuation(Defaults.from_json(defaults), ignored, folds_spread_rows=False)
+    return ResumeState(Defaults.from_json(defaults), ignored, folds_spread_rows=False)
 
 
 def documents(settings: Settings, space: Any) -> dict[str, Any]:
@@ -103,7 +103,7 @@ def as_yaml(options: Mapping[str, Any]) -> str | None:
         return None
 
 
-def sitting_options(problem: Problem) -> dict[str, str]:
+def changeable_options(problem: Problem) -> dict[str, str]:
     """The options that a later sitting starts from and may change. Empty means not given."""
     settings, recorded = problem.settings, problem.settings.recorded()
     options = {name: recorded[name] for name in options_with("may_change")}
@@ -164,17 +164,17 @@ def data_differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[
     return counts[:1] + [f"the columns {', '.join(columns[:10])} differ"] * bool(columns)
 
 
-def trial_record(bench: Workbench, trial: Trial) -> str:
+def trial_record(fold_data: FoldData, trial: Trial) -> str:
     """A choice among values is stored by its place, since the value may be any object."""
-    values, places = proposal_values(trial.recipe), {}
+    values, places = proposal_values(trial.config), {}
 
     def note(name: str, among: Range) -> Any:
         value = values[name]
         places[name] = place_of(value, among) if isinstance(among, OneOf) else value
         return value
 
-    bench.space.sample(note)
-    facts = trial.facts and asdict(trial.facts)
+    fold_data.space.sample(note)
+    facts = trial.stats and asdict(trial.stats)
     return json.dumps(
         {"recipe": places, "seconds": trial.seconds, "facts": facts, "partial": trial.partial}
     )
@@ -186,21 +186,21 @@ def place_of(value: Any, among: OneOf) -> int:
     return same[0] if same else among.values.index(value)
 
 
-def read_trial(bench: Workbench, tags: Mapping[str, Any], started_at: float) -> Trial:
+def read_trial(fold_data: FoldData, tags: Mapping[str, Any], started_at: float) -> Trial:
     """Without its assessment, which is made again from its scores."""
     record = json.loads(tags[RECORD_TAG])
     stored = record["recipe"]
-    recipe = bench.space.sample(
+    config = fold_data.space.sample(
         lambda name, among: among.values[stored[name]] if isinstance(among, OneOf) else stored[name]
     )
     return Trial(
         int(tags[NUMBER_TAG]),
-        recipe,
-        bench.space.fit_key(recipe, bench.outcomes.is_weighted),
+        config,
+        fold_data.space.fit_key(config, fold_data.outcomes.is_weighted),
         tags[STATE_TAG],
         started_at,
         record["seconds"],
-        facts=record["facts"] and FitFacts(**record["facts"]),
+        stats=record["facts"] and FitStats(**record["facts"]),
         partial=record["partial"],
         reason=tags.get(REASON_TAG, ""),
     )

@@ -4,8 +4,7 @@ from importlib.util import find_spec
 
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.workers.base import TaskFailed, Workers
-from mlflow_imbalance.workers.inline import InlineWorkers
-from mlflow_imbalance.workers.local import LocalWorkers
+from mlflow_imbalance.workers.local import InlineWorkers, LocalWorkers
 
 __all__ = ["InlineWorkers", "LocalWorkers", "TaskFailed", "Workers", "start_workers"]
 NO_SCHEDULER = (None, "local")
@@ -19,6 +18,6 @@ def start_workers(jobs: int | None, scheduler: str | None, may_be_inline: bool =
         raise InputError(
             "--scheduler needs the dask extra: install this package as mlflow-imbalance[dask]."
         )
-    from mlflow_imbalance.workers.cluster import DaskWorkers
+    from mlflow_imbalance.workers.dask_cluster import DaskWorkers
 
     return DaskWorkers(str(scheduler), jobs)

@@ -32,7 +32,7 @@ class WorkerProcess:
     def _start(self) -> None:
         self._has_context = False
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "mlflow_imbalance.workers.serve", str(os.getpid())],
+            [sys.executable, "-P", "-m", "mlflow_imbalance.workers.worker_main", str(os.getpid())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=self._environment,

@@ -1,7 +1,7 @@
 """Lists the moves of a registered model's aliases."""
 
-from mlflow_imbalance.production.moves import DEFAULT_ALIAS
-from mlflow_imbalance.production.tables import aligned
+from mlflow_imbalance.production.alias_history import DEFAULT_ALIAS
+from mlflow_imbalance.report.text import aligned
 from mlflow_imbalance.tracking.registry import Registry
 from mlflow_imbalance.tracking.store import Store
 from mlflow_imbalance.workflows.results import HistoryResult

@@ -6,18 +6,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mlflow_imbalance.data.column_faults import CHECKED_ROWS
+from mlflow_imbalance.data.column_checks import CHECKED_ROWS
 from mlflow_imbalance.data.roles import require_columns
 from mlflow_imbalance.decision.costs import parse_cells
 from mlflow_imbalance.decision.metric_properties import METRICS
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.model.arrays import Flags
+from mlflow_imbalance.model.array_types import Flags
 from mlflow_imbalance.model.parsing import matching_names
-from mlflow_imbalance.model.rules import Cut
+from mlflow_imbalance.model.rules import ThresholdRule
 from mlflow_imbalance.production.batch_check import check_batch
-from mlflow_imbalance.production.classifiers import OwnModel
+from mlflow_imbalance.production.classifiers import NativeModel
 from mlflow_imbalance.settings import BatchOptions, DecisionOptions
-from mlflow_imbalance.workflows.later_reading import LaterFile
+from mlflow_imbalance.workflows.input_tables import ScoringFile
 
 
 class Scoring:
@@ -25,7 +25,7 @@ class Scoring:
 
     def __init__(
         self,
-        model: OwnModel,
+        model: NativeModel,
         path: Path,
         options: BatchOptions,
         keep: Sequence[str] = (),
@@ -34,7 +34,7 @@ class Scoring:
         if model.predictor.schema.layout == "sparse":
             raise InputError("This model takes a sparse matrix, so it cannot score a file.")
         self.model, self.options, self.keep, self.threshold = model, options, keep, threshold
-        self.file = LaterFile(path, options, model)
+        self.file = ScoringFile(path, options, model)
         self.notes: list[str] = []
 
     def chunks(self, ranked: bool = False) -> Iterator[pd.DataFrame]:
@@ -52,7 +52,10 @@ class Scoring:
             scored = predictor.predict(cells, self.threshold, parser)
             if ranked:
                 scored.insert(0, "row", np.arange(start, start + len(chunk)))
-                if isinstance(predictor.rule, Cut) and predictor.rule.row_costs is not None:
+                if (
+                    isinstance(predictor.rule, ThresholdRule)
+                    and predictor.rule.row_costs is not None
+                ):
                     amounts = predictor.amounts(cells, parser)
                     probability = scored["probability"].to_numpy()
                     scored["expected_gain"] = predictor.rule.priority(probability, amounts)
@@ -83,7 +86,7 @@ class Scoring:
 
     def _pays(self, scored: pd.DataFrame) -> Flags:
         """The rows that the study's savings count as reviewed, if there is room for them."""
-        told, flagged = self.model.card.options(DecisionOptions), scored["prediction"]
+        told, flagged = self.model.metadata.options(DecisionOptions), scored["prediction"]
         costs = parse_cells(DecisionOptions.parse(told))
         objective = METRICS.get(told["objective"], METRICS["cost"])
         if costs is None or (objective.sets_threshold and objective is not METRICS["cost"]):

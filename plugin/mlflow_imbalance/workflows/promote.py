@@ -1,138 +1,280 @@
-"""Sends a model through the gate, and moves the alias if it passes."""
+"""An attempt at promotion: what was asked, how it ended, and its record."""
 
 import json
 import shlex
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from mlflow_imbalance.data.target import are_one_class
 from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.evaluation.scoring import prefixed
 from mlflow_imbalance.interrupts import uninterrupted
-from mlflow_imbalance.production.exam import Exam, ask, sit
-from mlflow_imbalance.production.gate import CHALLENGER, CHAMPION, Ruling, rule_on
-from mlflow_imbalance.production.moves import REFUSED_ALIAS, Action
-from mlflow_imbalance.production.options import ExamOptions
-from mlflow_imbalance.tracking.commands import Venue
-from mlflow_imbalance.tracking.fresh_process import FreshProcess
-from mlflow_imbalance.tracking.opening import StoredModel, require_foreign
-from mlflow_imbalance.tracking.registry import LABELS_TAG, Registry, check_names
-from mlflow_imbalance.tracking.serving_check import serving_fault
-from mlflow_imbalance.tracking.tags import limits_tag
-from mlflow_imbalance.workflows.attempt import Attempt, Ending, Request, record
-from mlflow_imbalance.workflows.later_tables import Table, exam_for
+from mlflow_imbalance.production.alias_history import DEFAULT_ALIAS, REFUSED_ALIAS, Action
+from mlflow_imbalance.production.eval_set import EvalSet, evaluate_outputs, model_output
+from mlflow_imbalance.production.gate import (
+    CHALLENGER,
+    CHAMPION,
+    GateCriteria,
+    GateResult,
+    run_gate,
+)
+from mlflow_imbalance.production.options import EvalOptions
+from mlflow_imbalance.redaction import redact
+from mlflow_imbalance.tracking.model_loading import StoredModel, require_external
+from mlflow_imbalance.tracking.registry import DESCRIPTION_MARK, LABELS_TAG, Registry, check_names
+from mlflow_imbalance.tracking.scoring_process import ScoringProcess
+from mlflow_imbalance.tracking.serving_check import serving_error
+from mlflow_imbalance.tracking.store import REASON_TAG, Run, RunContext, constraints_tag
+from mlflow_imbalance.tracking.ui import DESCRIPTION_TAG, markdown_text
+from mlflow_imbalance.workflows.input_tables import Table, read_eval_set
+from mlflow_imbalance.workflows.results import PromotionResult, RowCounts, warning_lines
+
+Outcome = Literal["passed", "forced", "refused", "unchanged"]
 
 MOVED_MEANWHILE = "The alias moved while the gate ran. Run it again, against the new champion."
 
 
-class Candidacy:
+@dataclass(frozen=True)
+class PromotionRequest:
+    name: str
+    alias: str = DEFAULT_ALIAS
+    criteria: GateCriteria = GateCriteria()  # noqa: RUF009 (frozen)
+    force: bool = False
+    threshold: float | None = None
+
+
+@dataclass(frozen=True)
+class PromotionRecord:
+    request: PromotionRequest
+    outcome: Outcome
+    gate_result: GateResult
+    version: int
+    champion: int | None
+    run_id: str | None = None
+
+    @property
+    def promoted(self) -> bool:
+        return self.outcome in ("passed", "forced")
+
+    def result(self) -> PromotionResult:
+        gate_result, request = self.gate_result, self.request
+        difference = gate_result.comparison.describe() if gate_result.comparison else {}
+        return PromotionResult(
+            **{**difference, "verdict": gate_result.verdict},
+            promoted=self.promoted,
+            outcome=self.outcome,
+            reason=gate_result.reason,
+            name=request.name,
+            alias=request.alias,
+            version=self.version,
+            previous_version=self.champion,
+            model_uri=f"models:/{request.name}/{self.version}",
+            run_id=self.run_id,
+            data=RowCounts(**gate_result.evaluation.describe()) if gate_result.evaluation else None,
+            metrics=self.metrics(),
+            warnings=list(gate_result.notes),
+            summary="\n".join(self.lines()),
+        )
+
+    def metrics(self) -> dict[str, float]:
+        metrics: dict[str, float] = {}
+        for name, figures in self.gate_result.metrics.items():
+            metrics |= prefixed(name.removeprefix("the "), dict(figures))
+        return metrics
+
+    @property
+    def headline(self) -> str:
+        name, alias = self.request.name, self.request.alias
+        if self.outcome == "unchanged":
+            return f"Nothing changed: version {self.version} is already {name}@{alias}."
+        if self.promoted:
+            replaced = f", in place of version {self.champion}" * (self.champion is not None)
+            how = "Forced" if self.outcome == "forced" else "Promoted"
+            return f"{how}: version {self.version} is now {name}@{alias}{replaced}."
+        return f"Refused: version {self.version} of {name} does not become @{alias}."
+
+    def lines(self) -> list[str]:
+        gate_result, lines = self.gate_result, [self.headline]
+        if self.outcome == "unchanged":
+            return lines
+        lines.append(gate_result.reason)
+        if gate_result.evaluation and gate_result.metrics:
+            models = {name.removeprefix("the "): each for name, each in gate_result.metrics.items()}
+            lines += ["", *gate_result.evaluation.metric_lines(models)]
+        return [*lines, *warning_lines(gate_result.notes), "", f"Record: run {self.run_id}"]
+
+
+def record(
+    run: Run, registry: Registry, promotion: PromotionRecord, eval_set: EvalSet | None
+) -> None:
+    gate_result, request, result = promotion.gate_result, promotion.request, promotion.result()
+    tags = {
+        "imbalance.gate": promotion.outcome,
+        "imbalance.verdict": gate_result.verdict,
+        REASON_TAG: gate_result.reason,
+    }
+    params = {
+        "alias": request.alias,
+        "version": promotion.version,
+        "champion": promotion.champion,
+        "margin": request.criteria.margin,
+        "floors": ", ".join(f"{floor.metric}={floor.bound:g}" for floor in request.criteria.floors),
+        "force": request.force,
+        "threshold": request.threshold,
+        "metric": result.metric,
+        "data": eval_set and redact(eval_set.source.name),
+    }
+    figures = result.to_dict()
+    figures |= figures["data"] or {}
+    wanted = ("difference", "low", "high", "rows", "positives", "excluded")
+    metrics = prefixed("gate", {name: figures[name] for name in wanted if name in figures})
+    description = describe(promotion)
+    run.log(
+        {f"gate.{name}": value for name, value in params.items() if value not in (None, "")},
+        metrics | result.metrics,
+        {**tags, DESCRIPTION_TAG: description},
+    )
+    run.log_files(result.files("promotion"))
+    registry.annotate(promotion.version, {**tags, "imbalance.gate_run": run.id}, description)
+
+
+def describe(promotion: PromotionRecord) -> str:
+    gate_result, against = promotion.gate_result, promotion.champion
+    rival = "no champion" if against is None else f"against version {against}"
+    paragraphs = [gate_result.reason]
+    if gate_result.evaluation and gate_result.metrics:
+        paragraphs.append(f"Judged on {gate_result.evaluation.rows_line}.")
+    alias = markdown_text(promotion.request.alias)
+    heading = f"{DESCRIPTION_MARK}{promotion.outcome}** for @{alias}, {rival}."
+    return "\n\n".join([heading, *map(markdown_text, [*paragraphs, *gate_result.notes])])
+
+
+class Promotion:
     """One model's bid for an alias. `champion` is the version that held it when the bid began."""
 
     def __init__(
-        self, venue: Venue, model: StoredModel, request: Request, fresh: FreshProcess
+        self,
+        context: RunContext,
+        model: StoredModel,
+        request: PromotionRequest,
+        process: ScoringProcess,
     ) -> None:
         check_names(request.name, request.alias)
-        self.venue, self.model, self.request, self.fresh = venue, model, request, fresh
-        self.registry = Registry(venue.store, request.name)
+        self.context, self.model, self.request, self.process = context, model, request, process
+        self.registry = Registry(context.store, request.name)
         self.champion = self.registry.aliases().get(request.alias)
-        fresh.load(model.folder)
+        process.load(model.folder)
 
-    def on_table(self, data: Table | None, options: ExamOptions) -> Attempt:
+    def on_table(self, data: Table | None, options: EvalOptions) -> PromotionRecord:
         """Without `data`, on the held-out rows of the model's study."""
         champion = self.champion
         if champion is not None and champion == self.registry.version_of(self.model):
-            ruling = Ruling.unjudged("It is the champion.")
-            return Attempt(self.request, "unchanged", ruling, champion, champion)
+            gate_result = GateResult.not_compared("It is the champion.")
+            return PromotionRecord(self.request, "unchanged", gate_result, champion, champion)
         host = self.model.classifier
-        if not self.model.is_own and champion is not None and data is not None:
+        if not self.model.is_native and champion is not None and data is not None:
             # Another tool's model has no costs or limits, and the champion's still matter.
             with suppress(InputError):
-                host = self._holder.own("")
-            labels = None if self._holder.is_own else self.registry.labels(champion)
+                host = self._champion_model.native("")
+            labels = None if self._champion_model.is_native else self.registry.labels(champion)
             if labels and len(labels) == 2 and options.positive is None:
                 options = options.model_copy(update={"positive": labels[1]})
         if self.request.threshold is not None:
-            require_foreign([self.model] if champion is None else [self.model, self._holder])
+            require_external(
+                [self.model] if champion is None else [self.model, self._champion_model]
+            )
         try:
-            exam = exam_for(host, data, options)
+            eval_set = read_eval_set(host, data, options)
         except InputError as error:
             # Force needs no rows, but rows that were given and cannot be used are a mistake.
             if data is not None or not self.request.force:
                 raise
-            return self._conclude(Ruling.unjudged(str(error)), None)
-        return self.on_exam(exam)
+            return self._conclude(GateResult.not_compared(str(error)), None)
+        return self.on_eval_set(eval_set)
 
-    def on_exam(self, exam: Exam) -> Attempt:
-        return self._conclude(self._hear(exam), exam)
+    def on_eval_set(self, eval_set: EvalSet) -> PromotionRecord:
+        return self._conclude(self._run_gate(eval_set), eval_set)
 
     @cached_property
-    def _holder(self) -> StoredModel:
+    def _champion_model(self) -> StoredModel:
         assert self.champion is not None
         return StoredModel(self.registry.uri(self.champion))
 
     @property
-    def _study_limits(self) -> Mapping[str, Any] | None:
-        card = self.model.classifier.card
-        return card.facts.get("limits") if card else None
+    def _study_constraints(self) -> Mapping[str, Any] | None:
+        metadata = self.model.classifier.metadata
+        return metadata.facts.get("limits") if metadata else None
 
-    def _hear(self, exam: Exam) -> Ruling:
+    def _run_gate(self, eval_set: EvalSet) -> GateResult:
         threshold, challenger = self.request.threshold, self.model.classifier
-        answers = {CHALLENGER: ask(exam, challenger, threshold)}
+        output = {CHALLENGER: model_output(eval_set, challenger, threshold)}
         if self.champion is not None:
             try:
-                labels = (challenger.card or exam).roles.labels
+                labels = (challenger.metadata or eval_set).roles.labels
                 if change := changed_meaning(
-                    champion_labels(self.registry, self.champion, self._holder), labels
+                    champion_labels(self.registry, self.champion, self._champion_model), labels
                 ):
-                    return Ruling.unjudged(change)
-                answers[CHAMPION] = ask(exam, self._holder.classifier, threshold)
+                    return GateResult.not_compared(change)
+                output[CHAMPION] = model_output(
+                    eval_set, self._champion_model.classifier, threshold
+                )
             except InputError as error:
-                return Ruling.unjudged(
+                return GateResult.not_compared(
                     f"The champion, version {self.champion}, cannot be compared. {error} Supply "
                     "--data that both can score, or use --force."
                 )
-        ruling, limits = rule_on(sit(exam, answers), self.request.bar), self._study_limits
+        gate_result, limits = (
+            run_gate(evaluate_outputs(eval_set, output), self.request.criteria),
+            self._study_constraints,
+        )
         if limits and not limits["met"]:
-            return replace(ruling, notes=[*ruling.notes, f"From its study: {limits['text']}"])
-        return ruling
+            return replace(
+                gate_result, notes=[*gate_result.notes, f"From its study: {limits['text']}"]
+            )
+        return gate_result
 
-    def _conclude(self, ruling: Ruling, exam: Exam | None) -> Attempt:
+    def _conclude(self, gate_result: GateResult, eval_set: EvalSet | None) -> PromotionRecord:
         model, request, registry, alias = (
             self.model,
             self.request,
             self.registry,
             self.request.alias,
         )
-        ending: Ending = "passed" if ruling.passed else "forced" if request.force else "refused"
-        if ending != "refused" and (fault := serving_fault(self.fresh, model, exam)):
-            ending, ruling = "refused", replace(ruling, reason=fault)
+        outcome: Outcome = (
+            "passed" if gate_result.passed else "forced" if request.force else "refused"
+        )
+        if outcome != "refused" and (fault := serving_error(self.process, model, eval_set)):
+            outcome, gate_result = "refused", replace(gate_result, reason=fault)
         tags = {"imbalance.registered_model": request.name, "imbalance.candidate": model.shown}
         with (
-            self.venue.run("promotion", f"promote to {request.name}@{alias}", tags) as run,
+            self.context.run("promotion", f"promote to {request.name}@{alias}", tags) as run,
             uninterrupted(),
         ):
             version = registry.register(model, run)
-            if ending != "refused":
-                if exam is not None and not model.is_own and len(exam.roles.labels) == 2:
-                    registry.annotate(version, {LABELS_TAG: json.dumps(exam.roles.labels)})
-                action: Action = "promoted" if ending == "passed" else "forced"
+            if outcome != "refused":
+                if eval_set is not None and not model.is_native and len(eval_set.roles.labels) == 2:
+                    registry.annotate(version, {LABELS_TAG: json.dumps(eval_set.roles.labels)})
+                action: Action = "promoted" if outcome == "passed" else "forced"
                 if registry.move(alias, version, self.champion, action, run) is None:
-                    ending, ruling = "refused", replace(ruling, reason=MOVED_MEANWHILE)
+                    outcome, gate_result = "refused", replace(gate_result, reason=MOVED_MEANWHILE)
             if alias != REFUSED_ALIAS:
                 holds = registry.aliases().get(alias) == version
                 (registry.release if holds else registry.point)(REFUSED_ALIAS, version)
-            attempt = Attempt(request, ending, ruling, version, self.champion, run.id)
-            record(run, registry, attempt, exam)
-            if limits := self._study_limits:
-                registry.annotate(version, limits_tag(limits["met"]))
-        return attempt
+            promotion = PromotionRecord(
+                request, outcome, gate_result, version, self.champion, run.id
+            )
+            record(run, registry, promotion, eval_set)
+            if limits := self._study_constraints:
+                registry.annotate(version, constraints_tag(limits["met"]))
+        return promotion
 
 
 def champion_labels(registry: Registry, version: int, model: StoredModel) -> tuple[Any, ...] | None:
     """None for another tool's model that never passed through the gate."""
-    return model.own("").card.roles.labels if model.is_own else registry.labels(version)
+    return model.native("").metadata.roles.labels if model.is_native else registry.labels(version)
 
 
 def changed_meaning(before: tuple[Any, ...] | None, after: tuple[Any, ...]) -> str | None:

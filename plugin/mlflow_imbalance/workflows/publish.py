@@ -2,20 +2,19 @@
 
 from dataclasses import dataclass
 
-from mlflow_imbalance.evaluation.scorecard import prefixed
-from mlflow_imbalance.evaluation.subgroup_metrics import subgroup_metrics
-from mlflow_imbalance.report.exhibits import frame_for
-from mlflow_imbalance.report.facts import ModelFacts, StudyFacts
-from mlflow_imbalance.report.findings import verdict_lines
-from mlflow_imbalance.report.page import report_page
-from mlflow_imbalance.report.wording import shortened
-from mlflow_imbalance.search import account
-from mlflow_imbalance.search.result import StudyResult
-from mlflow_imbalance.tracking import views
-from mlflow_imbalance.tracking.descriptions import describe_run
-from mlflow_imbalance.tracking.links import REPORT, server_address, study_links
+from mlflow_imbalance.evaluation.scoring import prefixed
+from mlflow_imbalance.evaluation.subgroups import subgroup_metrics
+from mlflow_imbalance.report.artifacts import frame_for
+from mlflow_imbalance.report.context import ModelContext, StudyContext
+from mlflow_imbalance.report.findings import description_lines
+from mlflow_imbalance.report.pages import report_page
+from mlflow_imbalance.report.study_context import study_context, subgroups
+from mlflow_imbalance.report.text import shortened
+from mlflow_imbalance.search.final_model import StudyResult
+from mlflow_imbalance.tracking.leaderboard import colour_runs, save_leaderboard
 from mlflow_imbalance.tracking.store import Run
 from mlflow_imbalance.tracking.study_log import StudyLog
+from mlflow_imbalance.tracking.ui import REPORT, describe_run, server_address, study_links
 
 LONGEST_VIEW_NAME = 60
 
@@ -34,8 +33,8 @@ class Published:
 
 def publish(log: StudyLog, result: StudyResult, model_uri: str) -> Published:
     run = log.run
-    model, study = account.study_facts(result, log.bench)
-    breakdowns = account.subgroups(result)
+    model, study = study_context(result, log.fold_data)
+    breakdowns = subgroups(result)
     metrics = prefixed(model.prefix, subgroup_metrics(breakdowns))
     run.log_files({REPORT: report_page(model, breakdowns, study)})
     run.log(metrics=metrics)
@@ -45,13 +44,13 @@ def publish(log: StudyLog, result: StudyResult, model_uri: str) -> Published:
     )
 
 
-def set_up_ui(log: StudyLog, model: ModelFacts, study: StudyFacts) -> None:
-    run, best_first = log.run, [each.number for each in study.entrants]
+def set_up_ui(log: StudyLog, model: ModelContext, study: StudyContext) -> None:
+    run, best_first = log.run, [each.number for each in study.leaderboard]
     costs = frame_for(model.tuning.outcomes, model.policy, model.labels).cost_range
     name = f"{shortened(study.subject, LONGEST_VIEW_NAME)} · {run.id[:8]}"
-    views.save_leaderboard(run, name, model.policy, costs)
-    views.colour_runs(run.store, [log.run_ids[n] for n in best_first if n in log.run_ids])
-    describe_run(run, verdict_lines(model, study))
+    save_leaderboard(run, name, model.policy, costs)
+    colour_runs(run.store, [log.run_ids[n] for n in best_first if n in log.run_ids])
+    describe_run(run, description_lines(model, study))
 
 
 def how_to_view(run: Run) -> str:

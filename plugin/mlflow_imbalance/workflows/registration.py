@@ -7,18 +7,16 @@ from typing import Any
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.data.target import read_target
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.production.exam import Exam, rows_of
-from mlflow_imbalance.production.moves import DEFAULT_ALIAS
+from mlflow_imbalance.production.alias_history import DEFAULT_ALIAS
+from mlflow_imbalance.production.eval_set import EvalSet, rows_of
+from mlflow_imbalance.search.final_model import StudyResult
 from mlflow_imbalance.search.problem import Problem
-from mlflow_imbalance.search.result import StudyResult
 from mlflow_imbalance.settings import Settings
-from mlflow_imbalance.tracking.commands import Venue
-from mlflow_imbalance.tracking.fresh_process import fresh_process
-from mlflow_imbalance.tracking.opening import StoredModel
+from mlflow_imbalance.tracking.model_loading import StoredModel
 from mlflow_imbalance.tracking.registry import Registry, check_names
-from mlflow_imbalance.tracking.store import Store
-from mlflow_imbalance.workflows.attempt import Request
-from mlflow_imbalance.workflows.promote import Candidacy, champion_labels
+from mlflow_imbalance.tracking.scoring_process import scoring_process
+from mlflow_imbalance.tracking.store import RunContext, Store
+from mlflow_imbalance.workflows.promote import Promotion, PromotionRequest, champion_labels
 from mlflow_imbalance.workflows.results import PromotionResult
 
 
@@ -56,9 +54,12 @@ def register_study(store: Store, result: StudyResult, model_uri: str) -> Promoti
     assert test is not None
     source = rows_of(test.source, test.rows)
     drawing = problem.settings.seed, problem.test_drawn_from
-    exam = Exam(source, test.outcomes, problem.roles, problem.policy, *drawing)
-    with fresh_process() as fresh:
-        request, model = Request(problem.settings.register_as or ""), StoredModel(model_uri)
+    eval_set = EvalSet(source, test.outcomes, problem.roles, problem.policy, *drawing)
+    with scoring_process() as process:
+        request, model = (
+            PromotionRequest(problem.settings.register_as or ""),
+            StoredModel(model_uri),
+        )
         study = store.client.get_run(model.description.run_id).info
-        venue = Venue(store, experiment_id=study.experiment_id)
-        return Candidacy(venue, model, request, fresh).on_exam(exam).result()
+        context = RunContext(store, experiment_id=study.experiment_id)
+        return Promotion(context, model, request, process).on_eval_set(eval_set).result()

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
-from mlflow_imbalance.production.moves import Move
+from mlflow_imbalance.production.alias_history import AliasMove
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -250,7 +250,7 @@ class HistoryResult(Result):
 
     name: str
     aliases: dict[str, int]
-    moves: list[Move]
+    moves: list[AliasMove]
 
 
 @dataclass(frozen=True, kw_only=True)

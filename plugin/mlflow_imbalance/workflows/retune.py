@@ -3,26 +3,24 @@
 from collections.abc import Sequence
 
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.evaluation.scorecard import prefixed
-from mlflow_imbalance.model.rules import Cut, Rule, probability_threshold
+from mlflow_imbalance.evaluation.scoring import prefixed, rule_metrics
+from mlflow_imbalance.model.rules import Rule, ThresholdRule, probability_threshold
 from mlflow_imbalance.production import retuning
-from mlflow_imbalance.production.options import COSTS, LIMITS, ExamOptions
-from mlflow_imbalance.production.tables import metric_table
-from mlflow_imbalance.report.headline import rule_metrics
+from mlflow_imbalance.production.options import CONSTRAINTS, COSTS, EvalOptions
+from mlflow_imbalance.report.text import metric_table
 from mlflow_imbalance.settings import DecisionOptions, flag_name
-from mlflow_imbalance.tracking.commands import Venue
-from mlflow_imbalance.tracking.models import MODEL_URI_TAG, log_model
-from mlflow_imbalance.tracking.opening import StoredModel
-from mlflow_imbalance.tracking.tags import limits_tag
-from mlflow_imbalance.workflows.later_tables import Table, later_source, table_name
+from mlflow_imbalance.tracking.model_loading import StoredModel
+from mlflow_imbalance.tracking.model_logging import MODEL_URI_TAG, log_model
+from mlflow_imbalance.tracking.store import RunContext, constraints_tag
+from mlflow_imbalance.workflows.input_tables import Table, scoring_source, table_name
 from mlflow_imbalance.workflows.results import RetuneResult, RowCounts, warning_lines
 
 
 def retune(
-    venue: Venue,
+    context: RunContext,
     stored: StoredModel,
     data: Table | None,
-    options: ExamOptions,
+    options: EvalOptions,
     recalibrate: bool,
     unset: Sequence[str],
 ) -> RetuneResult:
@@ -30,30 +28,30 @@ def retune(
         raise InputError(
             "Say what changes: costs, a limit, --prevalence, or --data to recalibrate."
         )
-    old = stored.own("Only a study's model can be retuned.")
-    source = None if data is None else later_source(data, old, options)
+    old = stored.native("Only a study's model can be retuned.")
+    source = None if data is None else scoring_source(data, old, options)
     new = retuning.retune(old, options, source, recalibrate, unset)
-    predictor, card = new.model.predictor, new.model.card
+    predictor, metadata = new.model.predictor, new.model.metadata
     origin = f"models:/{stored.description.model_id}"
-    name = f"retuned · {card.facts['name'].removeprefix('retuned · ')}"
-    tags = {"imbalance.retuned_from": origin, "imbalance.study": card.facts["study_run_id"]}
-    if new.promise is not None:
-        tags |= limits_tag(new.promise.met)
+    name = f"retuned · {metadata.facts['name'].removeprefix('retuned · ')}"
+    tags = {"imbalance.retuned_from": origin, "imbalance.study": metadata.facts["study_run_id"]}
+    if new.guarantee is not None:
+        tags |= constraints_tag(new.guarantee.met)
     recalibrated = data is not None and recalibrate
-    told = {k: v for k, v in card.options(DecisionOptions).items() if v is not None}
+    told = {k: v for k, v in metadata.options(DecisionOptions).items() if v is not None}
     params = {
         **told,
         "data": None if data is None else table_name(data),
         "recalibrated": recalibrated,
     }
     metrics = prefixed("tuning", new.metrics) | rule_metrics(predictor)
-    with venue.run("retune", name, tags) as run:
+    with context.run("retune", name, tags) as run:
         lineage = {"name": name, "retuned_from": origin, "retune_run_id": run.id}
-        uri = log_model(run, name, predictor, {**card.facts, **lineage}, card.files)
-        limits = card.facts["limits"]
+        uri = log_model(run, name, predictor, {**metadata.facts, **lineage}, metadata.files)
+        limits = metadata.facts["limits"]
         warnings = [limits["text"]] if limits and not limits["met"] else []
-        warnings += new.sitting.notes if new.sitting else []
-        lines = account(old.predictor.rule, new, recalibrated) + warning_lines(warnings)
+        warnings += new.evaluation.notes if new.evaluation else []
+        lines = summary_lines(old.predictor.rule, new, recalibrated) + warning_lines(warnings)
         result = RetuneResult(
             model_uri=uri,
             run_id=run.id,
@@ -62,7 +60,7 @@ def retune(
             recalibrated=recalibrated,
             limits=limits,
             metrics=metrics,
-            data=RowCounts(**new.sitting.describe()) if new.sitting else None,
+            data=RowCounts(**new.evaluation.describe()) if new.evaluation else None,
             warnings=warnings,
             summary="\n".join([*lines, "", f"Model: {uri}", f"Run:   {run.id}"]),
         )
@@ -71,17 +69,19 @@ def retune(
     return result
 
 
-def account(old_rule: Rule, new: retuning.Retuned, recalibrated: bool) -> list[str]:
-    card, lines = new.model.card, []
-    if new.sitting is not None:
-        lines.append(f"{'Recalibrated' if recalibrated else 'Tuned'} on {new.sitting.rows_line}.")
-    told = card.options(DecisionOptions)
-    names = [name for name in told if name in {*COSTS, *LIMITS, "objective", "prevalence"}]
+def summary_lines(old_rule: Rule, new: retuning.Retuned, recalibrated: bool) -> list[str]:
+    metadata, lines = new.model.metadata, []
+    if new.evaluation is not None:
+        lines.append(
+            f"{'Recalibrated' if recalibrated else 'Tuned'} on {new.evaluation.rows_line}."
+        )
+    told = metadata.options(DecisionOptions)
+    names = [name for name in told if name in {*COSTS, *CONSTRAINTS, "objective", "prevalence"}]
     terms = " ".join(f"{flag_name(name)} {told[name]}" for name in names if told[name] is not None)
     lines.append(f"Decides {how(new.model.predictor.rule)}; before, {how(old_rule)}.")
     lines.append(f"Chosen for: {terms or 'F1'}")
-    if new.promise is not None and new.promise.met:
-        lines.append(card.facts["limits"]["text"])
+    if new.guarantee is not None and new.guarantee.met:
+        lines.append(metadata.facts["limits"]["text"])
     if new.metrics:
         lines += ["", "On the rows that it was tuned on (for a test, use `evaluate`):"]
         lines += metric_table(new.policy, {"": new.metrics})[1:]
@@ -89,7 +89,7 @@ def account(old_rule: Rule, new: retuning.Retuned, recalibrated: bool) -> list[s
 
 
 def how(rule: Rule) -> str:
-    if not isinstance(rule, Cut):
+    if not isinstance(rule, ThresholdRule):
         return "by the least expected cost"
     if rule.row_costs is not None:
         return "by each row's expected gain"

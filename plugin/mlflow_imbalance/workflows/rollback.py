@@ -3,19 +3,19 @@
 from typing import Any
 
 from mlflow_imbalance.errors import InputError, StudyError
-from mlflow_imbalance.production.moves import predecessors
-from mlflow_imbalance.tracking.commands import Venue
-from mlflow_imbalance.tracking.fresh_process import FreshProcess
-from mlflow_imbalance.tracking.opening import StoredModel
+from mlflow_imbalance.production.alias_history import predecessors
+from mlflow_imbalance.tracking.model_loading import StoredModel
 from mlflow_imbalance.tracking.registry import Registry
-from mlflow_imbalance.tracking.serving_check import serving_fault
+from mlflow_imbalance.tracking.scoring_process import ScoringProcess
+from mlflow_imbalance.tracking.serving_check import serving_error
+from mlflow_imbalance.tracking.store import RunContext
 from mlflow_imbalance.workflows.results import RollbackResult, warning_lines
 
 
 def rollback(
-    venue: Venue, name: str, alias: str, force: bool, fresh: FreshProcess
+    context: RunContext, name: str, alias: str, force: bool, process: ScoringProcess
 ) -> RollbackResult:
-    registry = Registry.existing(venue.store, name, alias)
+    registry = Registry.existing(context.store, name, alias)
     current, versions = registry.aliases().get(alias), registry.versions()
     earlier = predecessors((move for move in registry.moves() if move.alias == alias), current)
     version = next((each for each in earlier if each in versions), None)
@@ -28,9 +28,9 @@ def rollback(
         for gone in earlier[: earlier.index(version)]
     ]
     if not force:
-        require_servable(fresh, StoredModel(registry.uri(version)), version)
+        require_servable(process, StoredModel(registry.uri(version)), version)
     tags = {"imbalance.registered_model": name}
-    with venue.run("rollback", f"roll back {name}@{alias}", tags) as run:
+    with context.run("rollback", f"roll back {name}@{alias}", tags) as run:
         params: dict[str, Any] = {
             "alias": alias,
             "version": version,
@@ -48,9 +48,9 @@ def rollback(
     return RollbackResult(name=name, **params, run_id=run.id, warnings=notes, summary=summary)
 
 
-def require_servable(fresh: FreshProcess, model: StoredModel, version: int) -> None:
-    fresh.load(model.folder)
-    if fault := serving_fault(fresh, model):
+def require_servable(process: ScoringProcess, model: StoredModel, version: int) -> None:
+    process.load(model.folder)
+    if fault := serving_error(process, model):
         raise StudyError(
             f"Nothing changed: version {version} failed its check. {fault} If it works where it "
             "is served, use --force."

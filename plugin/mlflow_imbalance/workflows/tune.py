@@ -1,21 +1,51 @@
-"""Runs a study from the problem to the chosen model. Every way in comes through here."""
+"""What a study hands back to the way in that started it."""
 
+import logging
+from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from threadpoolctl import threadpool_limits
 
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.report.artifacts import make_artifacts
 from mlflow_imbalance.search.budget import Budget
-from mlflow_imbalance.search.problem import Problem, SplitsFor, pose_problem
-from mlflow_imbalance.search.result import conclude
-from mlflow_imbalance.search.shelf import Shelf
+from mlflow_imbalance.search.final_model import StudyResult, finish_study
+from mlflow_imbalance.search.fit_cache import FitCache
+from mlflow_imbalance.search.fold_data import FoldData
+from mlflow_imbalance.search.problem import Problem, SplitsFor, define_problem
 from mlflow_imbalance.search.study import Study
-from mlflow_imbalance.search.workbench import Workbench
+from mlflow_imbalance.search.trials import Trial
 from mlflow_imbalance.settings import Settings
 from mlflow_imbalance.workers import Workers
-from mlflow_imbalance.workflows.tuned import Tuned
-from mlflow_imbalance.workflows.watcher import Watcher
+
+if TYPE_CHECKING:
+    from mlflow_imbalance.workflows.publish import Published
+    from mlflow_imbalance.workflows.results import PromotionResult
+
+
+@dataclass(frozen=True)
+class TuneResult:
+    """`published` is None for a study that was not tracked."""
+
+    result: StudyResult
+    published: "Published | None"
+    promotion: "PromotionResult | None" = None
+
+
+class StudyCallback:
+    """Shows nothing but notes, as log records."""
+
+    def on_start(self, run_id: str, earlier: Sequence[Trial]) -> None:
+        """From now on, the study can be resumed."""
+
+    def on_trial(self, trial: Trial) -> None:
+        """In a tracked study, the trial is in the store by now."""
+
+    def on_message(self, text: str) -> None:
+        logging.getLogger("mlflow_imbalance").warning(text)
 
 
 def study_problem(
@@ -28,10 +58,10 @@ def study_problem(
     """Only a study that resumes or registers needs the store before its first trials start."""
     earlier = None
     if track and (settings.resume or settings.register_as):
-        from mlflow_imbalance.workflows.tracked import stored_context
+        from mlflow_imbalance.workflows.tracked_study import stored_context
 
         settings, earlier = stored_context(settings, source)
-    return pose_problem(settings, source, test_source, splits_for, earlier)
+    return define_problem(settings, source, test_source, splits_for, earlier)
 
 
 def run_study(
@@ -40,25 +70,32 @@ def run_study(
     started_at: float,
     track: bool = True,
     launched: str | None = None,
-    watcher: Watcher | None = None,
-) -> Tuned:
+    callback: StudyCallback | None = None,
+) -> TuneResult:
     """Closes the workers and ends the study's run, whatever happens.
 
     `launched` is the run that `mlflow run` has made for this command.
     """
-    settings, watcher = problem.settings, watcher or Watcher()
+    settings, callback = problem.settings, callback or StudyCallback()
     # The cores belong to the workers, and on small matrices BLAS threads only spin.
-    with closing(workers), closing(Shelf()) as shelf, threadpool_limits(1, "blas"):
+    with closing(workers), closing(FitCache()) as fit_cache, threadpool_limits(1, "blas"):
         if not track and settings.resume is not None:
             raise InputError("resume= reads the study from MLflow, so it needs track=True.")
         budget = Budget(problem, started_at)
-        study = Study(Workbench.of(problem), settings, workers, shelf, budget, draw=track)
+        study = Study(
+            FoldData.of(problem),
+            settings,
+            workers,
+            fit_cache,
+            budget,
+            make_artifacts if track else None,
+        )
         if not track:
-            trials = study.run(lambda trial, exhibits: watcher.finished(trial))
-            return Tuned(conclude(problem, study, trials), None)
+            trials = study.run(lambda trial, artifacts: callback.on_trial(trial))
+            return TuneResult(finish_study(problem, study, trials), None)
         if settings.resume is None:
             # The first trials are fitted while MLflow is imported and the store is opened.
             study.fill_queue()
-        from mlflow_imbalance.workflows.tracked import run_tracked
+        from mlflow_imbalance.workflows.tracked_study import run_tracked
 
-        return run_tracked(problem, study, launched, watcher)
+        return run_tracked(problem, study, launched, callback)

@@ -1,0 +1,195 @@
+"""A search space: which components may be combined, and over which ranges."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from mlflow_imbalance.components.ranges import OneOf, Params, Range
+from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.model.array_types import Ints
+
+KINDS = ("learner", "class_weight", "resampler", "calibration")
+Suggest = Callable[[str, Range], Any]
+
+# A ratio barely above the present one would add or remove next to no rows.
+LEAST_RATIO_STEP = 1.2
+# Thinning by less than this would save too little time.
+LEAST_THINNING = 1.5
+
+
+@dataclass(frozen=True)
+class Entry:
+    component: Any
+    ranges: Mapping[str, Range]
+
+
+@dataclass(frozen=True)
+class Choice:
+    name: str
+    params: Params
+
+
+NONE = Choice("none", {})
+
+
+@dataclass(frozen=True)
+class TrialConfig:
+    """One point of a space. `max_negatives` thins the common classes of a large table."""
+
+    learner: Choice
+    class_weight: Choice = NONE
+    resampler: Choice = NONE
+    calibration: Choice = NONE
+    max_negatives: int | None = None
+
+    @property
+    def name(self) -> str:
+        weight = [] if self.class_weight.name == "none" else [f"{self.class_weight.name} weight"]
+        sampler = [] if self.resampler.name == "none" else [self.resampler.name]
+        calibration = "uncalibrated" if self.calibration.name == "none" else self.calibration.name
+        return " · ".join([self.learner.name, *weight, *sampler, calibration])
+
+    def flat(self) -> dict[str, Any]:
+        params: dict[str, Any] = {}
+        for kind in KINDS:
+            choice = getattr(self, kind)
+            params[kind] = choice.name
+            params |= {f"{kind}.{name}": value for name, value in choice.params.items()}
+        return params | ({"max_negatives": self.max_negatives} if self.max_negatives else {})
+
+
+@dataclass(frozen=True)
+class SearchSpace:
+    """`entries[kind][name]`, for each of `KINDS`. None among `max_negatives` means all rows."""
+
+    entries: Mapping[str, Mapping[str, Entry]]
+    max_negatives: OneOf
+
+    def component(self, kind: str, choice: Choice) -> Any:
+        return self.entries[kind][choice.name].component
+
+    def sample(self, suggest: Suggest) -> TrialConfig:
+        """Asks `suggest` for every value. A value that cannot have an effect is not asked for."""
+
+        def choose(kind: str) -> Choice:
+            name = suggest(kind, OneOf(tuple(self.entries[kind])))
+            ranges = self.entries[kind][name].ranges
+            return Choice(name, {k: suggest(f"{kind}.{name}.{k}", r) for k, r in ranges.items()})
+
+        learner = choose("learner")
+        weighted = self.component("learner", learner).takes_class_weight
+        class_weight = choose("class_weight") if weighted else NONE
+        resampler, calibration = choose("resampler"), choose("calibration")
+        return TrialConfig(
+            learner,
+            class_weight,
+            resampler,
+            calibration,
+            suggest("max_negatives", self.max_negatives),
+        )
+
+    def nearest(self, wanted: TrialConfig) -> TrialConfig:
+        """The point of this space closest to `wanted`; unstated settings take their defaults."""
+        values = proposal_values(wanted)
+        return self.sample(lambda name, among: among.nearest(values.get(name, among.default)))
+
+    def grid(self) -> Iterator[TrialConfig]:
+        """Every combination, the last value asked for changing fastest."""
+        path: list[int] = []
+        while True:
+            sizes: list[int] = []
+
+            def follow(name: str, among: Range, sizes: list[int] = sizes) -> Any:
+                sizes.append(len(among.grid()))
+                path.extend([0] * (len(sizes) - len(path)))
+                return among.grid()[path[len(sizes) - 1]]
+
+            yield self.sample(follow)
+            while path and path[-1] + 1 == sizes[len(path) - 1]:
+                path.pop()
+            if not path:
+                return
+            path[-1] += 1
+
+    def negatives_cap(self, config: TrialConfig) -> int | None:
+        kinds = ("learner", "resampler")
+        own = (self.component(kind, getattr(config, kind)).max_negatives for kind in kinds)
+        return min(filter(None, [config.max_negatives, *own]), default=None)
+
+    def fit_key(self, config: TrialConfig, weighted_rows: bool) -> str:
+        """Equal for recipes that fit the same models."""
+        resampler = self.component("resampler", config.resampler)
+        even = resampler.meets_ratio and config.resampler.params["ratio"] == 1 and not weighted_rows
+        cap = self.negatives_cap(config)
+        if even and cap is None and config.class_weight.name == "balanced":
+            config = replace(config, class_weight=NONE)
+        return json.dumps(replace(config, calibration=NONE, max_negatives=cap).flat(), default=repr)
+
+
+def proposal_values(config: TrialConfig) -> dict[str, Any]:
+    """A recipe's values under the names that `SearchSpace.sample` asks for."""
+    values: dict[str, Any] = {"max_negatives": config.max_negatives}
+    for kind in KINDS:
+        choice = getattr(config, kind)
+        values[kind] = choice.name
+        values |= {f"{kind}.{choice.name}.{name}": value for name, value in choice.params.items()}
+    return values
+
+
+Narrowed = tuple[dict[str, Entry], list[str]]
+
+
+def restrict_to_table(space: SearchSpace, fold_counts: list[Ints]) -> tuple[SearchSpace, list[str]]:
+    """The space that is left, and a few words on each component that is not."""
+    classes = len(fold_counts[0])
+    present = max(counts.min() / counts.max() for counts in fold_counts)
+    entries = {kind: dict(each) for kind, each in space.entries.items()}
+    entries["resampler"], left_out = resamplers_for(space.entries["resampler"], present)
+    entries["learner"], unsuited = learners_for(space, classes)
+    left_out += unsuited
+    if classes == 2 and "sigmoid" in entries["calibration"]:
+        entries["calibration"].pop("temperature", None)
+    for kind, example in (("learner", "logistic"), ("resampler", "none")):
+        if not entries[kind]:
+            raise InputError(
+                f"No {kind} of the search space suits this table: {'; '.join(left_out)}. "
+                f"Add another, such as {example}."
+            )
+    return SearchSpace(entries, caps_for(space.max_negatives, fold_counts)), left_out
+
+
+def resamplers_for(resamplers: Mapping[str, Entry], present_ratio: float) -> Narrowed:
+    kept, left_out = dict(resamplers), []
+    for name, entry in resamplers.items():
+        if "ratio" not in entry.ranges:
+            continue
+        possible = entry.ranges["ratio"].within(min(present_ratio * LEAST_RATIO_STEP, 1.0), 1.0)
+        if possible is None or present_ratio == 1:
+            del kept[name]
+            left_out.append(f"{name} (the classes already have a ratio of {present_ratio:.2g})")
+        else:
+            kept[name] = replace(entry, ranges={**entry.ranges, "ratio": possible})
+    return kept, left_out
+
+
+def learners_for(space: SearchSpace, classes: int) -> Narrowed:
+    kept, left_out = {}, []
+    for name, entry in space.entries["learner"].items():
+        if entry.component.two_classes_only and classes > 2:
+            left_out.append(f"{name} (it needs two classes)")
+        elif not entry.component.takes_class_weight and "none" not in space.entries["class_weight"]:
+            left_out.append(f"{name} (it takes no class weight)")
+        else:
+            kept[name] = entry
+    return kept, left_out
+
+
+def caps_for(max_negatives: OneOf, fold_counts: list[Ints]) -> OneOf:
+    common = max(counts.max() for counts in fold_counts)
+    rare = max(counts.min() for counts in fold_counts)
+    caps = (
+        None if cap is None or cap * LEAST_THINNING >= common else int(max(cap, rare))
+        for cap in max_negatives.values
+    )
+    return OneOf(tuple(dict.fromkeys(caps)))

@@ -1,0 +1,172 @@
+"""Reads a search space from a preset, a YAML file or a mapping. See docs/search-spaces.md."""
+
+import difflib
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from mlflow_imbalance.components.base import Calibrator, ClassWeight, Learner, Resampler
+from mlflow_imbalance.components.calibrators import CALIBRATORS
+from mlflow_imbalance.components.class_weights import CLASS_WEIGHTS
+from mlflow_imbalance.components.learners import LEARNERS, own_learner
+from mlflow_imbalance.components.ranges import (
+    Number,
+    OneOf,
+    Range,
+    checked,
+    listed,
+    parse_range,
+    range_as_json,
+    range_from_json,
+)
+from mlflow_imbalance.components.resamplers import RESAMPLERS
+from mlflow_imbalance.components.search_space import Entry, SearchSpace
+from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.imports import import_object
+from mlflow_imbalance.yaml_files import read_yaml
+
+SECTIONS: dict[str, tuple[str, Mapping[str, Any], type]] = {
+    "learners": ("learner", LEARNERS, Learner),
+    "class_weights": ("class_weight", CLASS_WEIGHTS, ClassWeight),
+    "resamplers": ("resampler", RESAMPLERS, Resampler),
+    "calibrations": ("calibration", CALIBRATORS, Calibrator),
+}
+WHEN_UNSTATED = {"class_weights": ["none"], "resamplers": ["none"], "calibrations": ["sigmoid"]}
+ROW_COUNT = Number(1, 1, 1, least=100)
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """What a search space leaves to the release: its presets, and the built-in components' ranges.
+
+    A study stores these, so that it resumes with the space that it began with.
+    """
+
+    presets: Mapping[str, Any]
+    ranges: Mapping[str, Mapping[str, Mapping[str, Range]]]
+
+    @classmethod
+    def current(cls) -> "Defaults":
+        found = sorted(files("mlflow_imbalance.search_spaces").iterdir(), key=str)
+        presets = {f.name[:-5]: read_yaml(f) for f in found if f.name.endswith(".yaml")}
+        ranges = {
+            section: {name: component.settings for name, component in built_in.items()}
+            for section, (_, built_in, _) in SECTIONS.items()
+        }
+        return cls(presets, ranges)
+
+    def as_json(self) -> dict[str, Any]:
+        return {"presets": self.presets, "ranges": self._mapped(self.ranges, range_as_json)}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Defaults":
+        return cls(stored["presets"], cls._mapped(stored["ranges"], range_from_json))
+
+    @staticmethod
+    def _mapped(ranges: Mapping[str, Any], convert: Callable[[Any], Any]) -> dict[str, Any]:
+        return {
+            section: {
+                name: {setting: convert(among) for setting, among in settings.items()}
+                for name, settings in components.items()
+            }
+            for section, components in ranges.items()
+        }
+
+
+def space_document(source: str | Mapping[str, Any], defaults: Defaults | None = None) -> Any:
+    """The space as a mapping of sections, with those of any preset that it starts from."""
+    presets = (defaults or Defaults.current()).presets
+    if isinstance(source, str) and source not in presets and not Path(source).is_file():
+        raise InputError(
+            f"--search-space is {source!r}, which is neither a file nor a preset "
+            f"({listed(sorted(presets))})."
+        )
+    document = presets.get(source) or read_yaml(Path(source)) if isinstance(source, str) else source
+    if not isinstance(document, Mapping) or "preset" not in document:
+        return document
+    own = dict(document)
+    require_known("The search space", "preset", preset := str(own.pop("preset")), presets)
+    return {**presets[preset], **own}
+
+
+def parse_space(document: Any, defaults: Defaults | None = None) -> SearchSpace:
+    if not isinstance(document, Mapping):
+        raise InputError(f"A search space is a mapping with the keys {listed(list(SECTIONS))}.")
+    for key in document:
+        require_known("The search space", "key", key, [*SECTIONS, "max_negatives", "preset"])
+    entries, ranges = {}, (defaults or Defaults.current()).ranges
+    for section, (kind, _, _) in SECTIONS.items():
+        members = named(section, document.get(section, WHEN_UNSTATED.get(section)))
+        entries[kind] = {
+            name: parse_entry(section, name, spec, ranges[section])
+            for name, spec in members.items()
+        }
+    caps = document.get("max_negatives", "all")
+    caps = caps if isinstance(caps, list) and caps else [caps]
+    rows = (None if cap == "all" else checked("max_negatives", cap, ROW_COUNT) for cap in caps)
+    return SearchSpace(entries, OneOf(tuple(rows)))
+
+
+def named(section: str, members: Any) -> dict[str, Any]:
+    """A section is one name, a mapping from names to settings, or a list of either."""
+    if not members:
+        raise InputError(f"The search space has no {section}. List at least one.")
+    found: dict[str, Any] = {}
+    for member in members if isinstance(members, list) else [members]:
+        pairs = member if isinstance(member, Mapping) else {member: None}
+        found |= {"none" if name is None else str(name): spec for name, spec in pairs.items()}
+    return found
+
+
+def parse_entry(
+    section: str, name: str, spec: Any, built_in_ranges: Mapping[str, Mapping[str, Range]]
+) -> Entry:
+    where = f"{section}.{name}"
+    if not isinstance(spec, Mapping | None):
+        raise InputError(f"{where} must be empty or map settings to values, but is {spec!r}.")
+    spec = dict(spec or {})
+    use = spec.pop("use", None)
+    component, known = find_component(section, name, use)
+    built_in = use or name if isinstance(use, str | None) else ""
+    ranges = built_in_ranges.get(built_in, component.settings)
+    for setting in spec:
+        require_known(where, "setting", setting, known)
+    given = {k: parse_range(f"{where}.{k}", v, ranges.get(k)) for k, v in spec.items()}
+    return Entry(component, {**ranges, **given})
+
+
+def find_component(section: str, name: str, use: Any) -> tuple[Any, Collection[str]]:
+    """The component, and the names of its settings."""
+    _, built_in, expected = SECTIONS[section]
+    where = f"{section}.{name}.use"
+    if use is None:
+        require_known(f"The search space's {section}", "choice", name, built_in)
+        use = built_in[name]
+    elif isinstance(use, str):
+        use = built_in.get(use) or import_object(where, use)
+    if isinstance(use, Learner) and use.requires and find_spec(use.requires) is None:
+        raise InputError(
+            f"The learner {name!r} needs the {use.requires} extra: install this package as "
+            f"mlflow-imbalance[{use.requires}]."
+        )
+    if isinstance(use, expected):
+        return use, use.settings  # type: ignore[attr-defined]
+    if expected is not Learner:
+        raise InputError(f"{where} must be a {expected.__name__}; see docs/architecture.md.")
+    estimator = use() if callable(use) else use
+    if not (hasattr(estimator, "fit") and hasattr(estimator, "get_params")):
+        raise InputError(
+            f"{where} must be a scikit-learn classifier, or a function that makes one."
+        )
+    return own_learner(estimator), estimator.get_params()
+
+
+def require_known(where: str, what: str, name: Any, known: Collection[str]) -> None:
+    if name not in known:
+        closest = difflib.get_close_matches(str(name), known, n=1)
+        hint = f"Did you mean {closest[0]!r}? " if closest else ""
+        choices = f"Choose from {listed(list(known))}." if known else "It has none."
+        raise InputError(f"{where}: there is no {what} {name!r}. {hint}{choices}")

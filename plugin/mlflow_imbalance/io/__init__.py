@@ -1,0 +1,1 @@
+"""File formats: reading tables as users save them, and writing scores."""

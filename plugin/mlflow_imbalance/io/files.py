@@ -1,0 +1,234 @@
+"""Reading a local file as a table, whole or in chunks."""
+
+import lzma
+import zipfile
+import zlib
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from python_calamine import CalamineError
+from zlib_ng import zlib_ng
+
+from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.io import size_limits
+from mlflow_imbalance.io.delimited import read_delimited, read_measurements
+from mlflow_imbalance.io.excel import read_workbook, shown_as_percent
+from mlflow_imbalance.io.json_lines import read_json_lines
+from mlflow_imbalance.io.layout import UNNAMED, without_last_rows
+from mlflow_imbalance.io.number_formats import (
+    DECIMAL_HINT,
+    UNSETTLED,
+    table_decimal,
+    typed_if_plain,
+)
+from mlflow_imbalance.io.parquet import check_parquet_size, read_parquet
+from mlflow_imbalance.io.streams import check_text_size, format_suffix, is_compressed
+from mlflow_imbalance.settings import ReadOptions
+
+Reader = Callable[[Path, ReadOptions], Iterator[pd.DataFrame]]
+
+# Any other extension is taken for delimited text.
+_READERS: dict[str, Reader] = {
+    **dict.fromkeys([".parquet", ".pq"], read_parquet),
+    **dict.fromkeys([".xlsx", ".xlsm"], read_workbook),
+    **dict.fromkeys([".jsonl", ".ndjson", ".json"], read_json_lines),
+}
+_UNSUPPORTED = {".xls", ".xlsb", ".ods", ".tar", ".tgz", ".feather", ".pkl", ".pickle"}
+# Other programs' own formats, and a call that reads each.
+_OTHER_PROGRAMS = {
+    ".dta": ("a Stata file", "pandas.read_stata"),
+    **dict.fromkeys([".sav", ".zsav", ".por"], ("an SPSS file", "pandas.read_spss")),
+    **dict.fromkeys([".sas7bdat", ".xpt"], ("a SAS file", "pandas.read_sas")),
+    ".arff": ("an ARFF file", "scipy.io.arff.loadarff"),
+    **dict.fromkeys([".rds", ".rda", ".rdata"], ("an R data file", "R")),
+    ".mat": ("a MATLAB file", "scipy.io.loadmat"),
+    **dict.fromkeys([".npy", ".npz"], ("a NumPy file", "numpy.load")),
+    **dict.fromkeys([".h5", ".hdf5"], ("an HDF5 file", "pandas.read_hdf")),
+    **dict.fromkeys([".db", ".sqlite", ".sqlite3"], ("a database", "pandas.read_sql")),
+    ".orc": ("an ORC file", "pandas.read_orc"),
+    ".arrow": ("an Arrow file", "pandas.read_feather"),
+}
+_DAMAGE: tuple[Any, ...] = (
+    OSError,
+    EOFError,
+    zlib.error,
+    zlib_ng.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    CalamineError,
+    pa.ArrowInvalid,
+    pa.ArrowNotImplementedError,
+)
+
+DEMO = "demo:digits"
+DEMO_TARGET = "digit"
+
+
+def read_table(path: Path, options: ReadOptions, as_text: Collection[str] = ()) -> pd.DataFrame:
+    """The whole table, with unique trimmed column names.
+
+    Cells of delimited text stay strings, except in columns of plain numbers that `as_text` does
+    not name. The decimal mark that the file shows goes with the frame, in its `attrs`, to the
+    functions that decide the columns' kinds.
+    """
+    with _failures_explained(path):
+        reader = _sized_reader(path)
+        whole = read_measurements(path, options, as_text) if reader is read_delimited else None
+        table = _whole(reader(path, options) if whole is None else [whole], reader, options)
+    decimal = _decimal_mark(table, reader, options, points_seen=whole is not None)
+    if reader is read_delimited:
+        columns = {
+            name: values
+            if name in as_text or values.dtype == float
+            else typed_if_plain(values, decimal)
+            for name, values in table.items()
+        }
+        table = pd.DataFrame(columns, copy=False)
+    table.attrs[DECIMAL_HINT] = decimal
+    # Arrow would hold on to its scratch space, several times the table, for the whole study.
+    pa.default_memory_pool().release_unused()
+    return table
+
+
+def read_cells(path: Path, options: ReadOptions) -> pd.DataFrame:
+    """The whole table, with its cells as `read_chunks` gives them."""
+    with _failures_explained(path):
+        reader = _sized_reader(path)
+        table = _whole(reader(path, options), reader, options)
+    table.attrs[DECIMAL_HINT] = _decimal_mark(table, reader, options, points_seen=False)
+    return table
+
+
+def percent_columns(path: Path, options: ReadOptions) -> set[str]:
+    """The columns whose cells hold fractions, and show them as percentages."""
+    with _failures_explained(path):
+        return shown_as_percent(path, options) if _reader(path) is read_workbook else set()
+
+
+def _sized_reader(path: Path) -> Reader:
+    """The file's reader, once the file is known to fit in memory."""
+    reader = _reader(path)
+    if reader is read_parquet:
+        check_parquet_size(path)
+    elif reader is not read_workbook:
+        check_text_size(path)
+    return reader
+
+
+def _whole(chunks: Iterable[pd.DataFrame], reader: Reader, options: ReadOptions) -> pd.DataFrame:
+    table = _joined(_checked(chunks, reader, options))
+    if table.empty:
+        raise InputError("it has a header but no rows.")
+    # Left by a separator at the end of every line.
+    unused = [name for name in table if UNNAMED.fullmatch(name) and table[name].isna().all()]
+    return table.drop(columns=unused)
+
+
+def _decimal_mark(
+    table: pd.DataFrame, reader: Reader, options: ReadOptions, points_seen: bool
+) -> str | None:
+    # Text in a workbook was typed by hand, in anyone's spelling.
+    default = UNSETTLED if reader is read_workbook else table.attrs.pop(DECIMAL_HINT, None)
+    return options.decimal or table_decimal(table, points_seen) or default
+
+
+def read_chunks(path: Path, options: ReadOptions) -> Iterator[pd.DataFrame]:
+    """The same rows in bounded memory, in at least one chunk, each indexed from zero.
+
+    Every cell of delimited text stays a string: a few rows say too little about a column, so
+    the trained `Column` reads them.
+    """
+    with _failures_explained(path):
+        reader = _reader(path)
+        for chunk in _checked(reader(path, options), reader, options):
+            chunk.attrs.clear()
+            yield chunk
+
+
+def _reader(path: Path) -> Reader:
+    if not path.is_file():
+        raise InputError("it is not a regular file." if path.exists() else "there is no such file.")
+    suffix = format_suffix(path)
+    if suffix in _OTHER_PROGRAMS:
+        kind, reader_name = _OTHER_PROGRAMS[suffix]
+        raise InputError(
+            f"it is {kind}, which is not supported. Open it with {reader_name}, and save it as CSV "
+            "or Parquet."
+        )
+    if suffix in _UNSUPPORTED:
+        raise InputError(f"{suffix} is not supported. Save it as CSV, Parquet, xlsx or JSON Lines.")
+    reader = _READERS.get(suffix, read_delimited)
+    if is_compressed(path) and reader in (read_parquet, read_workbook):
+        raise InputError(f"a {suffix} file cannot be read inside an archive. Unpack it first.")
+    return reader
+
+
+def _checked(
+    chunks: Iterable[pd.DataFrame], reader: Reader, options: ReadOptions
+) -> Iterator[pd.DataFrame]:
+    # Only what people edit as a sheet gets a row of totals.
+    skipped = options.skip_last_rows
+    if skipped is None and reader not in (read_delimited, read_workbook):
+        skipped = 0
+    for chunk in without_last_rows(chunks, skipped):
+        for _, values in chunk.items():
+            size_limits.check_cell(_longest_cell(values))
+        yield chunk
+
+
+def _longest_cell(values: pd.Series) -> int:
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        values = values.cat.categories
+    if isinstance(values.dtype, pd.StringDtype):
+        text = pa.array(values.array)
+        size = pc.max(pc.binary_length(text)).as_py() or 0  # Bytes are faster to count.
+        return (
+            size
+            if size <= size_limits.MAX_CELL_CHARACTERS
+            else pc.max(pc.utf8_length(text)).as_py()
+        )
+    if values.dtype == object:
+        return max((len(cell) for cell in values if isinstance(cell, str | bytes)), default=0)
+    return 0
+
+
+def _joined(chunks: Iterator[pd.DataFrame]) -> pd.DataFrame:
+    parts, rows, size = [], 0, 0
+    for chunk in chunks:
+        parts.append(chunk)
+        rows, size = rows + len(chunk), size + chunk.memory_usage().sum()
+        # Each cell takes eight bytes beside its text, and the limit on cells covers those.
+        size_limits.check_table_size(rows, chunk.shape[1], size - 8 * rows * chunk.shape[1])
+    return parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True)
+
+
+@contextmanager
+def _failures_explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Cannot read {path}: {error}") from None
+    except UnicodeError:
+        raise InputError(
+            f"Cannot read {path}: it is in another encoding than was expected, or in several. "
+            "Name its encoding with --encoding."
+        ) from None
+    except PermissionError:
+        raise InputError(f"Cannot read {path}: permission denied.") from None
+    except _DAMAGE as error:
+        raise InputError(
+            f"Cannot read {path}: it is damaged, or not what its extension says ({error})."
+        ) from None
+
+
+def demo_table() -> pd.DataFrame:
+    """Alpaydin and Kaynak's handwritten digits, as scikit-learn bundles them: find the eights."""
+    from sklearn.datasets import load_digits
+
+    pixels, digit = load_digits(return_X_y=True, as_frame=True)
+    return pixels.assign(**{DEMO_TARGET: digit.eq(8).map({True: "eight", False: "other"})})

@@ -1,0 +1,179 @@
+"""Where the table sits in a grid of cells: titles above it, its header, totals below it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+from unicodedata import normalize
+
+import pandas as pd
+
+from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.io import size_limits
+from mlflow_imbalance.io.number_formats import is_number
+from mlflow_imbalance.model.cells import MISSING_WORDS, cell_text, shown
+from mlflow_imbalance.model.dates import DATE_ORDERS, parse_date
+from mlflow_imbalance.model.schema import numbered_names
+
+HEAD_ROWS = 100
+UNNAMED = re.compile(r"Unnamed: \d+")
+
+Row = Sequence[str]
+
+_TELLING_COLUMNS = 200
+_TOTAL = re.compile(
+    r"(?:grand |sub-?)?(?:totals?|sum|summe|gesamt|totale|totaal|suma|итого|合计|合計)"
+    r"(?: general| général)?:?",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Heading:
+    names: list[str]
+    rows_above: int  # Rows before the first row of data, the header included.
+
+
+def column_names(header: Iterable[str]) -> list[str]:
+    """Trimmed and unique. A blank one is named as pandas names it, so that requests match."""
+    names = [
+        normalize("NFC", name).strip() or f"Unnamed: {position}"
+        for position, name in enumerate(header)
+    ]
+    size_limits.check_width(len(names))
+    if any("\0" in name.rstrip("\0") for name in names):
+        raise InputError("its header is not plain text. Try --encoding utf-16-le.")
+    for name, uses in Counter(names).items():
+        if uses > 1:
+            raise InputError(
+                f"{uses} columns are named {shown(name)}. Rename all but one or, if the first "
+                "row is data, pass --no-header."
+            )
+    return names
+
+
+def find_layout(head: Sequence[Row], header: bool | None) -> Heading:
+    """Looks at the first rows, whose cells are trimmed text."""
+    filled = [position for position, row in enumerate(head) if any(row)]
+    if not filled:
+        raise InputError("it is empty.")
+    rows = [head[position] for position in filled]
+    size_limits.check_width(max(map(len, rows)))
+    if header is False:
+        width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
+        first = next(n for n, row in enumerate(rows) if len(row) > 1 or width == 1)
+        return Heading(numbered_names(width), filled[first])
+    if _has_row_names(rows):
+        rows[0] = ["", *rows[0]]
+    first = _header_position(rows)
+    if header is None:
+        _refuse_doubtful_header(rows[first], rows[first + 1 :])
+    return Heading(column_names(rows[first]), filled[first] + 1)
+
+
+def _has_row_names(rows: Sequence[Row]) -> bool:
+    """Whether the header is one cell short because each row begins with its name, as R writes."""
+    header, *body = rows
+    if len(header) < 2 or not all(header) or any(len(row) != len(header) + 1 for row in body):
+        return False
+    # An empty last cell is a separator at the end of the line, and words all along are a header.
+    ends_filled, names = any(row[-1] for row in body), {row[0] for row in body}
+    # Fractions are measurements, so there it is the last column's name that is missing.
+    are_names = not any(is_number(name) and not name.isdigit() for name in names)
+    return ends_filled and are_names and len(names) == len(body) and _is_data(body[0], body[1:])
+
+
+def _header_position(rows: Sequence[Row]) -> int:
+    """The first row that names every column in use; titles and group names leave some blank."""
+    uses = Counter(column for row in rows for column, cell in enumerate(row) if cell)
+    # The first column is exempt, because a saved index has no name.
+    used = {column for column, count in uses.items() if column and 2 * count >= len(rows)}
+    named = [{column for column, cell in enumerate(row) if cell} for row in rows]
+    first = next((n for n, columns in enumerate(named) if used <= columns), 0)
+    if first and _is_data(rows[first], rows[first + 1 :]):
+        fullest = max(range(first), key=lambda n: len(named[n]))
+        if 2 * len(named[fullest]) >= len(named[first]) and len(rows[fullest]) > 1:
+            return fullest
+    return first
+
+
+def _is_quantity(cell: str) -> bool:
+    text = cell_text(cell) or ""
+    return text.lower() not in MISSING_WORDS and (
+        is_number(text) or any(parse_date(text, order) is not None for order in DATE_ORDERS)
+    )
+
+
+def _column(rows: Sequence[Row], position: int) -> list[str]:
+    cells = (row[position] for row in rows if position < len(row))
+    return [cell for cell in cells if cell.lower() not in MISSING_WORDS]
+
+
+def _above_quantities(row: Row, below: Sequence[Row]) -> Iterator[str]:
+    """The cells of `row` that have numbers or dates under them."""
+    for position, cell in enumerate(row[:_TELLING_COLUMNS]):
+        if cell.lower() not in MISSING_WORDS:
+            column = _column(below[:20], position)
+            if column and all(map(_is_quantity, column)):
+                yield cell
+
+
+def _is_data(row: Row, below: Sequence[Row]) -> bool:
+    numbered = [cell for cell in row if _is_quantity(cell)]
+    if len(numbered) > 2 and numbered == [str(n) for n in range(len(numbered))]:
+        return False  # The names that pandas gives to the columns of an array.
+    if not below:
+        return bool(numbered)
+    if cells := list(_above_quantities(row, below)):
+        return all(map(_is_quantity, cells))
+    others = [other for other in below if other != row]
+    recurring = sum(cell in _column(others, position) for position, cell in enumerate(row))
+    return 2 * recurring >= len(row) or 2 * len(numbered) > len(row)
+
+
+def _refuse_doubtful_header(header: Row, body: Sequence[Row]) -> None:
+    if _is_data(header, body):
+        raise InputError(
+            f"its first row, {shown(', '.join(header))}, looks like data. Pass --no-header if "
+            "it is, or --header if those are the names of the columns."
+        )
+    if len(body) > 3 and _is_second_header(body[0], body[1:]):
+        raise InputError(
+            f"the row under its header, {shown(', '.join(body[0]))}, looks like units or more "
+            "names. Delete that row or, if it is data, pass --header."
+        )
+
+
+def _is_second_header(row: Row, below: Sequence[Row]) -> bool:
+    words = set(_above_quantities(row, below))
+    if not words or any(_is_quantity(cell) or cell[:1].isdigit() for cell in row):
+        return False
+    return all(words.isdisjoint(other) for other in below)
+
+
+def without_last_rows(chunks: Iterable[pd.DataFrame], count: int | None) -> Iterator[pd.DataFrame]:
+    """Drops `count` rows from the end. With None, refuses a last row that holds totals."""
+    held = None
+    for chunk in chunks:
+        if held is None or held.empty:
+            held = chunk
+        elif len(chunk) > (count or 0):
+            yield held
+            held = chunk
+        elif not chunk.empty:
+            held = pd.concat([held, chunk], ignore_index=True)
+    if held is not None:
+        if count is None and len(held) > 1:
+            _refuse_totals(held)
+        yield held.iloc[: max(len(held) - (count or 0), 0)]
+
+
+def _refuse_totals(chunk: pd.DataFrame) -> None:
+    last: dict[str, Any] = chunk.iloc[-1].to_dict()
+    for name, cell in last.items():
+        if isinstance(cell, str) and _TOTAL.fullmatch(cell) and (chunk[name] == cell).sum() == 1:
+            raise InputError(
+                f"its last row has {cell!r} in column {name!r}, so it looks like totals. Pass "
+                "--skip-last-rows 1 to leave it out, or --skip-last-rows 0 if it is data."
+            )

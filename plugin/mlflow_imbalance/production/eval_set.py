@@ -1,0 +1,262 @@
+"""Scores models on the same rows, none of which any of them learnt from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mlflow_imbalance.data.features import Source, align_column_names
+from mlflow_imbalance.data.outcomes import Outcomes
+from mlflow_imbalance.data.roles import Roles, find_roles, require_columns
+from mlflow_imbalance.data.target import listed_labels, the_rest
+from mlflow_imbalance.decision.costs import cost_names, parse_cost, require_usable_amounts
+from mlflow_imbalance.decision.metric_properties import METRICS, metric_name
+from mlflow_imbalance.decision.policy import Policy, make_policy
+from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.evaluation.scoring import metrics_with_intervals
+from mlflow_imbalance.model.array_types import Flags, Ints
+from mlflow_imbalance.model.columns import Column
+from mlflow_imbalance.model.parsing import AS_TRAINED, ScoringParser
+from mlflow_imbalance.production.batch_check import check_batch
+from mlflow_imbalance.production.classifiers import Classifier, ModelOutput, NativeModel
+from mlflow_imbalance.production.external_outputs import with_fair_threshold
+from mlflow_imbalance.production.metadata import SINGLE_ROLES, ModelMetadata
+from mlflow_imbalance.production.options import EvalOptions, decision_options
+from mlflow_imbalance.report.text import metric_table
+from mlflow_imbalance.settings import DecisionOptions, ReadOptions, TableOptions
+
+
+@dataclass(frozen=True)
+class EvalSet:
+    """Labelled rows, and what they judge by. `source` holds only those rows.
+
+    For a study's held-out rows, `seed` and `table_rows` give the intervals that the study gave.
+    """
+
+    source: Source
+    outcomes: Outcomes
+    roles: Roles
+    policy: Policy
+    seed: int = 0
+    table_rows: int | None = None
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(
+        cls, source: Source, roles: Roles, policy: Policy, features: Sequence[Column] = ()
+    ) -> "EvalSet":
+        rows, outcomes = roles.read(source.frame, source.parser, features)
+        return cls(rows_of(source, rows), outcomes, roles, policy)
+
+    def take(self, rows: Ints) -> "EvalSet":
+        if len(rows) == len(self.outcomes):
+            return self
+        source, outcomes = rows_of(self.source, rows), self.outcomes.take(rows)
+        return replace(self, source=source, outcomes=outcomes, table_rows=None)
+
+    @property
+    def scarce_class(self) -> tuple[Any, int]:
+        """Its label and its rows. One of several classes may be missing; one of two may not."""
+        counts = self.outcomes.counts
+        second = int(np.argsort(-counts, kind="stable")[1])
+        return self.roles.labels[second], int(counts[second])
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`eval_set` holds the `kept` rows; `trained_on` counts the others for each model."""
+
+    eval_set: EvalSet
+    kept: Ints
+    trained_on: Mapping[str, int | None]
+    left_out: int
+    output: Mapping[str, ModelOutput] = field(default_factory=dict)
+
+    @property
+    def notes(self) -> list[str]:
+        notes = []
+        for name, output in self.output.items():
+            if self.trained_on[name] is None:
+                notes.append(
+                    f"The training rows of {name} are unknown. If some are among these rows, "
+                    "its figures flatter it."
+                )
+            notes += [f"About {name}: {note}" for note in output.notes]
+        return [*notes, *self.eval_set.notes, *self.eval_set.source.parser.notes]
+
+    @property
+    def rows_line(self) -> str:
+        label, count = self.eval_set.scarce_class
+        text = f"{len(self.eval_set.outcomes):,} rows, {count:,} of them {str(label)!r}"
+        if not self.left_out:
+            return text
+        whose = ", ".join(f"{name} {rows:,}" for name, rows in self.trained_on.items() if rows)
+        whose = f" ({whose})" * (len(self.trained_on) > 1)
+        return f"{text}, after leaving out {self.left_out:,} that were trained on{whose}"
+
+    def metric_lines(self, models: Mapping[str, Mapping[str, float]]) -> list[str]:
+        return [
+            f"On {self.rows_line}, with 95% intervals:",
+            *metric_table(self.eval_set.policy, models),
+        ]
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "rows": len(self.eval_set.outcomes),
+            "positives": self.eval_set.scarce_class[1],
+            "excluded": self.left_out,
+            "trained_on": dict(self.trained_on),
+        }
+
+    def can_compute(self, name: str, metric: str) -> bool:
+        gives, needs = self.output[name].gives, METRICS[metric_name(metric)].needs
+        return gives in ("probabilities", needs) or needs == "labels"
+
+    def common_metric(self) -> str:
+        """The objective, or the nearest metric that is fair to every model."""
+        policy = self.eval_set.policy
+        wanted = [policy.objective.metric, "average_precision", policy.threshold_metric, "f1"]
+        if any(output.cut == "unchosen" for output in self.output.values()):
+            # Such a cut would decide the comparison, however good or bad the model.
+            wanted.sort(key=lambda metric: METRICS[metric].needs == "labels")
+        return next(m for m in wanted if all(self.can_compute(name, m) for name in self.output))
+
+    def metrics(self, name: str) -> dict[str, float]:
+        arguments = self.eval_set.outcomes, self.output[name].prediction, self.eval_set.policy
+        figures = metrics_with_intervals(*arguments, self.eval_set.seed, self.eval_set.table_rows)
+        return {key: value for key, value in figures.items() if self.can_compute(name, key)}
+
+    def require_rows(self, fewest: int, way_out: str) -> None:
+        if self.eval_set.scarce_class[1] < fewest:
+            raise InputError(
+                f"Too few rows are left: {self.rows_line}. At least {fewest} of each class are "
+                f"needed. {way_out}"
+            )
+
+
+def rows_of(source: Source, rows: Ints) -> Source:
+    if len(rows) == len(source.frame):
+        return source
+    sparse = None if source.sparse is None else source.sparse.tocsr()[rows]
+    return replace(source, frame=source.frame.iloc[rows].reset_index(drop=True), sparse=sparse)
+
+
+def model_output(
+    eval_set: EvalSet, model: Classifier, threshold: float | None = None
+) -> ModelOutput:
+    """`threshold` is for another tool's model, whose own decisions it replaces."""
+    output = model.answer(eval_set.source, eval_set.roles, eval_set.outcomes.y)
+    if model.metadata is not None:
+        return output
+    return with_fair_threshold(output, eval_set.outcomes, eval_set.policy, threshold)
+
+
+def exclude_training_rows(
+    eval_set: EvalSet, trained_on: Mapping[str, Flags | None], all_rows: bool = False
+) -> Evaluation:
+    """A sitting that no model has answered yet."""
+    left_out = np.zeros(len(eval_set.outcomes), dtype=bool)
+    for rows in trained_on.values():
+        left_out |= rows is not None and not all_rows and rows
+    kept = np.flatnonzero(~left_out)
+    counts = {name: None if rows is None else int(rows.sum()) for name, rows in trained_on.items()}
+    return Evaluation(eval_set.take(kept), kept, counts, int(left_out.sum()))
+
+
+def evaluate_outputs(
+    eval_set: EvalSet, output: Mapping[str, ModelOutput], all_rows: bool = False
+) -> Evaluation:
+    evaluation = exclude_training_rows(
+        eval_set, {name: each.trained_on for name, each in output.items()}, all_rows
+    )
+    left = {n: replace(a, prediction=a.prediction.take(evaluation.kept)) for n, a in output.items()}
+    return replace(evaluation, output=left)
+
+
+def frame_source(name: str, frame: pd.DataFrame, options: EvalOptions) -> Source:
+    """Wraps a data frame that is to be scored, whose text is parsed as a file's would be."""
+    for option in options.given(ReadOptions).keys() - {"decimal", "date_order", "last_year"}:
+        raise InputError(f"{option!r} is an option for files, and the data is a data frame.")
+    table = frame.reset_index(drop=True)
+    parser = ScoringParser(options.decimal, options.date_order, options.last_year, lambda: [table])
+    return Source(name, table, parser=parser)
+
+
+def make_eval_set(source: Source, model: Classifier | None, options: EvalOptions) -> EvalSet:
+    """The model's card says what the columns are and what to judge by, unless `options` do."""
+    own = model if isinstance(model, NativeModel) else None
+    metadata, source = own.metadata if own else None, with_model_names(source, own, options)
+    decision = decision_options(metadata, options)
+    roles = eval_roles(source, metadata, options, decision)
+    if metadata is not None and roles.labels != metadata.roles.labels:
+        # The card's costs and limits speak of another positive class.
+        decision = decision_options(None, options)
+        roles = eval_roles(source, metadata, options, decision)
+    own_k = metadata is not None and options.k is None
+    eval_set = EvalSet.of(source, roles, Policy(), own.columns if own else ())
+    rows_for_k = metadata.facts["rows_for_k"] if metadata and own_k else len(eval_set.outcomes)
+    return checked(
+        replace(eval_set, policy=evaluation_policy(decision, roles, rows_for_k)), own, options
+    )
+
+
+def with_model_names(source: Source, model: NativeModel | None, options: EvalOptions) -> Source:
+    """Columns that the options name stay as the user spelt them."""
+    if model is None:
+        return source
+    given = [options.target, options.weight, options.group, options.time, *options.subgroups]
+    cells = (options.cost_fp, options.cost_fn, options.cost_tp, options.cost_tn)
+    given += [parse_cost("A cost", text).column for text in cells]
+    return align_column_names(
+        source, [*model.metadata.roles.names, *model.predictor.input_names], given
+    )
+
+
+def checked(eval_set: EvalSet, model: NativeModel | None, options: EvalOptions) -> EvalSet:
+    """Refuses rows that would give misleading figures, and notes what is only unusual in them."""
+    roles, notes = eval_set.roles, []
+    if model is not None and eval_set.source.parser is not AS_TRAINED:
+        cells = model.cells(eval_set.source, roles)
+        notes += check_batch(model, cells, eval_set.source.parser, stop=not options.no_check)
+    require_usable_amounts(eval_set.policy.costs, eval_set.outcomes)
+    if roles.one_against_rest:
+        rest = the_rest(roles.target, eval_set.source.frame[roles.target], roles.labels)
+        notes.append(f"These labels count as negative: {listed_labels(rest, 20)}.")
+    return replace(eval_set, notes=tuple(notes))
+
+
+def evaluation_policy(decision: DecisionOptions, roles: Roles, rows_for_k: int) -> Policy:
+    """Judging promises nothing, so what rules out a promise does not matter."""
+    return make_policy(decision.model_copy(update={"confidence": 0.0}), roles, rows_for_k)
+
+
+def eval_roles(
+    source: Source, metadata: ModelMetadata | None, options: EvalOptions, decision: DecisionOptions
+) -> Roles:
+    costs, given = cost_names(decision), options.given(TableOptions)
+    if metadata is None:
+        return find_roles(source.frame, TableOptions.parse(given), options, costs)
+    own = metadata.roles
+    target = options.target or own.target
+    if options.target is None and target not in source.frame:
+        raise InputError(f"The data has no column {target!r}. Name its labels with --target.")
+    require_columns(source.frame, "--target", [target])
+    known = {column.name: column for column in own.costs}
+    new_costs = [name for name in costs if name not in known]
+    found = own
+    if new_costs or given.keys() & {"positive", *SINGLE_ROLES}:
+        positive = own.labels[1] if len(own.labels) == 2 else None
+        table = TableOptions.parse({"positive": positive, **given, "target": target})
+        found = find_roles(source.frame, table, options, new_costs)
+    columns = {role: getattr(found, role) or getattr(own, role) for role in SINGLE_ROLES}
+    for role, column in columns.items():
+        if column is not None and column.name not in source.frame:
+            raise InputError(
+                f"The model's study had the --{role} column {column.name!r}, and the data has "
+                f"none of that name. Add it, or name it with --{role}."
+            )
+    known |= {column.name: column for column in found.costs}
+    labelled = own if options.positive is None else found
+    return replace(labelled, target=target, costs=tuple(known[n] for n in costs), **columns)

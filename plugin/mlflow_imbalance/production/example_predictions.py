@@ -1,0 +1,65 @@
+"""Made-up rows and a model's answers to them, which any later copy of it must give again."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mlflow_imbalance.data.profiling import may_identify
+from mlflow_imbalance.model.cells import MISSING_MARKER
+from mlflow_imbalance.model.columns import Column
+from mlflow_imbalance.model.parsing import plain_cells
+from mlflow_imbalance.model.predictor import Predictor
+from mlflow_imbalance.model.schema import Inputs
+
+ROWS = 16
+WORDS = ["the", "a", "of", "to", "you", "not", "free", "1", "!", "?"]
+
+
+def synthetic_rows(predictor: Predictor, inputs: Inputs) -> dict[str, list[Any]]:
+    """Columns are drawn one by one, and numbers from two quantiles, so no row is anyone's."""
+    random, schema = np.random.default_rng(0), predictor.schema
+    numbers = dict(zip(schema.names("number"), inputs.numbers[:2000].T, strict=False))
+
+    def cells(column: Column) -> Any:
+        if column.kind == "number":
+            known = numbers.get(column.name, np.empty(0))
+            known = known[np.isfinite(known)]
+            low, high = np.quantile(known, [0.05, 0.95]) if len(known) else (1, 100)
+            drawn = [float(f"{value:.3g}") for value in random.uniform(low, high, ROWS)]
+            return plain_cells(column, np.array(drawn))
+        if column.kind == "date":
+            return (np.datetime64("2024-01-01") + random.integers(999, size=ROWS)).astype(str)
+        if column.kind == "text":
+            return [" ".join(random.choice(WORDS, 6)) for _ in range(ROWS)]
+        if column.salt is not None or may_identify(column):
+            return ["unseen"] * ROWS
+        levels = [
+            MISSING_MARKER if level is None else level for level in schema.levels[column.name]
+        ]
+        return random.choice(np.array(levels, dtype=object), ROWS)
+
+    columns = (*predictor.cost_columns, *schema.columns)
+    return {column.name: np.asarray(cells(column)).tolist() for column in columns}
+
+
+def record_predictions(predictor: Predictor, rows: Mapping[str, list[Any]]) -> bytes | None:
+    """None where the model cannot take made-up rows."""
+    if predictor.schema.layout == "sparse":
+        return None
+    rows = {name: rows.get(name, list(range(1, ROWS + 1))) for name in predictor.input_names}
+    try:
+        output = predictor.predict(pd.DataFrame(rows))
+    except Exception:
+        # A user's own pipeline may refuse values that it never saw.
+        if predictor.schema.keeps_raw:
+            return None
+        raise
+    return json.dumps({"rows": rows, "answers": output.to_dict("list")}).encode()
+
+
+def recorded_predictions(content: bytes) -> tuple[pd.DataFrame, pd.DataFrame]:
+    stored = json.loads(content)
+    return pd.DataFrame(stored["rows"]), pd.DataFrame(stored["answers"])

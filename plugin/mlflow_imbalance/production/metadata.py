@@ -1,0 +1,173 @@
+"""The scores that a model keeps, from which another decision rule can be chosen."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mlflow_imbalance.data.features import Source
+from mlflow_imbalance.data.outcomes import Outcomes
+from mlflow_imbalance.data.periods import gap_length
+from mlflow_imbalance.data.roles import Roles
+from mlflow_imbalance.data.subsets import digest
+from mlflow_imbalance.decision.policy import Policy
+from mlflow_imbalance.model.array_types import Flags, Floats, Ints
+from mlflow_imbalance.model.calibration import shift_prior
+from mlflow_imbalance.model.columns import Column
+from mlflow_imbalance.model.profiles import Profile
+from mlflow_imbalance.model.rules import CostMatrix, Costs
+from mlflow_imbalance.model.schema import Inputs
+from mlflow_imbalance.production.arrays import pack_arrays, unpack_arrays
+from mlflow_imbalance.production.training_rows import (
+    RowHashes,
+    TrainingRowIndex,
+    group_fingerprints,
+    row_fingerprints,
+)
+from mlflow_imbalance.settings import DecisionOptions, Options, describe
+
+ROW_INDEX_FILE = "footprint_{}.npz"
+HELD_OUT_FILE = "held_out.npz"
+TUNING_SCORES_FILE, THRESHOLD_SCORES_FILE = "tuning_scores.npz", "limit_scores.npz"
+EXAMPLES_FILE = "probe.json"
+SINGLE_ROLES = ("weight", "group", "time")
+
+
+@dataclass(frozen=True)
+class Scores:
+    outcomes: Outcomes
+    probability: Floats
+
+    def take(self, rows: Ints) -> "Scores":
+        return Scores(self.outcomes.take(rows), self.probability[rows])
+
+    def shifted(self, shift: float) -> "Scores":
+        return replace(self, probability=shift_prior(self.probability, shift))
+
+    def as_bytes(self, keep_time: bool) -> bytes:
+        """Sorted by score, so that nothing can be joined back to the table by position."""
+        kept = self.take(np.argsort(np.atleast_2d(self.probability.T)[0]))
+        outcomes = kept.outcomes
+        group = None if outcomes.group is None else pd.factorize(outcomes.group)[0]
+        arrays: dict[str, Any] = {
+            "probability": kept.probability,
+            "y": outcomes.y.astype(np.int16),
+            "weight": outcomes.weight,
+            "group": group,
+            "time": outcomes.time if keep_time else None,
+            "amount_names": np.array(list(outcomes.amounts), dtype=str),
+            "amounts": np.array(list(outcomes.amounts.values())),
+        }
+        return pack_arrays(arrays)
+
+    @classmethod
+    def from_bytes(cls, content: bytes, classes: int) -> "Scores":
+        stored = unpack_arrays(content)
+        amounts = dict(zip(stored["amount_names"].tolist(), stored["amounts"], strict=True))
+        y = stored["y"].astype(np.int64)
+        group, time = stored.get("group"), stored.get("time")
+        return cls(
+            Outcomes(y, classes, stored["weight"], group, time, amounts), stored["probability"]
+        )
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    """`facts` are the contents of card.json, and `files` the others in the data folder."""
+
+    facts: Mapping[str, Any]
+    files: Mapping[str, bytes]
+
+    def options(self, kind: type[Options]) -> dict[str, Any]:
+        """The recorded values of one set of options, ready to be overridden and parsed."""
+        return {k: v for k, v in self.facts["settings"].items() if k in kind.model_fields}
+
+    @cached_property
+    def roles(self) -> Roles:
+        stored = self.facts["roles"]
+        return Roles(
+            stored["target"],
+            tuple(stored["labels"]),
+            stored["one_against_rest"],
+            costs=tuple(map(as_column, stored["costs"])),
+            **{role: stored[role] and as_column(stored[role]) for role in SINGLE_ROLES},
+        )
+
+    @cached_property
+    def row_indexes(self) -> list[TrainingRowIndex]:
+        """The study's, then one for each table that the model was retuned on."""
+        names = map(ROW_INDEX_FILE.format, range(len(self.files)))
+        return [
+            TrainingRowIndex.from_bytes(self.files[name]) for name in names if name in self.files
+        ]
+
+    @property
+    def held_out_rows(self) -> Ints:
+        return np.flatnonzero(np.unpackbits(unpack_arrays(self.files[HELD_OUT_FILE])["rows"]))
+
+    def scores(self, file: str) -> Scores | None:
+        content = self.files.get(file)
+        return None if content is None else Scores.from_bytes(content, len(self.roles.labels))
+
+    def row_index(self, trained_on: RowHashes, unseen: RowHashes | None = None) -> bytes:
+        gap = gap_length(self.facts["settings"]["gap"], self.roles.time)
+        return TrainingRowIndex.of(trained_on, unseen, len(self.roles.labels), gap).as_bytes()
+
+    def was_trained_on(self, row_hashes: RowHashes) -> Flags:
+        return np.any([row_index.covers(row_hashes) for row_index in self.row_indexes], axis=0)
+
+    def row_hashes(self, source: Source, inputs: Inputs, y: Ints, roles: Roles) -> RowHashes:
+        """`roles` are the table's, which may have the model's groups or dates by another name."""
+        table = source.frame
+        group, time = (
+            own and (own if own.name in table.columns else renamed)
+            for own, renamed in ((self.roles.group, roles.group), (self.roles.time, roles.time))
+        )
+        return RowHashes(
+            row_fingerprints(inputs),
+            y,
+            None if group is None else group_fingerprints(table[group.name]),
+            None if time is None else source.parser.parse([time], table)[time.name],
+        )
+
+
+def as_column(stored: Mapping[str, Any]) -> Column:
+    def with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            k: tuple(value) if isinstance(value, list) else value for k, value in fields.items()
+        }
+
+    fields = with_tuples(stored)
+    if fields.get("profile"):
+        fields["profile"] = Profile(**with_tuples(fields["profile"]))
+    return Column(**fields)
+
+
+def roles_facts(roles: Roles) -> dict[str, Any]:
+    """A group column's levels are customers' ids, and stay out of the store."""
+    return asdict(replace(roles, group=roles.group and replace(roles.group, levels=())))
+
+
+def decision_facts(options: DecisionOptions, policy: Policy) -> dict[str, Any]:
+    """A cost matrix is recorded by its cells, since its file may be gone when they are needed."""
+    facts = {name: getattr(options, name) for name in DecisionOptions.model_fields}
+    if callable(options.objective):
+        facts["objective"] = describe(options.objective)
+    if isinstance(policy.costs, CostMatrix):
+        facts["cost_matrix"] = policy.costs.cells.tolist()
+    elif isinstance(policy.costs, Costs) and options.cost_matrix is not None:
+        cells = {f"cost_{name}": repr(cell.factor) for name, cell in vars(policy.costs).items()}
+        facts |= {**cells, "cost_matrix": None}
+    return facts
+
+
+def held_out_file(rows: Ints) -> bytes:
+    return pack_arrays({"rows": np.packbits(np.bincount(rows) > 0)})
+
+
+def held_out_digest(inputs: Inputs, outcomes: Outcomes) -> str:
+    """Groups are numbered within their whole table, which may have grown since."""
+    return digest(row_fingerprints(inputs), replace(outcomes, group=None))

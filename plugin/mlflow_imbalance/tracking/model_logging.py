@@ -1,0 +1,167 @@
+"""Saves predictors as MLflow models that need nothing from this package."""
+
+import hashlib
+import json
+import re
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterable, Mapping
+from copy import copy
+from functools import cache, lru_cache
+from importlib.metadata import packages_distributions, version
+from pathlib import Path
+from typing import Any
+
+import mlflow
+from mlflow.entities import LoggedModelOutput
+from mlflow.models import Model, ModelSignature
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+from mlflow.types.schema import AnyType
+
+import mlflow_imbalance.model
+from mlflow_imbalance.model.loader import (
+    CARD_FILE,
+    FORMAT_VERSION,
+    PREDICTOR_FILE,
+)
+from mlflow_imbalance.model.packing import dumps
+from mlflow_imbalance.model.predictor import Predictor
+from mlflow_imbalance.model.pyfunc import OWN_RULE
+from mlflow_imbalance.tracking.store import Run, write_files
+
+MODEL_URI_TAG = "imbalance.model_uri"
+DATA_FOLDER = "data/predictor"
+ALWAYS_NEEDED = {"mlflow", "cloudpickle", "numpy", "pandas", "pyarrow", "scipy", "threadpoolctl"}
+# Searching every installed distribution for a module takes most of a second.
+DISTRIBUTIONS = {
+    "sklearn": "scikit-learn",
+    "imblearn": "imbalanced-learn",
+    "lightgbm": "lightgbm",
+    **{name: name for name in ALWAYS_NEEDED},
+}
+
+
+@cache
+def bundled_code() -> tuple[str, dict[str, bytes]]:
+    """The `model` package under a name made from its contents, so releases cannot collide."""
+    sources = sorted(Path(mlflow_imbalance.model.__file__).parent.glob("*.py"))
+    contents = {source.name: source.read_bytes() for source in sources}
+    name = f"imbalance_model_{hashlib.sha256(b''.join(contents.values())).hexdigest()[:12]}"
+    return name, {f"{name}/{file}": content for file, content in contents.items()}
+
+
+@cache
+def pin(module: str) -> str | None:
+    """None for the standard library, this package, and code that no distribution installed."""
+    if module in sys.stdlib_module_names or module == "mlflow_imbalance":
+        return None
+    name = DISTRIBUTIONS.get(module) or next(iter(packages_distributions().get(module, [])), None)
+    return name and f"{name}=={version(name)}"
+
+
+def requirements(predictor: Predictor, modules: Iterable[str]) -> tuple[str, ...]:
+    needed = ALWAYS_NEEDED.union(modules, *(member.fit.modules for member in predictor.members))
+    if predictor.schema.names("text"):
+        needed.add("sklearn")
+    return tuple(sorted(filter(None, map(pin, needed))))
+
+
+def signature(inputs: tuple[str, ...], labels: tuple[Any, ...]) -> ModelSignature:
+    """Typed columns would reject integers for floats, or turn "false" into true.
+
+    The predictor parses values itself, and names any column that is missing.
+    """
+    kinds = {type(label) for label in labels}
+    label_type = {bool: "boolean", int: "long", float: "double", str: "string"}.get(kinds.pop())
+    probabilities = ["probability"] if len(labels) == 2 else [f"probability_{k}" for k in labels]
+    return ModelSignature(
+        Schema([ColSpec(AnyType(), name, required=False) for name in inputs]) if inputs else None,
+        Schema(
+            [
+                ColSpec(label_type if label_type and not kinds else AnyType(), "prediction"),
+                *(ColSpec("double", name) for name in probabilities),
+            ]
+        ),
+        ParamSchema([ParamSpec("threshold", "double", OWN_RULE)]),
+    )
+
+
+@lru_cache(maxsize=16)
+def model_template(
+    inputs: tuple[str, ...], label_key: str, pins: tuple[str, ...]
+) -> tuple[Model, dict[str, bytes]]:
+    """Returns what a study's models share: their MLmodel, and all files but their data."""
+    name, code = bundled_code()
+    # MLflow asks for an input example, which would put a user's row in the store.
+    quiet = warnings.catch_warnings(action="ignore", category=UserWarning)
+    with quiet, tempfile.TemporaryDirectory() as scratch:
+        folder, data = Path(scratch) / "model", Path(scratch) / Path(DATA_FOLDER).name
+        data.mkdir()
+        write_files(Path(scratch), code)
+        mlflow.pyfunc.save_model(
+            folder,
+            loader_module=f"{name}.pyfunc",
+            data_path=data,
+            code_paths=[str(Path(scratch) / name)],
+            pip_requirements=list(pins),
+            signature=signature(inputs, tuple(json.loads(label_key))),
+            # Otherwise a uv project in the working folder would replace the pins.
+            uv_project_path=data,
+        )
+        files = {
+            p.relative_to(folder).as_posix(): p.read_bytes()
+            for p in folder.rglob("*")
+            if p.is_file()
+        }
+        template = Model.load(folder)
+    template.model_size_bytes = None
+    return template, files
+
+
+def model_files(
+    predictor: Predictor,
+    metadata: Mapping[str, Any],
+    extras: Mapping[str, bytes],
+    model_id: str,
+    run_id: str,
+) -> dict[str, bytes]:
+    """Returns every file of a logged model, by its path in the model's folder."""
+    pickled, modules = dumps(predictor)
+    named = predictor.schema.layout == "frame"
+    inputs = tuple(predictor.input_names) if named else ()
+    metadata = {
+        **metadata,
+        "format_version": FORMAT_VERSION,
+        "release": mlflow_imbalance.__version__,
+    }
+    data = {PREDICTOR_FILE: pickled, CARD_FILE: json.dumps(metadata, indent=1).encode(), **extras}
+    pins = requirements(predictor, modules)
+    template, shared = model_template(inputs, json.dumps(predictor.labels), pins)
+    model = copy(template)
+    model.model_id, model.model_uuid, model.run_id = model_id, model_id, run_id
+    return {
+        **shared,
+        "MLmodel": model.to_yaml().encode(),
+        **{f"{DATA_FOLDER}/{name}": content for name, content in data.items()},
+    }
+
+
+def log_model(
+    run: Run,
+    name: str,
+    predictor: Predictor,
+    metadata: Mapping[str, Any],
+    extras: Mapping[str, bytes],
+) -> str:
+    """Returns the model's URI. `extras` are more files for its data folder."""
+    client = run.store.client
+    name = re.sub(r"""[/:.%"']""", "_", name)
+    model_id = client.create_logged_model(run.experiment_id, name, run.id).model_id
+    files = model_files(predictor, metadata, extras, model_id, run.id)
+    with tempfile.TemporaryDirectory() as folder:
+        write_files(Path(folder), files)
+        client.log_model_artifacts(model_id, folder)
+    client.finalize_logged_model(model_id, "READY")
+    client.log_outputs(run.id, [LoggedModelOutput(model_id, 0)])
+    return f"models:/{model_id}"

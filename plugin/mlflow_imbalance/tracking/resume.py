@@ -1,0 +1,179 @@
+"""Reads a study back from its runs, to go on with it."""
+
+import io
+import json
+import re
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import psutil
+import yaml
+from mlflow.exceptions import MlflowException
+
+from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.model.packing import Packed
+from mlflow_imbalance.production.classifiers import NativeModel
+from mlflow_imbalance.redaction import HIDDEN
+from mlflow_imbalance.search.fit_cache import FitCache
+from mlflow_imbalance.search.fold_data import FoldData
+from mlflow_imbalance.search.problem import Problem, ResumeState
+from mlflow_imbalance.search.trials import Trial
+from mlflow_imbalance.settings import Settings, flag_name, options_with
+from mlflow_imbalance.tracking.model_loading import StoredModel
+from mlflow_imbalance.tracking.model_logging import MODEL_URI_TAG
+from mlflow_imbalance.tracking.retries import Retrier, may_pass
+from mlflow_imbalance.tracking.store import ROLE_TAG, Run, Store, unless_missing
+from mlflow_imbalance.tracking.study_record import (
+    SCORES_FILE,
+    STATE_TAG,
+    STUDY_FILE,
+    STUDY_FORMAT_VERSION,
+    VERSION_TAG,
+    read_trial,
+    require_same_settings,
+    require_same_study,
+    resume_state_of,
+)
+
+COORDINATOR_TAG = "imbalance.coordinator"
+
+
+def coordinator_name(process: psutil.Process) -> str:
+    """With its start, since the system reuses process ids."""
+    return f"{socket.gethostname()} {process.pid} {process.create_time():.0f}"
+
+
+@dataclass(frozen=True)
+class StoredStudy:
+    """`record` is None for a study that was killed before it had stored its settings."""
+
+    run: Run
+    status: str
+    tags: Mapping[str, str]
+    record: dict[str, Any] | None
+
+    @classmethod
+    def find(cls, store: Store, run_id: str) -> "StoredStudy":
+        found = find_run(store, run_id)
+        run, tags = Run(store, run_id, found.info.experiment_id), found.data.tags
+        if tags.get(ROLE_TAG) != "study":
+            parent = tags.get("mlflow.parentRunId") if ROLE_TAG in tags else None
+            hint = f"Its study is {parent}." if parent else "Give the id that `tune` printed."
+            raise InputError(f"The run {run_id} is not a study. {hint}")
+        if found.info.lifecycle_stage != "active":
+            raise InputError(f"The study {run_id} is deleted. Restore it to go on with it.")
+        if int(tags.get(VERSION_TAG, 0)) > STUDY_FORMAT_VERSION:
+            raise InputError(
+                f"The study {run_id} has format version {tags[VERSION_TAG]}, and this release "
+                f"reads up to {STUDY_FORMAT_VERSION}. Upgrade mlflow-imbalance."
+            )
+        record = json.loads(needed_file(run, STUDY_FILE)) if VERSION_TAG in tags else None
+        return cls(run, found.info.status, tags, record)
+
+    def settings(self, given: Mapping[str, Any]) -> Settings:
+        """The stored options, under those that the command was given."""
+        if self.record is None:
+            return Settings.parse(given)
+        stored = {name: v for name, v in self.record["settings"].items() if name != "experiment"}
+        # The record holds the search space itself, and not only the name of its file.
+        for name in sorted(set(options_with("may_change", "path")) - {"search_space"}):
+            stored[name] = self.tags.get(f"study.{name}") or None
+            if HIDDEN in (stored[name] or "") and name not in given:
+                raise InputError(
+                    f"{stored[name]} was stored without its secret. Give it again, as "
+                    f"{'DATA' if name == 'data' else flag_name(name)}."
+                )
+        if stored["data"] is None:
+            raise InputError(
+                f"The study {self.run.id} was started from Python. Go on with it there, with "
+                f"ImbalancedSearchCV(..., resume={self.run.id!r})."
+            )
+        stored |= yaml.safe_load(self.record["documents"])
+        # An old time budget must not cut short a new number of trials.
+        stopping = options_with("stopping")
+        stored |= dict.fromkeys(stopping) if given.keys() & set(stopping) else {}
+        settings = Settings.parse(stored | dict(given))
+        require_same_settings(self.record, settings)
+        return settings
+
+    def resume_state(self) -> ResumeState | None:
+        """New trials are blended with the earlier ones, so they must read the table alike."""
+        if self.record is None:
+            return None
+        earlier = resume_state_of(self.record)
+        complete = f"tags.`{STATE_TAG}` = 'complete' AND tags.`{ROLE_TAG}` = 'trial'"
+        for trial in islice(self.run.children(complete), 1):
+            model = trial_model(trial.data.tags[MODEL_URI_TAG])
+            return replace(earlier, schema=model.predictor.schema, roles=model.metadata.roles)
+        return earlier
+
+    def check(self, problem: Problem) -> None:
+        if self.record is not None:
+            require_same_study(self.record, problem)
+        experiment = self.run.store.client.get_experiment(self.run.experiment_id).name
+        if problem.settings.experiment not in (None, experiment):
+            raise InputError(f"The study is in the experiment {experiment!r}. Omit --experiment.")
+        if self.status == "RUNNING" and (other := self._living_coordinator()):
+            raise InputError(
+                f"The study {self.run.id} is still running here, as process {other}. "
+                "Let it finish, or stop it first."
+            )
+
+    def _living_coordinator(self) -> int | None:
+        name = self.tags.get(COORDINATOR_TAG, "- 0 0")
+        try:
+            process = psutil.Process(int(name.split()[-2]))
+            alive = coordinator_name(process) == name and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.Error:
+            return None
+        return process.pid if alive and process != psutil.Process() else None
+
+
+def find_run(store: Store, run_id: str) -> Any:
+    is_id = re.fullmatch(r"\w[\w-]*", run_id, re.ASCII)
+    if is_id and (found := unless_missing(store.client.get_run, run_id)):
+        return found
+    raise InputError(
+        f"--resume is {run_id!r}, but {store.shown_uri} has no such run. Check the id, and set "
+        "MLFLOW_TRACKING_URI to the study's store."
+    )
+
+
+def needed_file(run: Run, name: str) -> bytes:
+    try:
+        return run.read_file(name)
+    except (MlflowException, OSError) as error:
+        if may_pass(error):
+            raise
+        where = run.store.client.get_run(run.id).info.artifact_uri
+        raise InputError(
+            f"The study cannot go on without {where}/{name}, which cannot be read from here. "
+            "Resume where its artifacts can be reached."
+        ) from error
+
+
+def restore_trial(
+    store: Store, child: Any, fold_data: FoldData, fit_cache: FitCache, retrier: Retrier
+) -> Trial:
+    """The trial that a whole child run records, with its fit put on the shelf."""
+    tags = child.data.tags
+    trial = read_trial(fold_data, tags, child.info.start_time / 1000)
+    if trial.state == "complete" and trial.fit_key not in fit_cache:
+        run = Run(store, child.info.run_id, child.info.experiment_id)
+        stored = retrier.call(partial(needed_file, run, SCORES_FILE))
+        fetch = partial(retrier.call, partial(fold_models, tags[MODEL_URI_TAG]))
+        fit_cache.put_earlier(trial.fit_key, np.load(io.BytesIO(stored)), fetch)
+    return trial
+
+
+def trial_model(uri: str) -> NativeModel:
+    return StoredModel(uri).native("Delete its trial's run, and the trial will be repeated.")
+
+
+def fold_models(uri: str) -> Packed:
+    return trial_model(uri).predictor.members[0].fit
