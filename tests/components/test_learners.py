@@ -1,4 +1,3 @@
-import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -6,22 +5,25 @@ import pandas as pd
 import pytest
 from lightgbm import LGBMClassifier
 from scipy import sparse
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.metrics import pairwise_distances
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 
+from mlflow_imbalance.components.base import FitContext
 from mlflow_imbalance.components.boosting import MAX_THIN_COLUMNS, coarsened
-from mlflow_imbalance.components.forests import export_forest
+from mlflow_imbalance.components.forests import FORESTS, export_forest
 from mlflow_imbalance.components.preprocessing import sparse_statistics
+from mlflow_imbalance.components.search_space_file import LEARNERS
 from mlflow_imbalance.components.svm import RbfSvc, export_svc
 from mlflow_imbalance.model.scorers import (
     MANY_ROWS,
-    BoosterScorer,
+    LightGbmScorer,
     NetworkScorer,
     from_probabilities,
 )
+from mlflow_imbalance.model.serialization import serialize
 from support import gaussian_table, search
 
 TABLE = gaussian_table(400, 0.2)
@@ -29,11 +31,43 @@ X, Y = TABLE.drop(columns="target").to_numpy(), TABLE["target"].to_numpy()
 THREE_CLASSES = Y + Y * (X[:, 1] > 0)
 
 
-def test_bare_trees_score_as_their_forest_does():
-    forest = RandomForestClassifier(20, min_samples_leaf=3, random_state=0).fit(X, Y)
-    expected = forest.predict_proba(X)
-    scorer = export_forest(forest)
-    np.testing.assert_allclose(scorer(X), from_probabilities(expected, scorer.floor), atol=1e-12)
+def fitted_and_stored(name, matrix, y):
+    learner = LEARNERS[name]
+    if learner.requires:
+        pytest.importorskip(learner.requires)
+    params = {setting: among.default for setting, among in learner.settings.items()}
+    params |= {setting: 7 for setting in ("n_estimators", "iterations") if setting in params}
+    fitted = learner.build(params, FitContext(np.bincount(y), (), matrix.shape[1], 0))
+    stored = serialize(learner.export(fitted.fit(matrix, y), matrix))
+    assert not stored.pickles
+    return fitted, stored.load()
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
+@pytest.mark.parametrize("y", [Y, THREE_CLASSES])
+@pytest.mark.parametrize(
+    "name", [*sorted(set(FORESTS) - {"isolation_forest"}), "xgboost", "catboost"]
+)
+def test_stored_trees_score_as_their_library_does(name, y, form):
+    fitted, scorer = fitted_and_stored(name, form(X), y)
+    rows = form(np.vstack([X, gaussian_table(3000, 0.2, seed=1).to_numpy()[:, :-1]]))
+    expected = from_probabilities(fitted.predict_proba(rows), scorer.floor)
+    np.testing.assert_allclose(scorer(rows), expected, atol=1e-12)
+    np.testing.assert_allclose(scorer(rows[:1]), expected[:1], atol=1e-12)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
+def test_a_stored_isolation_forest_scores_as_scikit_learns_does(form):
+    fitted, scorer = fitted_and_stored("isolation_forest", form(X), Y)
+    np.testing.assert_allclose(scorer(form(X)), -fitted.forest.score_samples(form(X)), atol=1e-12)
+
+
+def test_values_at_and_beside_each_threshold_go_the_way_that_scikit_learn_sends_them():
+    forest = ExtraTreesClassifier(5, random_state=0).fit(X[:, :1], Y)
+    at = np.concatenate([each.tree_.threshold for each in forest.estimators_]).astype(np.float32)
+    rows = np.concatenate([at, np.nextafter(at, -np.inf), np.nextafter(at, np.inf)])[:, None]
+    totals = export_forest(forest, X[:, :1]).trees.total(rows)
+    np.testing.assert_array_equal(totals / 5, forest.predict_proba(rows))
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
@@ -52,7 +86,10 @@ def test_the_kernel_product_scores_as_libsvm_does(form, y):
 def test_a_stored_svc_follows_the_exact_one_and_holds_no_row(form, y):
     repeated, labels = np.tile(X, (5, 1)), np.tile(y, 5)
     machine = RbfSvc({"C": 0.2, "gamma": 1.0}, None).fit(form(repeated), labels)
-    stored, new = export_svc(machine), gaussian_table(500, 0.2, seed=1).to_numpy()[:, :-1]
+    stored, new = (
+        export_svc(machine, form(repeated)),
+        gaussian_table(500, 0.2, seed=1).to_numpy()[:, :-1],
+    )
     assert np.corrcoef(stored(form(new)).ravel(), machine.scorer(form(new)).ravel())[0, 1] > 0.95
     assert pairwise_distances(stored.support, X).min() > 0.05
 
@@ -86,12 +123,15 @@ def test_default_boosting_holds_up_on_card_fraud(card_fraud):
 @pytest.mark.parametrize("y", [Y, THREE_CLASSES])
 def test_a_booster_scores_many_rows_as_lightgbm_does_from_several_threads(y):
     booster = LGBMClassifier(n_estimators=200, verbosity=-1, n_jobs=1).fit(X, y).booster_
-    many, scorer = np.tile(X, (MANY_ROWS // len(X), 1)), BoosterScorer(booster)
-    expected, stored = booster.predict(many, raw_score=True), len(pickle.dumps(scorer))
+    many, scorer = (
+        np.tile(X, (MANY_ROWS // len(X), 1)),
+        LightGbmScorer(booster.model_to_string().encode()),
+    )
+    expected, stored = booster.predict(many, raw_score=True), serialize(scorer).arrays
     with ThreadPoolExecutor(4) as pool:
         for scores in pool.map(scorer, [many] * 8):
             np.testing.assert_allclose(scores, expected, atol=1e-12)
-    assert len(pickle.dumps(scorer)) == stored
+    assert serialize(scorer).arrays == stored
 
 
 def test_boosting_keeps_the_telling_words_among_thousands():

@@ -30,7 +30,7 @@ def first_fold(fold_data, resampler="none", cap=None, **params):
     wanted = TrialConfig(
         Choice("logistic", {}), resampler=Choice(resampler, params), max_negatives=cap
     )
-    return fold_data.training_sample(0, fold_data.space.nearest(wanted))
+    return fold_data.training_sample(0, fold_data.space.nearest(wanted), fold_data.encoder(0), None)
 
 
 @pytest.mark.parametrize("name", SYNTHETIC)

@@ -55,7 +55,7 @@ def has_guarantee(policy, repeats=300, copies=1):
 
 
 @pytest.mark.parametrize(
-    ("threshold_metric", "limits"),
+    ("threshold_metric", "constraints"),
     [
         ("precision", [RECALL]),
         ("recall", [FPR]),

@@ -4,7 +4,7 @@ import uuid
 import pytest
 from lifecycle.tables import write
 
-from mlflow_imbalance.production.study_metadata import StudyMetadata
+from mlflow_imbalance.production.study_metadata import final_metadata, study_metadata
 from mlflow_imbalance.search.problem import define_problem
 from mlflow_imbalance.settings import Settings
 from mlflow_imbalance.tracking.model_logging import log_model
@@ -38,8 +38,8 @@ def train(store, trained_so_far, tmp_path_factory):
             problem = define_problem(settings, *study_sources(settings))
             final = run_study(problem, InlineWorkers(), time.time(), track=False).result.final
             study = Store().start_run(None, "study", {})
-            contents = StudyMetadata(problem, study.id).for_final_model(final)
-            trained_so_far[key] = log_model(study, "chosen", final.predictor, *contents)
+            metadata = final_metadata(study_metadata(problem, study.id), problem, final)
+            trained_so_far[key] = log_model(study, "chosen", final.predictor, metadata)
             study.end()
         return trained_so_far[key]
 

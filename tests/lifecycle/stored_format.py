@@ -238,7 +238,7 @@ def restore(fixture, client, experiment_id, folder):
 
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).resolve().parents[1])
-    from mlflow_imbalance.model.loader import FORMAT_VERSION
+    from mlflow_imbalance.model.storage import FORMAT_VERSION
 
     for each in STUDIES:
         path = FIXTURES.resolve() / str(FORMAT_VERSION) / f"{each.__name__}.tar.xz"

@@ -135,11 +135,7 @@ def test_where_rollbacks_lead(steps, current, expected):
     moves, previous = [], None
     for step in steps.split():
         action = "rolled back" if "<" in step else "promoted"
-        moves.append(
-            AliasMove.parse(
-                str(AliasMove("now", "my model", "a", action, int(step[-1]), previous, "r"))
-            )
-        )
+        moves.append(AliasMove("now", "my model", "a", action, int(step[-1]), previous, "r"))
         previous = int(step[-1])
     assert predecessors(moves, current) == expected
 

@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 from mlflow_imbalance.components.search_space_file import space_document
-from mlflow_imbalance.model.packing import loads
+from mlflow_imbalance.model.storage import read_predictor
 from support import gaussian_table, search
 
 FEATURES = ["x0", "x1", "x2", "x3", "x4"]
@@ -47,12 +47,11 @@ def stored_files(client, experiment_id):
 def unpacked(name, content):
     """A file's bytes, and those of everything that is compressed inside it."""
     yield content
-    if name.endswith(".npz"):
+    if name.endswith(".zst"):
+        content = pyarrow.input_stream(pyarrow.py_buffer(content), compression="zstd").read()
+    if ".npz" in name:
         archive = zipfile.ZipFile(io.BytesIO(content))
         yield from map(archive.read, archive.namelist())
-    if name == "predictor.pkl":
-        for member in loads(content).members:
-            yield pyarrow.decompress(member.fit.data, member.fit.size, "zstd", asbytes=True)
 
 
 def matrices_in(value):
@@ -87,7 +86,9 @@ def test_no_row_and_no_identifier_can_be_recovered(cli, store, file):
         assert not any(form in everything for form in forms), number
 
     compared = 0
-    for predictor in (loads(content) for name, content in files if name == "predictor.pkl"):
+    for logged in store.search_logged_models([study["experiment_id"]]):
+        folder = Path(mlflow.artifacts.download_artifacts(logged.model_uri))
+        predictor = read_predictor(folder / "data" / "predictor")
         inputs = predictor.schema.read(table)
         for model in predictor.members[0].models:
             forms = [inputs.numbers, model.encoder.encode(inputs, model.view)[:, : len(FEATURES)]]

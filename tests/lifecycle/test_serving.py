@@ -14,7 +14,7 @@ import pytest
 from lifecycle.tables import NEW, TABLE, mixed_table, predictions
 from uv import find_uv_bin
 
-from mlflow_imbalance.model.loader import FORMAT_VERSION
+from mlflow_imbalance.model.storage import FORMAT_VERSION
 from mlflow_imbalance.tracking import model_logging
 from mlflow_imbalance.tracking.model_loading import StoredModel
 from mlflow_imbalance.tracking.scoring_process import SCRIPT, scoring_process
@@ -151,7 +151,7 @@ def test_a_model_holds_no_row_no_group_and_no_secret(train):
     assert b"cust-" not in stored
     assert b"hunter2" not in stored
     assert model.description.saved_input_example_info is None
-    probe = pd.DataFrame(json.loads(model.classifier.metadata.files["probe.json"])["rows"])
+    probe = pd.DataFrame(json.loads(model.classifier.metadata.files["examples.json"])["rows"])
     assert not np.isin(probe, TABLE).any()
 
 

@@ -2,19 +2,19 @@
 
 import io
 import json
-import pickletools
 import re
 from dataclasses import replace
+from unittest.mock import patch
 
+import mlflow
 import pandas as pd
-import pyarrow
 import pytest
 from lifecycle.stored_format import FIXTURES, contents, fit_own_estimator, restore, table_in
 from lifecycle.tables import predictions
 
 from mlflow_imbalance.components import search_space_file
 from mlflow_imbalance.components.ranges import Number
-from mlflow_imbalance.model.packing import loads
+from mlflow_imbalance.production import format_1
 from support import gaussian_table
 
 EVERY_FIXTURE = sorted(FIXTURES.glob("*/*.tar.xz"))
@@ -65,18 +65,20 @@ def test_a_fixture_is_small_and_tells_nothing_of_its_machine(fixture):
 
 
 def test_the_format_1_fixtures_hold_every_class_that_it_stored():
-    words = set()
-    for fixture in FIXTURES.glob("1/*.tar.xz"):
-        for name, content in contents(fixture).items():
-            if name.endswith("predictor.pkl"):
-                fits = [member.fit for member in loads(content).members]
-                inner = [pyarrow.decompress(f.data, f.size, "zstd", asbytes=True) for f in fits]
-                for pickled in (content, *inner):
-                    words |= {
-                        word for _, word, _ in pickletools.genops(pickled) if isinstance(word, str)
-                    }
+    seen = set()
+
+    class Noting(format_1.ConvertingUnpickler):
+        def find_class(self, module, name):
+            seen.update([name] if module.startswith("mlflow_imbalance") else [])
+            return super().find_class(module, name)
+
+    with patch.object(format_1, "ConvertingUnpickler", Noting):
+        for fixture in FIXTURES.glob("1/*.tar.xz"):
+            for name, content in contents(fixture).items():
+                if name.endswith("predictor.pkl"):
+                    format_1.unpickle(content)
     assert len(FORMAT_1_CLASSES.split()) == 29
-    assert set(FORMAT_1_CLASSES.split()) <= words
+    assert seen == set(FORMAT_1_CLASSES.split())
 
 
 @each_fixture
@@ -153,3 +155,29 @@ def test_a_study_resumes_with_the_preset_and_ranges_that_it_began_with(cli, file
         unbroken["metrics"],
     )
     assert cli(*tune, "--trials=1").json["best_trial"]["resampler"] == "over"
+
+
+def test_alias_moves_that_format_1_wrote_as_sentences_are_rolled_back(
+    cli, train, store, name, no_new_process
+):
+    for seed in (0, 1):
+        cli("promote", train(gaussian_table(600, 0.2, seed=seed)), "--name", name, "--force")
+    for version, origin in ((1, ""), (2, " from 1")):
+        sentence = f"2026-05-01T10:00:00Z {name}@champion promoted to version {version}{origin}"
+        store.set_model_version_tag(
+            name, str(version), f"imbalance.move.{version}", f"{sentence}, run abc"
+        )
+    store.set_model_version_tag(name, "1", "imbalance.move.7", "a note of someone's own")
+
+    assert cli("rollback", name, "--json").json["version"] == 1
+    moves = cli("history", name, "--json").json["moves"]
+    assert [(move["previous"], move["version"]) for move in moves] == [(None, 1), (1, 2), (2, 1)]
+    assert json.loads(store.get_model_version(name, "1").tags["imbalance.move.8"]) == moves[-1]
+
+
+def test_a_study_records_the_space_that_it_searched(cli, file, store):
+    tune = ["tune", file(gaussian_table(300, 0.2)), "--target=target", "--search-space=linear"]
+    run_id = cli(*tune, "--folds=2", "--trials=1", "--json").json["run_id"]
+    space = mlflow.artifacts.load_dict(f"runs:/{run_id}/study.json")["search_space"]
+    assert list(space["learners"]) == ["logistic"]
+    assert space["learners"]["logistic"]["C"]["high"] == 100

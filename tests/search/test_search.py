@@ -91,7 +91,7 @@ def test_all_folds_stop_at_one_stage():
     fold_data = FoldData.of(problem_for(gaussian_table(1500, 0.1)))
     config = fold_data.space.nearest(TrialConfig(Choice("lightgbm", {})))
     fit = fit_trial(fold_data, config, None)
-    models = fit.models.unpack()
+    models = fit.models.load()
 
     assert len({model.scorer.booster.num_trees() for model in models}) == 1
     assert fit.stats.stages < FoldFit(fold_data, config, 0).stages.last_stage
@@ -161,10 +161,10 @@ def test_a_forest_on_noise_stays_small():
 def test_paired_resamplers_still_change_the_rows_of_a_thinned_table():
     fold_data = FoldData.of(problem_for(gaussian_table(50_000, 0.05)))
     starts, pairs = plan(fold_data)
-    plain = np.bincount(fold_data.training_sample(0, starts[0]).y)
+    plain = np.bincount(fold_data.training_sample(0, starts[0], fold_data.encoder(0), None).y)
     for config in pairs:
         if config.resampler.name in ("under", "over", "smote"):
-            counts = np.bincount(fold_data.training_sample(0, config).y)
+            counts = np.bincount(fold_data.training_sample(0, config, fold_data.encoder(0), None).y)
             assert counts[1] / counts[0] > 1.5 * plain[1] / plain[0]
 
 

@@ -1,4 +1,4 @@
-"""What a learner, a resampler and a calibrator each supply. See docs/architecture.md."""
+"""What each kind of component supplies. See docs/architecture.md."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mlflow_imbalance.components.ranges import Params, Range
+from mlflow_imbalance.data.outcomes import Outcomes
+from mlflow_imbalance.data.splits import Splitter
 from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.calibration import CalibrationMap
-from mlflow_imbalance.model.encoding import View
+from mlflow_imbalance.model.encoding import FeatureStep, View
+from mlflow_imbalance.model.schema import Inputs, Schema
 from mlflow_imbalance.model.scorers import Scorer
 
 
@@ -55,7 +58,8 @@ class Learner:
     ----------
     build : Makes an unfitted scikit-learn classifier, or `IterativeLearner`.
     view : The matrix that it is given, or a function of its settings that names one.
-    export : Reduces the fitted classifier to a scorer. By default it is kept whole.
+    export : Reduces the fitted classifier, given with its training matrix, to a scorer that is
+        stored as data. Without it, the classifier is pickled.
     takes_class_weight : False where class weights would have no effect.
     balances_itself : It trains as if all classes were equally common.
     weighs_rows : Row weights scale its loss, where others turn them into random draws. Only then
@@ -68,7 +72,7 @@ class Learner:
     build: Callable[[Params, FitContext], Any]
     settings: Mapping[str, Range] = field(default_factory=dict)
     view: View | Callable[[Params], View] = "standard"
-    export: Callable[[Any], Scorer] | None = None
+    export: Callable[[Any, Any], Scorer] | None = None
     takes_class_weight: bool = True
     balances_itself: bool = False
     gives_log_odds: bool = True
@@ -108,6 +112,31 @@ class ClassWeight:
     """`of` gives each class's weight from the classes' total row weights."""
 
     of: Callable[[Params, Floats], Floats]
+    settings: Mapping[str, Range] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    """One fold's training rows, before any subsampling or resampling.
+
+    `splitter.folds(outcomes, n)` gives inner folds that respect the study's groups and time.
+    """
+
+    schema: Schema
+    inputs: Inputs
+    outcomes: Outcomes
+    splitter: Splitter
+
+
+@dataclass(frozen=True)
+class Features:
+    """Generates columns for a trial's learner. It is fitted inside each fold, and stored.
+
+    `fit` returns the step that is applied to new rows, and the training rows' own values. Where
+    it uses the labels, those values must come from inner folds, as in `TargetEncoder`.
+    """
+
+    fit: Callable[[Params, TrainingRows], tuple[FeatureStep, Floats]] | None
     settings: Mapping[str, Range] = field(default_factory=dict)
 
 

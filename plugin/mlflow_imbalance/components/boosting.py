@@ -1,17 +1,20 @@
 """Gradient-boosted trees."""
 
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from mlflow_imbalance.components.base import FitContext, IterativeLearner, Learner
+from mlflow_imbalance.components.estimators import probability_floor
 from mlflow_imbalance.components.ranges import Number, OneOf, Params
 from mlflow_imbalance.components.resampling import subsample
 from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.calibration import log_odds
 from mlflow_imbalance.model.encoding import View
-from mlflow_imbalance.model.scorers import BoosterScorer, Scorer
+from mlflow_imbalance.model.scorers import CatBoostScorer, LightGbmScorer, Scorer, XGBoostScorer
 
 # Rounds times learning rate between two looks at the validation rows.
 STAGE_LENGTH = 0.7
@@ -75,10 +78,8 @@ class IterativeLightGbm(IterativeLearner):
         return seen[0]
 
     def scorer(self, stage: int) -> Scorer:
-        import lightgbm
-
         text = self.booster.model_to_string(num_iteration=self.kept_rounds[stage - 1])
-        return BoosterScorer(lightgbm.Booster(model_str=text))
+        return LightGbmScorer(text.encode())
 
 
 def rows_for_bins(y: Ints, seed: int) -> Ints:
@@ -138,6 +139,17 @@ def catboost(params: Params, context: FitContext) -> Any:
     )
 
 
+def export_xgboost(fitted: Any, matrix: Any) -> Scorer:
+    model = bytes(fitted.get_booster().save_raw("ubj"))
+    return XGBoostScorer(model, probability_floor(fitted, matrix))
+
+
+def export_catboost(fitted: Any, matrix: Any) -> Scorer:
+    with tempfile.TemporaryDirectory() as folder:
+        fitted.save_model(str(path := Path(folder, "model.cbm")))
+        return CatBoostScorer(path.read_bytes(), probability_floor(fitted, matrix))
+
+
 LEARNING_RATE = Number(0.05, 0.03, 0.15, log=True, least=1e-4, most=1)
 SUBSAMPLE = Number(0.8, 0.5, 1.0, least=0.01, most=1)
 COLUMN_SAMPLE = Number(0.5, 0.15, 1.0, least=0.01, most=1)
@@ -173,6 +185,7 @@ BOOSTERS = {
         },
         view="ordered",
         weighs_rows=True,
+        export=export_xgboost,
         requires="xgboost",
     ),
     "catboost": Learner(
@@ -185,6 +198,7 @@ BOOSTERS = {
         },
         view="ordered",
         weighs_rows=True,
+        export=export_catboost,
         requires="catboost",
     ),
 }

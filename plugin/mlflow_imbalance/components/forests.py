@@ -1,10 +1,16 @@
 """Forests, and imbalanced-learn's ensembles that balance each of their members."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from mlflow_imbalance.components.base import FitContext, Learner
+from mlflow_imbalance.components.estimators import probability_floor
 from mlflow_imbalance.components.ranges import Number, OneOf, Params, Range
-from mlflow_imbalance.model.scorers import AnomalyScorer, ForestScorer, Scorer
+from mlflow_imbalance.model.array_types import Floats
+from mlflow_imbalance.model.scorers import EasyEnsembleScorer, ForestScorer, IsolationScorer, Scorer
+from mlflow_imbalance.model.trees import Trees
 
 # Over all trees of one fold. Unbounded forests take gigabytes; this keeps a trial near 4 MB.
 MAX_LEAVES = 45_000
@@ -89,17 +95,53 @@ class IsolationOfNegatives:
         return self
 
 
-def export_forest(forest: Any) -> Scorer:
+def export_forest(forest: Any, matrix: Any) -> Scorer:
     trees = [member.tree_ for member in forest.estimators_]
-    for tree in trees:
-        # Scoring never reads these, and as zeros they compress to nothing.
-        tree.impurity[:] = tree.n_node_samples[:] = tree.weighted_n_node_samples[:] = 0
-        tree.value[tree.children_left >= 0] = 0
-    return ForestScorer(trees, floor=0.2 / len(trees))
+    return ForestScorer(probability_trees(trees), floor=0.2 / len(trees))
 
 
-def export_isolation(fitted: IsolationOfNegatives) -> Scorer:
-    return AnomalyScorer(fitted.forest)
+def export_bagging(bagging: Any, matrix: Any) -> Scorer:
+    trees = [member[-1].tree_ for member in bagging.estimators_]
+    floor = probability_floor(bagging, matrix)
+    return ForestScorer(probability_trees(trees, bagging.estimators_features_), floor)
+
+
+def probability_trees(trees: Sequence[Any], columns: Sequence[Any] | None = None) -> Trees:
+    """Copies scikit-learn's classification trees, with the classes' shares as their outputs."""
+    return Trees.from_sklearn(trees, [tree.value[:, 0] for tree in trees], columns)
+
+
+def export_easy_ensemble(ensemble: Any, matrix: Any) -> Scorer:
+    pairs = zip(ensemble.estimators_, ensemble.estimators_features_, strict=True)
+    members = [adaboost_trees(member[-1], columns) for member, columns in pairs]
+    return EasyEnsembleScorer(members, probability_floor(ensemble, matrix))
+
+
+def adaboost_trees(adaboost: Any, columns: Any) -> Trees:
+    """Copies an AdaBoost model's trees, with outputs that add up to its logits (SAMME)."""
+    trees, others = [each.tree_ for each in adaboost.estimators_], adaboost.n_classes_ - 1
+    votes = np.where(np.eye(others + 1), 1, -1 / others) / others
+    shares = adaboost.estimator_weights_ / adaboost.estimator_weights_.sum()
+    values = [w * votes[t.value[:, 0].argmax(axis=1)] for t, w in zip(trees, shares, strict=False)]
+    return Trees.from_sklearn(trees, values, [columns] * len(trees))
+
+
+def export_isolation(fitted: IsolationOfNegatives, matrix: Any) -> Scorer:
+    return isolation_scorer(fitted.forest)
+
+
+def isolation_scorer(forest: Any) -> Scorer:
+    """Copies an isolation forest's trees, with each leaf's expected depth as its output."""
+    trees = [member.tree_ for member in forest.estimators_]
+    usual = len(trees) * expected_depth(np.array(forest.max_samples_))
+    depths = (t.compute_node_depths() - 1 + expected_depth(t.n_node_samples) for t in trees)
+    return IsolationScorer(Trees.from_sklearn(trees, [each[:, None] / usual for each in depths]))
+
+
+def expected_depth(rows: Any) -> Floats:
+    """Returns the mean depth at which random splits isolate one of so many rows (Liu et al.)."""
+    many = 2 * (np.log(np.maximum(rows - 1, 1)) + np.euler_gamma - (rows - 1) / rows)
+    return np.where(rows > 2, many, rows - 1)
 
 
 FOREST: dict[str, Range] = {
@@ -133,6 +175,7 @@ FORESTS = {
     "balanced_bagging": Learner(
         balanced_bagging,
         {**FOREST, "n_estimators": Number(30, 30, 30, least=1)},
+        export=export_bagging,
         view="ordered",
         takes_class_weight=False,
         balances_itself=True,
@@ -141,6 +184,7 @@ FORESTS = {
     "easy_ensemble": Learner(
         easy_ensemble,
         {"n_estimators": Number(5, 3, 8, least=1), "rounds": Number(25, 10, 40, least=1)},
+        export=export_easy_ensemble,
         view="ordered",
         takes_class_weight=False,
         balances_itself=True,

@@ -20,7 +20,7 @@ def logistic(params: Params, context: FitContext) -> Any:
     return LogisticRegression(C=params["C"], solver=solver, max_iter=300)
 
 
-def export_logistic(fitted: Any) -> Scorer:
+def export_logistic(fitted: Any, matrix: Any) -> Scorer:
     weights = fitted.coef_.T
     precision = np.float32 if len(weights) > WIDE else np.float64
     return NetworkScorer([np.ascontiguousarray(weights, precision)], [fitted.intercept_])

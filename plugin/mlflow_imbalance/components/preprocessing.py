@@ -1,10 +1,12 @@
-"""Fits a fold's encoder on that fold's training rows. No label is used."""
+"""Fits a fold's feature step and encoder on that fold's training rows."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from mlflow_imbalance.components.base import Features, TrainingRows
 from mlflow_imbalance.components.ranges import OneOf, Params
 from mlflow_imbalance.data.profiling import usual_range
 from mlflow_imbalance.model.array_types import Floats, Ints
@@ -18,6 +20,7 @@ from mlflow_imbalance.model.encoding import (
 )
 from mlflow_imbalance.model.schema import Inputs, Schema
 
+FEATURES = {"none": Features(None)}
 MAX_INDICATORS = 40
 MAX_TOKENS = 20_000
 STATISTICS_ROWS = 15_000
@@ -26,7 +29,21 @@ STATISTICS_ROWS = 15_000
 SCALING = {"scaling": OneOf(("squashed", "standard"))}
 
 
+def fit_features(
+    features: Features, params: Params, key: str, rows: TrainingRows
+) -> tuple[Encoder, Floats]:
+    """Returns an encoder with a fitted feature step, and that step's columns for these rows."""
+    assert features.fit is not None
+    step, generated = features.fit(params, rows)
+    if np.shape(generated) != (shape := (len(rows.inputs), len(step.names))):
+        raise ValueError(f"the feature step gave the shape {np.shape(generated)}, not {shape}")
+    extended = replace(rows.inputs, numbers=np.hstack([rows.inputs.numbers, generated]))
+    encoder = fit_encoder(rows.schema, extended, np.arange(len(extended)))
+    return replace(encoder, features=step, features_key=key), np.asarray(generated)
+
+
 def fit_encoder(schema: Schema, inputs: Inputs, rows: Ints) -> Encoder:
+    """Fits the scaling, imputation and one-hot encoding on some rows, without their labels."""
     evenly_spaced = rows[:: -(-len(rows) // STATISTICS_ROWS)]
     return Encoder(
         number_statistics(inputs.numbers[evenly_spaced]),

@@ -29,6 +29,11 @@ class Choice:
     name: str
     params: Params
 
+    @property
+    def key(self) -> str:
+        """Text that is equal for equal choices."""
+        return json.dumps([self.name, self.params], default=repr)
+
 
 NONE = Choice("none", {})
 
@@ -42,17 +47,19 @@ class TrialConfig:
     resampler: Choice = NONE
     calibration: Choice = NONE
     max_negatives: int | None = None
+    features: Choice = NONE
 
     @property
     def name(self) -> str:
+        features = [] if self.features == NONE else [self.features.name]
         weight = [] if self.class_weight.name == "none" else [f"{self.class_weight.name} weight"]
         sampler = [] if self.resampler.name == "none" else [self.resampler.name]
         calibration = "uncalibrated" if self.calibration.name == "none" else self.calibration.name
-        return " · ".join([self.learner.name, *weight, *sampler, calibration])
+        return " · ".join([self.learner.name, *features, *weight, *sampler, calibration])
 
     def flat(self) -> dict[str, Any]:
         params: dict[str, Any] = {}
-        for kind in KINDS:
+        for kind in KINDS if self.features == NONE else (*KINDS, "features"):
             choice = getattr(self, kind)
             params[kind] = choice.name
             params |= {f"{kind}.{name}": value for name, value in choice.params.items()}
@@ -61,7 +68,7 @@ class TrialConfig:
 
 @dataclass(frozen=True)
 class SearchSpace:
-    """`entries[kind][name]`, for each of `KINDS`. None among `max_negatives` means all rows."""
+    """Holds `entries[kind][name]`. None among `max_negatives` means all rows."""
 
     entries: Mapping[str, Mapping[str, Entry]]
     max_negatives: OneOf
@@ -78,16 +85,14 @@ class SearchSpace:
             return Choice(name, {k: suggest(f"{kind}.{name}.{k}", r) for k, r in ranges.items()})
 
         learner = choose("learner")
-        weighted = self.component("learner", learner).takes_class_weight
-        class_weight = choose("class_weight") if weighted else NONE
+        component = self.component("learner", learner)
+        class_weight = choose("class_weight") if component.takes_class_weight else NONE
         resampler, calibration = choose("resampler"), choose("calibration")
-        return TrialConfig(
-            learner,
-            class_weight,
-            resampler,
-            calibration,
-            suggest("max_negatives", self.max_negatives),
-        )
+        cap = suggest("max_negatives", self.max_negatives)
+        # A user's own pipeline is given the table's columns, and would not see generated ones.
+        is_offered = list(self.entries["features"]) != ["none"] and component.view != "raw"
+        features = choose("features") if is_offered else NONE
+        return TrialConfig(learner, class_weight, resampler, calibration, cap, features)
 
     def nearest(self, wanted: TrialConfig) -> TrialConfig:
         """The point of this space closest to `wanted`; unstated settings take their defaults."""
@@ -130,7 +135,7 @@ class SearchSpace:
 def proposal_values(config: TrialConfig) -> dict[str, Any]:
     """A recipe's values under the names that `SearchSpace.sample` asks for."""
     values: dict[str, Any] = {"max_negatives": config.max_negatives}
-    for kind in KINDS:
+    for kind in (*KINDS, "features"):
         choice = getattr(config, kind)
         values[kind] = choice.name
         values |= {f"{kind}.{choice.name}.{name}": value for name, value in choice.params.items()}

@@ -8,10 +8,15 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from mlflow_imbalance.components.base import Calibrator, ClassWeight, Learner, Resampler
+from mlflow_imbalance.components.base import Calibrator, ClassWeight, Features, Learner, Resampler
+from mlflow_imbalance.components.boosting import BOOSTERS
 from mlflow_imbalance.components.calibrators import CALIBRATORS
 from mlflow_imbalance.components.class_weights import CLASS_WEIGHTS
-from mlflow_imbalance.components.learners import LEARNERS, own_learner
+from mlflow_imbalance.components.estimators import own_learner
+from mlflow_imbalance.components.forests import FORESTS
+from mlflow_imbalance.components.linear import LOGISTIC_LEARNER
+from mlflow_imbalance.components.mlp import MLP_LEARNER
+from mlflow_imbalance.components.preprocessing import FEATURES
 from mlflow_imbalance.components.ranges import (
     Number,
     OneOf,
@@ -24,17 +29,26 @@ from mlflow_imbalance.components.ranges import (
 )
 from mlflow_imbalance.components.resamplers import RESAMPLERS
 from mlflow_imbalance.components.search_space import Entry, SearchSpace
+from mlflow_imbalance.components.svm import SVC_LEARNER
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.imports import import_object
 from mlflow_imbalance.yaml_files import read_yaml
 
+LEARNERS = {
+    "logistic": LOGISTIC_LEARNER,
+    "svc": SVC_LEARNER,
+    "mlp": MLP_LEARNER,
+    **BOOSTERS,
+    **FORESTS,
+}
 SECTIONS: dict[str, tuple[str, Mapping[str, Any], type]] = {
     "learners": ("learner", LEARNERS, Learner),
     "class_weights": ("class_weight", CLASS_WEIGHTS, ClassWeight),
     "resamplers": ("resampler", RESAMPLERS, Resampler),
     "calibrations": ("calibration", CALIBRATORS, Calibrator),
+    "features": ("features", FEATURES, Features),
 }
-WHEN_UNSTATED = {"class_weights": ["none"], "resamplers": ["none"], "calibrations": ["sigmoid"]}
+WHEN_UNSTATED = {**dict.fromkeys(SECTIONS, "none"), "learners": None, "calibrations": "sigmoid"}
 ROW_COUNT = Number(1, 1, 1, least=100)
 
 
@@ -101,13 +115,25 @@ def parse_space(document: Any, defaults: Defaults | None = None) -> SearchSpace:
     for section, (kind, _, _) in SECTIONS.items():
         members = named(section, document.get(section, WHEN_UNSTATED.get(section)))
         entries[kind] = {
-            name: parse_entry(section, name, spec, ranges[section])
+            name: parse_entry(section, name, spec, ranges.get(section, {}))
             for name, spec in members.items()
         }
     caps = document.get("max_negatives", "all")
     caps = caps if isinstance(caps, list) and caps else [caps]
     rows = (None if cap == "all" else checked("max_negatives", cap, ROW_COUNT) for cap in caps)
     return SearchSpace(entries, OneOf(tuple(rows)))
+
+
+def space_as_json(space: SearchSpace) -> dict[str, Any]:
+    """Returns every component of a space with the range of each of its settings."""
+    sections = {
+        section: {
+            name: {setting: range_as_json(among) for setting, among in entry.ranges.items()}
+            for name, entry in space.entries[kind].items()
+        }
+        for section, (kind, _, _) in SECTIONS.items()
+    }
+    return {**sections, "max_negatives": range_as_json(space.max_negatives)}
 
 
 def named(section: str, members: Any) -> dict[str, Any]:

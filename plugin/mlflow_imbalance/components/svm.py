@@ -49,13 +49,13 @@ class RbfSvc:
         self.scorer = KernelScorer(
             matrix[support], duals[support, scored], intercepts[scored], gamma
         )
-        self.training = matrix, y, np.flatnonzero(support)
+        self.training = y, np.flatnonzero(support)
         return self
 
 
-def export_svc(machine: RbfSvc) -> Scorer:
+def export_svc(machine: RbfSvc, matrix: Any) -> Scorer:
     """Support vectors are whole training rows, so they are never stored."""
-    return on_centres(machine.scorer, *machine.training)
+    return on_centres(machine.scorer, matrix, *machine.training)
 
 
 SVC_LEARNER = Learner(

@@ -146,8 +146,8 @@ def fit_schema(
         source.layout,
         sparse_width=0 if source.sparse is None else source.sparse.shape[1],
         keeps_raw=keeps_raw,
-        categorical_dtypes=frozenset(categories),
-        numeric_categories=frozenset(
+        categorical_dtypes=tuple(categories),
+        numeric_categories=tuple(
             name for name, each in categories.items() if each.dtype.kind in "iuf"
         ),
     )

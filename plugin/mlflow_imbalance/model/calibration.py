@@ -7,12 +7,14 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from .array_types import Floats
+from .serialization import stored
 
 CalibrationMap = Callable[[Floats], Floats]
 TIE_BREAK = 1e-9
 TINY = 1e-15
 
 
+@stored("sigmoid")
 @dataclass(frozen=True)
 class Sigmoid:
     slope: float = 1.0
@@ -22,6 +24,7 @@ class Sigmoid:
         return expit(self.slope * score + self.intercept)
 
 
+@stored("beta")
 @dataclass(frozen=True)
 class Beta:
     """Kull, Silva Filho and Flach's map: one slope for low scores and one for high."""
@@ -35,6 +38,7 @@ class Beta:
         return expit(self.low_slope * low + self.high_slope * high + self.intercept)
 
 
+@stored("isotonic")
 @dataclass(frozen=True)
 class Isotonic:
     scores: Floats
@@ -44,6 +48,7 @@ class Isotonic:
         return np.interp(score, self.scores, self.probabilities)
 
 
+@stored("strictly_increasing")
 @dataclass(frozen=True)
 class StrictlyIncreasing:
     """Mixes in a strictly increasing term, so that flat or saturated maps create no ties."""
@@ -55,6 +60,7 @@ class StrictlyIncreasing:
         return (1 - TIE_BREAK) * self.inner(score) + TIE_BREAK * rising
 
 
+@stored("temperature")
 @dataclass(frozen=True)
 class Temperature:
     """Scales all classes' logits alike, with a bias for each class."""
@@ -66,6 +72,7 @@ class Temperature:
         return softmax(self.slope * logits + self.biases, axis=1)
 
 
+@stored("one_vs_rest")
 @dataclass(frozen=True)
 class OneVsRest:
     """Calibrates every class against the rest, then makes the probabilities sum to one."""

@@ -17,6 +17,7 @@ from .dates import POSIX_LAST_YEAR, read_dates
 from .errors import InputError
 from .numbers import TRUTH, read_booleans, read_numbers
 from .profiles import Profile
+from .serialization import stored
 
 Kind = Literal["number", "boolean", "category", "date", "text"]
 
@@ -28,6 +29,7 @@ _NUMERAL = re.compile(r"[+-]?(?:[0-9]{1,99}(?:\.[0-9]{0,99})?|\.[0-9]{1,99})(?:[
 _EXACT = Context(prec=200)
 
 
+@stored("column")
 @dataclass(frozen=True)
 class Column:
     """A column's name and kind, with the spelling that it had in the training table.

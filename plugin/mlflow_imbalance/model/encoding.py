@@ -1,15 +1,17 @@
 """Turns `Inputs` into a learner's matrix, with statistics from one fold's training rows."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from scipy import sparse
 
 from .array_types import Floats, Ints
 from .schema import Inputs
+from .serialization import stored
 
 View = Literal["native", "standard", "squashed", "ordered", "raw"]
 """What a learner is given.
@@ -29,13 +31,14 @@ OUTLIER_RANGES = 9
 OUTLIER_MARK = 3.0
 
 
+@stored("number_statistics")
 @dataclass(frozen=True)
 class NumberStatistics:
     """One value for each number column. Far outliers, such as 99999999, count only in the extremes.
 
     Attributes
     ----------
-    floor, ceiling : Values are held within these before they are scaled. None in format 1.
+    floor, ceiling : Values are held within these before they are scaled.
     with_outliers : The columns that had far outliers, whose bounds are their usual range.
     resolution : A typical distance between distinct values.
     """
@@ -49,10 +52,10 @@ class NumberStatistics:
     squashed_mean: Floats
     squashed_deviation: Floats
     with_gaps: Ints
-    floor: Floats | None = None
-    ceiling: Floats | None = None
-    with_outliers: Ints | None = None
-    resolution: Floats | None = None
+    floor: Floats
+    ceiling: Floats
+    with_outliers: Ints
+    resolution: Floats
 
     def bounded(self, numbers: Floats) -> Floats:
         """Infinities become the most extreme finite values seen in training."""
@@ -62,9 +65,7 @@ class NumberStatistics:
         return np.where(infinite, np.where(numbers > 0, self.highest, self.lowest), numbers)
 
     def scaled(self, numbers: Floats, squash: bool) -> Floats:
-        filled = self._filled(numbers)
-        if self.floor is not None:
-            filled = np.clip(filled, self.floor, self.ceiling)
+        filled = np.clip(self._filled(numbers), self.floor, self.ceiling)
         if squash:
             scaled = np.arcsinh((filled - self.median) / self.spread)
             scaled -= self.squashed_mean
@@ -81,8 +82,6 @@ class NumberStatistics:
 
     def outlier_marks(self, numbers: Floats) -> Floats:
         """For each column that had far outliers: positive for a high one, negative for a low."""
-        if self.with_outliers is None or self.floor is None or self.ceiling is None:
-            return numbers[:, :0]
         values = self.bounded(numbers)[:, self.with_outliers]
         low, high = fences(self.floor[self.with_outliers], self.ceiling[self.with_outliers])
         return OUTLIER_MARK * ((values > high).astype(np.float64) - (values < low))
@@ -100,6 +99,7 @@ def fences(low: Floats, high: Floats) -> tuple[Floats, Floats]:
         return low - margin, high + margin
 
 
+@stored("category_statistics")
 @dataclass(frozen=True)
 class CategoryStatistics:
     """Lookup tables over all category columns, laid end to end.
@@ -124,6 +124,7 @@ class CategoryStatistics:
         return np.hstack([matrix[:, :-1], self.rarity[slots[:, self.many_levels]]])
 
 
+@stored("sparse_statistics")
 @dataclass(frozen=True)
 class SparseStatistics:
     """The sparse columns worth keeping, and their inverse document frequency or scale."""
@@ -143,45 +144,71 @@ class SparseStatistics:
         return matrix
 
 
+class FeatureStep(Protocol):
+    """A fitted step that generates number columns, one for each of its `names`."""
+
+    @property
+    def names(self) -> Sequence[str]: ...
+
+    def __call__(self, inputs: Inputs) -> Floats: ...
+
+
+@stored("encoder")
 @dataclass(frozen=True)
 class Encoder:
-    """One fold's preparation. Resamplers act between `weigh` and `matrix`."""
+    """One fold's preprocessing. Resamplers act between `prepare` and `matrix`.
+
+    Attributes
+    ----------
+    features : Its columns follow the table's own numbers, and `numbers` covers them too.
+    features_key : Equal for the trials of a study that have the same step and settings.
+    """
 
     numbers: NumberStatistics
     categories: CategoryStatistics
     sparse: SparseStatistics | None
     trained_on_array: bool
+    features: FeatureStep | None = None
+    features_key: str = ""
 
     @cached_property
     def digest(self) -> bytes:
         """Equal for encoders that make the same matrices, whichever trial each came with."""
         parts = [self.numbers, self.categories, *filter(None, [self.sparse])]
-        values = (value for part in parts for value in vars(part).values() if value is not None)
-        return hashlib.blake2b(b"".join(np.asarray(each).tobytes() for each in values)).digest()
+        values = (value for part in parts for value in vars(part).values())
+        arrays = (np.asarray(each).tobytes() for each in values)
+        return hashlib.blake2b(b"".join([self.features_key.encode(), *arrays])).digest()
 
-    def weigh(self, inputs: Inputs) -> Inputs:
+    def prepare(self, inputs: Inputs, generated: Floats | None = None) -> Inputs:
+        """Adds the generated columns, and weights the sparse ones.
+
+        Training rows bring their `generated` values, which must not reflect their own labels.
+        """
+        if self.features is not None:
+            generated = self.features(inputs) if generated is None else generated
+            inputs = replace(inputs, numbers=np.hstack([inputs.numbers, generated]))
         if self.sparse is None:
             return inputs
         return replace(inputs, sparse=self.sparse.weighted(inputs.sparse))
 
     def encode(self, inputs: Inputs, view: View) -> Any:
-        return self.matrix(self.weigh(inputs), view)
+        return self.matrix(self.prepare(inputs), view)
 
-    def matrix(self, weighed: Inputs, view: View) -> Any:
+    def matrix(self, prepared: Inputs, view: View) -> Any:
         if view == "raw":
-            return weighed.raw.to_numpy() if self.trained_on_array else weighed.raw
+            return prepared.raw.to_numpy() if self.trained_on_array else prepared.raw
         if view == "native":
-            blocks: list[Any] = [self.numbers.bounded(weighed.numbers), weighed.codes]
+            blocks: list[Any] = [self.numbers.bounded(prepared.numbers), prepared.codes]
         else:
             blocks = [
-                *self._number_blocks(weighed.numbers, view),
-                np.isnan(weighed.numbers[:, self.numbers.with_gaps]),
-                self.categories.one_hot(weighed.codes),
+                *self._number_blocks(prepared.numbers, view),
+                np.isnan(prepared.numbers[:, self.numbers.with_gaps]),
+                self.categories.one_hot(prepared.codes),
             ]
         dense = np.hstack(blocks)
-        if weighed.sparse is None:
+        if prepared.sparse is None:
             return np.ascontiguousarray(dense)
-        return sparse.hstack([sparse.csr_matrix(dense), weighed.sparse], format="csr")
+        return sparse.hstack([sparse.csr_matrix(dense), prepared.sparse], format="csr")
 
     def _number_blocks(self, numbers: Floats, view: View) -> list[Floats]:
         if view == "ordered":

@@ -16,16 +16,17 @@ from .calibration import CalibrationMap, log_odds, shift_prior
 from .columns import Column
 from .encoding import Encoder, View
 from .errors import InputError
-from .packing import Packed
 from .parsing import Parser, ScoringParser
 from .rules import Amounts, Rule, ThresholdRule
 from .schema import Inputs, Schema
 from .scorers import Scorer
+from .serialization import Serialized, stored
 
 # Small enough that a block's matrices stay in the processor's cache while every tree reads them.
 BLOCK_ROWS = 4096
 
 
+@stored("fold_model")
 @dataclass(frozen=True)
 class FoldModel:
     """One fitted learner. `offset` undoes the prior that weights or resampling gave it."""
@@ -44,17 +45,18 @@ class FoldModel:
         return self.scorer(matrices[key]) + self.offset
 
 
+@stored("member")
 @dataclass(frozen=True)
 class Member:
     """One trial's fold models, whose calibrated probabilities are averaged."""
 
-    fit: Packed
+    fit: Serialized
     calibrator: CalibrationMap
     weight: float = 1.0
 
     @cached_property
     def models(self) -> Sequence[FoldModel]:
-        return self.fit.unpack()
+        return self.fit.load()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Member, (self.fit, self.calibrator, self.weight)
@@ -65,6 +67,7 @@ class Member:
         return calibrated.reshape(len(self.models), len(inputs), *scores.shape[1:]).mean(axis=0)
 
 
+@stored("predictor")
 @dataclass(frozen=True)
 class Predictor:
     """Raw columns in; probabilities and the user's own labels out.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .array_types import Floats
+from .serialization import stored
 
 MAGNITUDE_SHARES = (0.01, 0.1, 0.5, 0.9, 0.99)
 DIGITS = 4
@@ -14,6 +15,7 @@ SLACK = 3.0
 MANY_VALUES = 20
 
 
+@stored("profile")
 @dataclass(frozen=True)
 class Profile:
     """What a column was like in the training rows. It holds rounded summaries, and no row.

@@ -16,10 +16,10 @@ from .array_types import Floats
 from .cells import MISSING_MARKER, shown
 from .columns import Column
 from .errors import InputError
-from .loader import read_predictor
 from .parsing import ScoringParser, has_text_like
 from .predictor import Predictor
 from .profiles import has_more_decimals
+from .storage import read_predictor
 
 # MLflow gives every declared parameter a default of its own type, so None cannot be used.
 OWN_RULE = -1.0

@@ -7,11 +7,13 @@ import numpy as np
 
 from .array_types import Floats, Ints
 from .errors import InputError
+from .serialization import stored
 
 Amounts = Mapping[str, Floats]
 """The columns that costs are read from, by name."""
 
 
+@stored("cost")
 @dataclass(frozen=True)
 class Cost:
     """A number, or that number times a column."""
@@ -28,6 +30,7 @@ class Cost:
         return self.column if self.factor == 1 else f"{self.factor:g}*{self.column}"
 
 
+@stored("costs")
 @dataclass(frozen=True)
 class Costs:
     fp: Cost
@@ -62,6 +65,7 @@ class Costs:
         return np.where(decision == 1, flagged, passed)
 
 
+@stored("cost_matrix")
 @dataclass(frozen=True)
 class CostMatrix:
     """Costs for several classes: rows are the true class, columns the predicted one."""
@@ -76,6 +80,7 @@ class CostMatrix:
         return self.cells[y, decision]
 
 
+@stored("threshold_rule")
 @dataclass(frozen=True)
 class ThresholdRule:
     """Flags rows whose probability, or expected gain under `row_costs`, reaches `threshold`."""
@@ -99,6 +104,7 @@ class ThresholdRule:
         return (self.priority(probability, amounts) >= self.threshold).astype(np.int64)
 
 
+@stored("minimum_cost_rule")
 @dataclass(frozen=True)
 class MinimumCostRule:
     """Picks the class with the least expected cost."""

@@ -15,6 +15,7 @@ from .columns import DATE_PARTS, Column
 from .dates import DAY
 from .errors import InputError
 from .parsing import Parser, ScoringParser
+from .serialization import stored
 
 TOKEN_SLOTS = 2**18
 # Numbers, single letters and marks such as "£" or "!" tell as much as words do.
@@ -52,6 +53,7 @@ class Inputs:
         )
 
 
+@stored("schema")
 @dataclass(frozen=True)
 class Schema:
     """What was decided about the columns at training.
@@ -71,8 +73,8 @@ class Schema:
     layout: Layout = "frame"
     sparse_width: int = 0
     keeps_raw: bool = False
-    categorical_dtypes: frozenset[str] = frozenset()
-    numeric_categories: frozenset[str] = frozenset()
+    categorical_dtypes: tuple[str, ...] = ()
+    numeric_categories: tuple[str, ...] = ()
 
     def names(self, *kinds: str) -> list[str]:
         return [column.name for column in self.columns if not kinds or column.kind in kinds]

@@ -5,14 +5,17 @@ one logit for each of several classes, shape (rows, classes).
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.special import softmax
 
 from .array_types import Floats
+from .serialization import stored
+from .trees import Trees
 
 Scorer = Callable[[Any], Floats]
 KERNEL_BLOCK_ROWS = 512
@@ -25,6 +28,7 @@ def from_probabilities(probability: Floats, floor: float) -> Floats:
     return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits
 
 
+@stored("estimator_probability")
 @dataclass(frozen=True)
 class ProbabilityScorer:
     estimator: Any
@@ -34,6 +38,7 @@ class ProbabilityScorer:
         return from_probabilities(self.estimator.predict_proba(matrix), self.floor)
 
 
+@stored("estimator_margin")
 @dataclass(frozen=True)
 class MarginScorer:
     estimator: Any
@@ -42,6 +47,7 @@ class MarginScorer:
         return np.asarray(self.estimator.decision_function(matrix), dtype=np.float64)
 
 
+@stored("estimator_label")
 @dataclass(frozen=True)
 class LabelScorer:
     """For a classifier that only names a class."""
@@ -53,40 +59,99 @@ class LabelScorer:
         return from_probabilities(np.eye(self.classes)[self.estimator.predict(matrix)], 0.1)
 
 
-@dataclass(frozen=True)
-class AnomalyScorer:
-    estimator: Any
-
-    def __call__(self, matrix: Any) -> Floats:
-        return -self.estimator.score_samples(matrix)
-
-
+@stored("forest")
 @dataclass(frozen=True)
 class ForestScorer:
-    """Bare trees: a forest's own `predict_proba` spends milliseconds on dispatch."""
+    """Averages the class probabilities of trees."""
 
-    trees: Sequence[Any]
+    trees: Trees
     floor: float
 
     def __call__(self, matrix: Any) -> Floats:
-        matrix = matrix.astype(np.float32)
-        votes = self.trees[0].predict(matrix)
-        for tree in self.trees[1:]:
-            votes += tree.predict(matrix)
-        return from_probabilities(votes / len(self.trees), self.floor)
+        return from_probabilities(self.trees.total(matrix) / len(self.trees.roots), self.floor)
 
 
+@stored("easy_ensemble")
 @dataclass(frozen=True)
-class BoosterScorer:
-    booster: Any
+class EasyEnsembleScorer:
+    """Averages the probabilities of AdaBoost models, whose trees' outputs add up to logits."""
+
+    members: Sequence[Trees]
+    floor: float
+
+    def __call__(self, matrix: Any) -> Floats:
+        each = [softmax(member.total(matrix), axis=1) for member in self.members]
+        return from_probabilities(np.mean(each, axis=0), self.floor)
+
+
+@stored("isolation_forest")
+@dataclass(frozen=True)
+class IsolationScorer:
+    """Gives an isolation forest's anomaly score, from trees whose outputs are relative depths."""
+
+    trees: Trees
+
+    def __call__(self, matrix: Any) -> Floats:
+        return 2 ** -self.trees.total(matrix)[:, 0]
+
+
+@stored("xgboost")
+@dataclass
+class XGBoostScorer:
+    """Scores with an XGBoost model, which is held in that library's UBJSON format."""
+
+    model: bytes = field(repr=False)
+    floor: float
+    libraries = ("xgboost",)
+
+    def __post_init__(self) -> None:
+        from xgboost import Booster
+
+        self.booster = Booster({"nthread": 1}, model_file=bytearray(self.model))
+
+    def __call__(self, matrix: Any) -> Floats:
+        probability = self.booster.inplace_predict(matrix)
+        if probability.ndim == 1:
+            probability = np.column_stack([1 - probability, probability])
+        return from_probabilities(probability, self.floor)
+
+
+@stored("catboost")
+@dataclass
+class CatBoostScorer:
+    """Scores with a CatBoost model, which is held in that library's cbm format."""
+
+    model: bytes = field(repr=False)
+    floor: float
+    libraries = ("catboost",)
+
+    def __post_init__(self) -> None:
+        from catboost import CatBoostClassifier
+
+        self.booster = CatBoostClassifier().load_model(blob=self.model)
+
+    def __call__(self, matrix: Any) -> Floats:
+        probability = self.booster.predict_proba(matrix, thread_count=1)
+        return from_probabilities(probability, self.floor)
+
+
+@stored("lightgbm")
+@dataclass
+class LightGbmScorer:
+    """Scores with a LightGBM model, which is held in that library's text format."""
+
+    model: bytes = field(repr=False)
+    libraries = ("lightgbm",)
+
+    def __post_init__(self) -> None:
+        from lightgbm import Booster
+
+        self.booster = Booster(model_str=self.model.decode())
 
     def __call__(self, matrix: Any) -> Floats:
         in_parts = not sparse.issparse(matrix) and len(matrix) >= MANY_ROWS
         boosters = self._parts if in_parts else [self.booster]
         return np.sum([each.predict(matrix, raw_score=True, num_threads=1) for each in boosters], 0)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return BoosterScorer, (self.booster,)
 
     @cached_property
     def _parts(self) -> list[Any]:
@@ -102,6 +167,7 @@ class BoosterScorer:
         return [type(self.booster)(model_str=text) for text in texts]
 
 
+@stored("network")
 @dataclass(frozen=True)
 class NetworkScorer:
     """Layers with ReLU between them; a linear model is a network of one layer."""
@@ -115,6 +181,7 @@ class NetworkScorer:
         return matrix[:, 0] if matrix.shape[1] == 1 else matrix
 
 
+@stored("rbf_kernel")
 @dataclass(frozen=True)
 class KernelScorer:
     """RBF machines as matrix products, many times faster than libsvm's loop.

@@ -196,7 +196,7 @@ def make_eval_set(source: Source, model: Classifier | None, options: EvalOptions
         roles = eval_roles(source, metadata, options, decision)
     own_k = metadata is not None and options.k is None
     eval_set = EvalSet.of(source, roles, Policy(), own.columns if own else ())
-    rows_for_k = metadata.facts["rows_for_k"] if metadata and own_k else len(eval_set.outcomes)
+    rows_for_k = metadata.rows_for_k if metadata and own_k else len(eval_set.outcomes)
     return checked(
         replace(eval_set, policy=evaluation_policy(decision, roles, rows_for_k)), own, options
     )

@@ -57,9 +57,4 @@ def record_predictions(predictor: Predictor, rows: Mapping[str, list[Any]]) -> b
         if predictor.schema.keeps_raw:
             return None
         raise
-    return json.dumps({"rows": rows, "answers": output.to_dict("list")}).encode()
-
-
-def recorded_predictions(content: bytes) -> tuple[pd.DataFrame, pd.DataFrame]:
-    stored = json.loads(content)
-    return pd.DataFrame(stored["rows"]), pd.DataFrame(stored["answers"])
+    return json.dumps({"rows": rows, "predictions": output.to_dict("list")}).encode()

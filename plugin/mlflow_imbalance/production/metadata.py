@@ -1,13 +1,14 @@
-"""The scores that a model keeps, from which another decision rule can be chosen."""
+"""What a model records beside its predictor: its origin, options, training rows and scores."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pydantic import BaseModel, ConfigDict, Field
 
+from mlflow_imbalance import __version__
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.periods import gap_length
@@ -16,11 +17,10 @@ from mlflow_imbalance.data.subsets import digest
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.model.array_types import Flags, Floats, Ints
 from mlflow_imbalance.model.calibration import shift_prior
-from mlflow_imbalance.model.columns import Column
-from mlflow_imbalance.model.profiles import Profile
 from mlflow_imbalance.model.rules import CostMatrix, Costs
 from mlflow_imbalance.model.schema import Inputs
-from mlflow_imbalance.production.arrays import pack_arrays, unpack_arrays
+from mlflow_imbalance.model.serialization import pack_arrays, unpack_arrays
+from mlflow_imbalance.model.storage import FORMAT_VERSION
 from mlflow_imbalance.production.training_rows import (
     RowHashes,
     TrainingRowIndex,
@@ -29,10 +29,9 @@ from mlflow_imbalance.production.training_rows import (
 )
 from mlflow_imbalance.settings import DecisionOptions, Options, describe
 
-ROW_INDEX_FILE = "footprint_{}.npz"
+ROW_INDEX_FILE = "training_rows_{}.npz"
 HELD_OUT_FILE = "held_out.npz"
-TUNING_SCORES_FILE, THRESHOLD_SCORES_FILE = "tuning_scores.npz", "limit_scores.npz"
-EXAMPLES_FILE = "probe.json"
+TUNING_SCORES_FILE, THRESHOLD_SCORES_FILE = "tuning_scores.npz", "threshold_scores.npz"
 SINGLE_ROLES = ("weight", "group", "time")
 
 
@@ -74,27 +73,76 @@ class Scores:
         )
 
 
-@dataclass(frozen=True)
-class ModelMetadata:
-    """`facts` are the contents of card.json, and `files` the others in the data folder."""
+class Record(BaseModel):
+    """A part of card.json, which is validated when it is read."""
 
-    facts: Mapping[str, Any]
-    files: Mapping[str, bytes]
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class TableShape(Record):
+    """The training table's width and its target's place, which name a headerless file's columns."""
+
+    width: int
+    target_position: int
+
+
+class HeldOut(Record):
+    """Where the study's test set came from, so that it can be read and evaluated again.
+
+    Attributes
+    ----------
+    source : The path or URI of the file, without secrets.
+    is_test_file : Whether that was `--test-data`, and not the training table.
+    digest, cost_columns : A hash of the rows, and the cost columns that it covers.
+    seed, table_rows : The study's seed and the training table's size, which fix the intervals.
+    """
+
+    source: str
+    is_test_file: bool
+    digest: str
+    cost_columns: tuple[str, ...]
+    seed: int
+    table_rows: int | None
+
+
+class ModelMetadata(Record):
+    """The contents of card.json, with the model's other data files.
+
+    Attributes
+    ----------
+    settings : The study's options on reading, columns and decisions.
+    class_shares : The shares of the classes that the probabilities are calibrated to.
+    rows_for_k : The number of rows among which `--k` counts alerts.
+    limits : Whether the constraints are met, as `Guarantee.as_dict` gives it.
+    tuning_rows_were_new : Whether the tuning scores are of rows that the study never saw.
+    files : The training-row hashes, the scores and the example predictions, by file name.
+    """
+
+    format_version: int = FORMAT_VERSION
+    release: str = __version__
+    name: str
+    study_run_id: str
+    data_digest: str
+    settings: dict[str, Any]
+    roles: Roles
+    class_shares: list[float]
+    rows_for_k: int
+    table: TableShape
+    held_out: HeldOut | None
+    limits: dict[str, Any] | None = None
+    tuning_rows_were_new: bool = False
+    retuned_from: str | None = None
+    retune_run_id: str | None = None
+    files: dict[str, bytes] = Field(default={}, exclude=True, repr=False)
+
+    def updated(self, **changes: Any) -> "ModelMetadata":
+        """Returns a validated copy with some fields changed."""
+        kept = {name: getattr(self, name) for name in ModelMetadata.model_fields}
+        return ModelMetadata(**kept | changes)
 
     def options(self, kind: type[Options]) -> dict[str, Any]:
         """The recorded values of one set of options, ready to be overridden and parsed."""
-        return {k: v for k, v in self.facts["settings"].items() if k in kind.model_fields}
-
-    @cached_property
-    def roles(self) -> Roles:
-        stored = self.facts["roles"]
-        return Roles(
-            stored["target"],
-            tuple(stored["labels"]),
-            stored["one_against_rest"],
-            costs=tuple(map(as_column, stored["costs"])),
-            **{role: stored[role] and as_column(stored[role]) for role in SINGLE_ROLES},
-        )
+        return {k: v for k, v in self.settings.items() if k in kind.model_fields}
 
     @cached_property
     def row_indexes(self) -> list[TrainingRowIndex]:
@@ -113,7 +161,7 @@ class ModelMetadata:
         return None if content is None else Scores.from_bytes(content, len(self.roles.labels))
 
     def row_index(self, trained_on: RowHashes, unseen: RowHashes | None = None) -> bytes:
-        gap = gap_length(self.facts["settings"]["gap"], self.roles.time)
+        gap = gap_length(self.settings["gap"], self.roles.time)
         return TrainingRowIndex.of(trained_on, unseen, len(self.roles.labels), gap).as_bytes()
 
     def was_trained_on(self, row_hashes: RowHashes) -> Flags:
@@ -134,34 +182,17 @@ class ModelMetadata:
         )
 
 
-def as_column(stored: Mapping[str, Any]) -> Column:
-    def with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            k: tuple(value) if isinstance(value, list) else value for k, value in fields.items()
-        }
-
-    fields = with_tuples(stored)
-    if fields.get("profile"):
-        fields["profile"] = Profile(**with_tuples(fields["profile"]))
-    return Column(**fields)
-
-
-def roles_facts(roles: Roles) -> dict[str, Any]:
-    """A group column's levels are customers' ids, and stay out of the store."""
-    return asdict(replace(roles, group=roles.group and replace(roles.group, levels=())))
-
-
-def decision_facts(options: DecisionOptions, policy: Policy) -> dict[str, Any]:
+def decision_settings(options: DecisionOptions, policy: Policy) -> dict[str, Any]:
     """A cost matrix is recorded by its cells, since its file may be gone when they are needed."""
-    facts = {name: getattr(options, name) for name in DecisionOptions.model_fields}
+    settings = {name: getattr(options, name) for name in DecisionOptions.model_fields}
     if callable(options.objective):
-        facts["objective"] = describe(options.objective)
+        settings["objective"] = describe(options.objective)
     if isinstance(policy.costs, CostMatrix):
-        facts["cost_matrix"] = policy.costs.cells.tolist()
+        settings["cost_matrix"] = policy.costs.cells.tolist()
     elif isinstance(policy.costs, Costs) and options.cost_matrix is not None:
         cells = {f"cost_{name}": repr(cell.factor) for name, cell in vars(policy.costs).items()}
-        facts |= {**cells, "cost_matrix": None}
-    return facts
+        settings |= {**cells, "cost_matrix": None}
+    return settings
 
 
 def held_out_file(rows: Ints) -> bytes:

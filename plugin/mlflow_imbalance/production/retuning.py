@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
+from mlflow_imbalance import __version__
 from mlflow_imbalance.components.calibrators import CALIBRATORS, calibrate
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.data.outcomes import Outcomes
@@ -27,6 +27,7 @@ from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.predictor import Predictor
 from mlflow_imbalance.model.rules import CostMatrix, MinimumCostRule, Rule
 from mlflow_imbalance.model.schema import Inputs
+from mlflow_imbalance.model.storage import EXAMPLES_FILE, read_examples
 from mlflow_imbalance.production.classifiers import NativeModel
 from mlflow_imbalance.production.eval_set import (
     EvalSet,
@@ -36,16 +37,14 @@ from mlflow_imbalance.production.eval_set import (
     exclude_training_rows,
     with_model_names,
 )
-from mlflow_imbalance.production.example_predictions import record_predictions, recorded_predictions
+from mlflow_imbalance.production.example_predictions import record_predictions
 from mlflow_imbalance.production.metadata import (
-    EXAMPLES_FILE,
     ROW_INDEX_FILE,
     THRESHOLD_SCORES_FILE,
     TUNING_SCORES_FILE,
     ModelMetadata,
     Scores,
-    decision_facts,
-    roles_facts,
+    decision_settings,
 )
 from mlflow_imbalance.production.options import EvalOptions, decision_options
 from mlflow_imbalance.settings import DecisionOptions
@@ -120,11 +119,11 @@ def stored_tuning_data(model: NativeModel, decision: DecisionOptions) -> TuningD
             "Check the spelling, or supply --data with that column."
         )
     roles = replace(metadata.roles, costs=tuple(known[name] for name in names))
-    policy = make_policy(decision, roles, metadata.facts["rows_for_k"])
+    policy = make_policy(decision, roles, metadata.rows_for_k)
     tuning, proof = metadata.scores(TUNING_SCORES_FILE), metadata.scores(THRESHOLD_SCORES_FILE)
     if tuning is not None and knows_costs(policy, tuning):
         require_usable_amounts(policy.costs, tuning.outcomes)
-    if proof is None and metadata.facts.get("tuning_rows_were_new") and not needs_own_rows(policy):
+    if proof is None and metadata.tuning_rows_were_new and not needs_own_rows(policy):
         proof = tuning
     return TuningData(model, roles, policy, tuning, proof)
 
@@ -148,7 +147,7 @@ def new_tuning_data(
 ) -> TuningData:
     source = with_model_names(source, model, options)
     roles = eval_roles(source, model.metadata, options, decision)
-    policy = make_policy(decision, roles, model.metadata.facts["rows_for_k"])
+    policy = make_policy(decision, roles, model.metadata.rows_for_k)
     eval_set = checked(EvalSet.of(source, roles, policy, model.columns), model, options)
     evaluation, inputs = unseen_rows(model, eval_set)
     eval_set, predictor = evaluation.eval_set, model.predictor
@@ -157,10 +156,10 @@ def new_tuning_data(
         tuning, proof = Splitter(seed=0).hold_out(eval_set.outcomes, 0.5)
         if eval_set.take(tuning).scarce_class[1] < FEWEST_TO_RETUNE / 2:
             raise InputError(f"Half of --data must choose the cut, and is too few. {SUPPLY_DATA}.")
-    facts = {**model.metadata.facts, "tuning_rows_were_new": True}
+    shares = model.metadata.class_shares
     if recalibrate:
         predictor, probability = recalibrated(predictor, inputs, eval_set.outcomes, tuning)
-        facts["class_shares"] = eval_set.outcomes.take(tuning).shares.tolist()
+        shares = eval_set.outcomes.take(tuning).shares.tolist()
     else:
         probability = predictor.probability(inputs)
     row_hashes = model.metadata.row_hashes(eval_set.source, inputs, eval_set.outcomes.y, roles)
@@ -169,11 +168,12 @@ def new_tuning_data(
         **model.metadata.files,
         ROW_INDEX_FILE.format(len(model.metadata.row_indexes)): row_index,
     }
+    metadata = model.metadata.updated(tuning_rows_were_new=True, class_shares=shares, files=files)
     scores = Scores(eval_set.outcomes, probability)
     tuned = scores.take(tuning)
     proved = tuned if proof is tuning else scores.take(proof)
     return TuningData(
-        NativeModel(predictor, ModelMetadata(facts, files)),
+        NativeModel(predictor, metadata),
         roles,
         eval_set.policy,
         tuned,
@@ -209,7 +209,7 @@ def recalibrated(
 
 def at_prevalence(tuning_data: TuningData) -> TuningData:
     model, tuning, proof = tuning_data.model, tuning_data.tuning, tuning_data.proof
-    shares = np.array(model.metadata.facts["class_shares"])
+    shares = np.array(model.metadata.class_shares)
     shift = tuning_data.policy.prior_shift(Outcomes(np.arange(len(shares)), len(shares), shares))
     change = shift - model.predictor.prior_shift
     moved = tuning and tuning.shifted(change)
@@ -275,12 +275,6 @@ def new_metadata(
     old, policy = tuning_data.model.metadata, tuning_data.policy
     # The study's cost columns stay, since the digest of its held-out rows covers them.
     costs = {column.name: column for column in (*old.roles.costs, *tuning_data.roles.costs)}
-    facts: dict[str, Any] = {
-        **old.facts,
-        "settings": old.facts["settings"] | decision_facts(decision, policy),
-        "roles": roles_facts(replace(old.roles, costs=tuple(costs.values()))),
-        "limits": guarantee and guarantee.as_dict(tuning_data.roles),
-    }
     renewed = (TUNING_SCORES_FILE, THRESHOLD_SCORES_FILE, EXAMPLES_FILE)
     files = {name: content for name, content in old.files.items() if name not in renewed}
     timed = policy.capacity is not None or tuning_data.evaluation is None
@@ -289,6 +283,12 @@ def new_metadata(
     if tuning_data.proof is not None and tuning_data.proof is not tuning_data.tuning:
         files[THRESHOLD_SCORES_FILE] = tuning_data.proof.as_bytes(timed)
     if EXAMPLES_FILE in old.files:
-        rows = recorded_predictions(old.files[EXAMPLES_FILE])[0].to_dict("list")
+        rows = read_examples(old.files[EXAMPLES_FILE])[0].to_dict("list")
         files |= {EXAMPLES_FILE: probe} if (probe := record_predictions(predictor, rows)) else {}
-    return ModelMetadata(facts, files)
+    return old.updated(
+        release=__version__,
+        settings=old.settings | decision_settings(decision, policy),
+        roles=replace(old.roles, costs=tuple(costs.values())),
+        limits=guarantee and guarantee.as_dict(tuning_data.roles),
+        files=files,
+    )

@@ -1,25 +1,24 @@
-"""Makes the cards of a study's models. What they all share is computed once."""
+"""Makes the metadata of a study's models."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from mlflow_imbalance.data.subsets import Subset
+from mlflow_imbalance.model.storage import EXAMPLES_FILE
 from mlflow_imbalance.production.example_predictions import record_predictions, synthetic_rows
 from mlflow_imbalance.production.metadata import (
-    EXAMPLES_FILE,
     HELD_OUT_FILE,
     ROW_INDEX_FILE,
     THRESHOLD_SCORES_FILE,
     TUNING_SCORES_FILE,
+    HeldOut,
     ModelMetadata,
     Scores,
-    decision_facts,
+    TableShape,
+    decision_settings,
     held_out_digest,
     held_out_file,
-    roles_facts,
 )
 from mlflow_imbalance.production.training_rows import RowHashes
 from mlflow_imbalance.redaction import redact
@@ -28,66 +27,56 @@ from mlflow_imbalance.search.fold_data import FoldData
 from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.settings import ReadOptions, TableOptions
 
-Contents = tuple[Mapping[str, Any], Mapping[str, bytes]]
-"""The contents of card.json, and more files for the model's data folder."""
 
-
-class StudyMetadata:
-    def __init__(self, problem: Problem, study_run_id: str) -> None:
-        self._problem = problem
-        self._facts = {"study_run_id": study_run_id, **study_facts(problem)}
-        self._files = {
-            ROW_INDEX_FILE.format(0): training_row_index(problem, ModelMetadata(self._facts, {}))
-        }
-        if problem.test is not None:
-            self._files[HELD_OUT_FILE] = held_out_file(problem.test.rows)
-
-    def for_trial(self, name: str) -> Contents:
-        return {"name": name, **self._facts}, self._files
-
-    def for_final_model(self, final: FinalModel) -> Contents:
-        problem, validation = self._problem, final.validation
-        scores = {TUNING_SCORES_FILE: Scores(validation.outcomes, final.tuning_probability)}
-        if problem.threshold_set is not None and final.threshold_probability is not None:
-            scores[THRESHOLD_SCORES_FILE] = Scores(
-                problem.threshold_set.outcomes, final.threshold_probability
-            )
-        timed = problem.policy.capacity is not None
-        files = {name: each.as_bytes(keep_time=timed) for name, each in scores.items()}
-        rows = synthetic_rows(final.predictor, problem.train.inputs)
-        if probe := record_predictions(final.predictor, rows):
-            files[EXAMPLES_FILE] = probe
-        facts, shared = self.for_trial(final.name)
-        constraints = final.guarantee and final.guarantee.as_dict(problem.roles)
-        return {**facts, "limits": constraints}, {**shared, **files}
-
-
-def study_facts(problem: Problem) -> dict[str, Any]:
-    settings, train, test = problem.settings, problem.train, problem.test
+def study_metadata(problem: Problem, study_run_id: str) -> ModelMetadata:
+    """Returns the metadata that all of a study's models share. Each gives it its own name."""
+    settings, roles, test = problem.settings, problem.roles, problem.test
     # The other options say nothing of how the model is used, and may hold addresses.
     wanted = {*TableOptions.model_fields, *ReadOptions.model_fields}
     recorded = {name: value for name, value in settings.recorded().items() if name in wanted}
-    columns = list(train.source.frame.columns)
-    return {
-        "data_digest": problem.digest,
-        "settings": recorded | decision_facts(settings, problem.policy),
-        "roles": roles_facts(problem.roles),
-        "class_shares": FoldData.of(problem).shares(None).tolist(),
-        "rows_for_k": len(test.rows) if test else int(problem.counts.sum()),
-        "table": {"width": len(columns), "target_position": columns.index(problem.roles.target)},
-        "held_out": test and held_out_facts(problem, test),
-    }
+    columns = list(problem.train.source.frame.columns)
+    metadata = ModelMetadata(
+        name="",
+        study_run_id=study_run_id,
+        data_digest=problem.digest,
+        settings=recorded | decision_settings(settings, problem.policy),
+        # A group column's levels are customers' ids, and stay out of the store.
+        roles=replace(roles, group=roles.group and replace(roles.group, levels=())),
+        class_shares=FoldData.of(problem).shares(None).tolist(),
+        rows_for_k=len(test.rows) if test else int(problem.counts.sum()),
+        table=TableShape(width=len(columns), target_position=columns.index(roles.target)),
+        held_out=held_out(problem, test) if test else None,
+    )
+    files = {HELD_OUT_FILE: held_out_file(test.rows)} if test else {}
+    files[ROW_INDEX_FILE.format(0)] = training_row_index(problem, metadata)
+    return metadata.updated(files=files)
 
 
-def held_out_facts(problem: Problem, test: Subset) -> dict[str, Any]:
+def final_metadata(shared: ModelMetadata, problem: Problem, final: FinalModel) -> ModelMetadata:
+    """Adds what only the final model keeps: scores to retune on, and example predictions."""
+    scores = {TUNING_SCORES_FILE: Scores(final.validation.outcomes, final.tuning_probability)}
+    if problem.threshold_set is not None and final.threshold_probability is not None:
+        outcomes = problem.threshold_set.outcomes
+        scores[THRESHOLD_SCORES_FILE] = Scores(outcomes, final.threshold_probability)
+    timed = problem.policy.capacity is not None
+    files = {name: each.as_bytes(keep_time=timed) for name, each in scores.items()}
+    rows = synthetic_rows(final.predictor, problem.train.inputs)
+    if examples := record_predictions(final.predictor, rows):
+        files[EXAMPLES_FILE] = examples
+    constraints = final.guarantee and final.guarantee.as_dict(problem.roles)
+    return shared.updated(name=final.name, limits=constraints, files=shared.files | files)
+
+
+def held_out(problem: Problem, test: Subset) -> HeldOut:
     order = np.argsort(test.rows)
-    return {
-        "source": redact(test.source.name),
-        "digest": held_out_digest(test.inputs.take(order), test.outcomes.take(order)),
-        "cost_columns": list(test.outcomes.amounts),
-        "seed": problem.settings.seed,
-        "table_rows": problem.test_drawn_from,
-    }
+    return HeldOut(
+        source=redact(test.source.name),
+        is_test_file=problem.test_drawn_from is None,
+        digest=held_out_digest(test.inputs.take(order), test.outcomes.take(order)),
+        cost_columns=tuple(test.outcomes.amounts),
+        seed=problem.settings.seed,
+        table_rows=problem.test_drawn_from,
+    )
 
 
 def training_row_index(problem: Problem, metadata: ModelMetadata) -> bytes:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from mlflow_imbalance.model.array_types import Flags, Floats, Ints
 from mlflow_imbalance.model.cells import cell_text, map_cells
 from mlflow_imbalance.model.schema import Inputs
-from mlflow_imbalance.production.arrays import pack_arrays, unpack_arrays
+from mlflow_imbalance.model.serialization import pack_arrays, unpack_arrays
 
 # A new row is taken for a known one once in 2**spare. Every trial's model carries the
 # footprint, so a large table's gets about two bytes a row.

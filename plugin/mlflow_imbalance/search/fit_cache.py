@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlflow_imbalance.errors import StudyError
-from mlflow_imbalance.model.packing import Packed
+from mlflow_imbalance.model.serialization import Serialized
 from mlflow_imbalance.search.fitting import Fit
 
 
@@ -22,7 +22,7 @@ class FitCache:
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (see `close`)
         self._lock = threading.Lock()
         self._places: dict[tuple[str, str], tuple[int, int]] = {}
-        self._elsewhere: dict[str, Callable[[], Packed]] = {}
+        self._elsewhere: dict[str, Callable[[], Serialized]] = {}
 
     def __contains__(self, key: str) -> bool:
         return (key, "scores") in self._places
@@ -32,7 +32,7 @@ class FitCache:
         self._write(key, "scores", fit.scores)
 
     def put_earlier(
-        self, key: str, scores: NDArray[np.float32], fetch_models: Callable[[], Packed]
+        self, key: str, scores: NDArray[np.float32], fetch_models: Callable[[], Serialized]
     ) -> None:
         """Few of a resumed study's models are needed again, so each is fetched when it is."""
         self._write(key, "scores", scores)
@@ -41,7 +41,7 @@ class FitCache:
     def scores(self, key: str) -> NDArray[np.float32]:
         return self._read(key, "scores")
 
-    def models(self, key: str) -> Packed:
+    def models(self, key: str) -> Serialized:
         if (key, "models") not in self._places:
             self._write(key, "models", self._elsewhere[key]())
         return self._read(key, "models")

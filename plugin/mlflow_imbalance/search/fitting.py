@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,15 @@ from numpy.typing import NDArray
 
 from mlflow_imbalance.components.base import FitContext, IterativeLearner, Learner
 from mlflow_imbalance.components.calibrators import fit_sigmoid
-from mlflow_imbalance.components.learners import export_classifier, fit_weighted
+from mlflow_imbalance.components.estimators import export_classifier, fit_weighted
 from mlflow_imbalance.components.resampling import Sample
 from mlflow_imbalance.components.search_space import TrialConfig
 from mlflow_imbalance.evaluation.metrics import row_log_loss
 from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.calibration import Temperature
-from mlflow_imbalance.model.packing import Packed, pack
 from mlflow_imbalance.model.predictor import FoldModel
 from mlflow_imbalance.model.scorers import Scorer
+from mlflow_imbalance.model.serialization import Serialized, serialize
 from mlflow_imbalance.search.base_rates import score_level
 from mlflow_imbalance.search.fold_data import FoldData
 from mlflow_imbalance.search.pruning import FOLDS_BEFORE_PRUNING, prune_if_behind
@@ -46,7 +47,7 @@ class Fit:
     """Raw out-of-fold scores, and the models that are served."""
 
     scores: NDArray[np.float32]
-    models: Packed
+    models: Serialized
     stats: FitStats
 
 
@@ -56,9 +57,9 @@ class FoldFit:
     def __init__(self, fold_data: FoldData, config: TrialConfig, fold: int) -> None:
         learner: Learner = fold_data.space.component("learner", config.learner)
         self.fold, self.view = fold, learner.view_for(config.learner.params)
-        self.encoder = fold_data.encoder(fold)
+        self.encoder, generated = fold_data.preprocessing(fold, config.features)
         natural = fold_data.outcomes.take(fold_data.rows(fold)[0])
-        sample = fold_data.training_sample(fold, config)
+        sample = fold_data.training_sample(fold, config, self.encoder, generated)
         self.counts_before, self.counts_after = natural.counts, np.bincount(sample.y)
 
         totals = np.bincount(sample.y, sample.weight)
@@ -72,7 +73,7 @@ class FoldFit:
         self.offset = prior_offset(natural.shares, seen) if learner.gives_log_odds else 0.0
 
         matrix = self.encoder.matrix(sample.inputs, self.view)
-        validation = fold_data.validation_matrix(fold, self.view)
+        validation = fold_data.validation_matrix(fold, self.encoder, self.view)
         numbers, codes = sample.inputs.numbers.shape[1], sample.inputs.codes.shape[1]
         categorical = range(numbers, numbers + codes * (self.view == "native"))
         seed = (fold_data.seed + fold) % 2**31
@@ -86,8 +87,8 @@ class FoldFit:
             self.stages.start(matrix, sample.y, weight, validation)
             return
         fit_weighted(built, matrix, sample.y, weight, seed)
-        export = learner.export or (lambda fitted: export_classifier(fitted, matrix, len(totals)))
-        self.scorer: Scorer = export(built)
+        export = learner.export or partial(export_classifier, classes=len(totals))
+        self.scorer: Scorer = export(built, matrix)
         self._record(self.scorer(validation))
 
     def _record(self, scores: Floats) -> None:
@@ -171,7 +172,7 @@ def fit_trial(
         shifts = level_shifts(fold_data, [*models, last])
         scores = (scores + shifts[fold_data.period]).astype(np.float32)
         models = [replace(last, offset=last.offset + shifts[-1])]
-    packed, per_row = pack(models), scoring_time(fold_data, models[0]) * len(models)
+    packed, per_row = serialize(models), scoring_time(fold_data, models[0]) * len(models)
     stats = FitStats(
         np.mean([fit.counts_before for fit in fits], axis=0).tolist(),
         np.mean([fit.counts_after for fit in fits], axis=0).tolist(),

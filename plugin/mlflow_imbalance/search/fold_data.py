@@ -1,6 +1,5 @@
 """What a worker is sent once: the training rows and folds. It never sees held-out rows."""
 
-import json
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter
@@ -9,13 +8,13 @@ from typing import Any
 import numpy as np
 from cachetools import LRUCache, cachedmethod
 
-from mlflow_imbalance.components.base import Learner, Resampler
+from mlflow_imbalance.components.base import Learner, Resampler, TrainingRows
 from mlflow_imbalance.components.hard_negatives import rank_hard_negatives, sample_hard_negatives
-from mlflow_imbalance.components.preprocessing import fit_encoder
+from mlflow_imbalance.components.preprocessing import fit_encoder, fit_features
 from mlflow_imbalance.components.resampling import Sample, per_class_share, resample, subsample
-from mlflow_imbalance.components.search_space import SearchSpace, TrialConfig
+from mlflow_imbalance.components.search_space import NONE, Choice, SearchSpace, TrialConfig
 from mlflow_imbalance.data.outcomes import Outcomes
-from mlflow_imbalance.data.splits import Folds
+from mlflow_imbalance.data.splits import Folds, Splitter
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.evaluation.bootstrap import Resamples, bootstrap
 from mlflow_imbalance.model.array_types import Floats, Ints
@@ -50,7 +49,7 @@ class FoldData:
     folds: Folds
     policy: Policy
     space: SearchSpace
-    seed: int
+    splitter: Splitter
 
     @classmethod
     def of(cls, problem: Problem) -> "FoldData":
@@ -63,11 +62,15 @@ class FoldData:
             problem.folds,
             problem.policy,
             problem.space,
-            problem.settings.seed,
+            problem.splitter,
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), tuple(getattr(self, name) for name in self.__dataclass_fields__)
+
+    @property
+    def seed(self) -> int:
+        return self.splitter.seed
 
     @cached_property
     def scored(self) -> Outcomes:
@@ -169,45 +172,60 @@ class FoldData:
     def encoder(self, fold: int) -> Encoder:
         return fit_encoder(self.schema, self.inputs, self.rows(fold)[0])
 
-    def validation_matrix(self, fold: int, view: View) -> Any:
+    def preprocessing(self, fold: int, features: Choice) -> tuple[Encoder, Floats | None]:
+        """Returns a fold's encoder under a feature step, and the step's training columns."""
+        if (
+            features == NONE
+            or (component := self.space.component("features", features)).fit is None
+        ):
+            return self.encoder(fold), None
+        rows = self.rows(fold)[0]
+
+        def fit() -> tuple[Encoder, Floats]:
+            parts = self.inputs.take(rows), self.outcomes.take(rows)
+            training = TrainingRows(self.schema, *parts, self.splitter)
+            return fit_features(component, features.params, features.key, training)
+
+        return self._cached(("features", fold, features.key), fit)
+
+    def validation_matrix(self, fold: int, encoder: Encoder, view: View) -> Any:
         def encode() -> Any:
-            return self.encoder(fold).encode(self.inputs.take(self.rows(fold)[1]), view)
+            return encoder.encode(self.inputs.take(self.rows(fold)[1]), view)
 
-        return encode() if view == "raw" else self._cached((fold, view), encode)
+        return encode() if view == "raw" else self._cached((fold, encoder.digest, view), encode)
 
-    def training_sample(self, fold: int, config: TrialConfig) -> Sample:
+    def training_sample(
+        self, fold: int, config: TrialConfig, encoder: Encoder, generated: Floats | None
+    ) -> Sample:
         """The fold's training rows, thinned and resampled as the recipe says."""
         learner: Learner = self.space.component("learner", config.learner)
         resampler: Resampler = self.space.component("resampler", config.resampler)
         cap, seed = self.space.negatives_cap(config), (self.seed + fold) % 2**32
 
         def draw() -> Sample:
-            sample = self._thinned(fold, cap, learner.weighs_rows, seed)
-            params = config.resampler.params
-            return resample(resampler, params, sample, self.schema, self.encoder(fold), seed)
+            kept, weight = self._subsample(fold, cap, learner.weighs_rows, seed)
+            rows, own = self.rows(fold)[0][kept], None if generated is None else generated[kept]
+            inputs = encoder.prepare(self.inputs.take(rows), own)
+            sample = Sample(inputs, self.outcomes.y[rows], self.outcomes.weight[rows] * weight)
+            return resample(resampler, config.resampler.params, sample, self.schema, encoder, seed)
 
-        params = json.dumps(config.resampler.params, default=repr)
-        key = (fold, cap, learner.weighs_rows, config.resampler.name, params)
+        key = (fold, encoder.digest, cap, learner.weighs_rows, config.resampler.key)
         sample = self._cached(key, draw) if resampler.steps else draw()
         if learner.max_rows is None or len(sample.y) <= learner.max_rows:
             return sample
         per_class = per_class_share(np.bincount(sample.y), learner.max_rows)
         return sample.take(subsample(sample.y, per_class, seed))
 
-    def _thinned(self, fold: int, cap: int | None, may_weigh: bool, seed: int) -> Sample:
-        rows, stands_for = self.rows(fold)[0], np.ones(1)
-        y = self.outcomes.y[rows]
+    def _subsample(
+        self, fold: int, cap: int | None, may_weigh: bool, seed: int
+    ) -> tuple[Ints, Floats]:
+        """Returns positions among a fold's training rows, and how many rows each represents."""
+        y = self.outcomes.y[self.rows(fold)[0]]
         counts = np.bincount(y)
         keep = max(cap or len(y), int(counts.min()))
         if keep < counts.max() and may_weigh and len(counts) == 2:
-            kept, stands_for = sample_hard_negatives(
-                len(rows), self._hardest_first(fold, seed), keep, seed
-            )
-            rows = rows[kept]
-        elif keep < counts.max():
-            rows = rows[subsample(y, keep, seed)]
-        inputs = self.encoder(fold).weigh(self.inputs.take(rows))
-        return Sample(inputs, self.outcomes.y[rows], self.outcomes.weight[rows] * stands_for)
+            return sample_hard_negatives(len(y), self._hardest_first(fold, seed), keep, seed)
+        return subsample(y, keep, seed) if keep < counts.max() else np.arange(len(y)), np.ones(1)
 
     @cachedmethod(attrgetter("_of_folds"), key=lambda _, fold, seed: ("hardness", fold))
     def _hardest_first(self, fold: int, seed: int) -> Ints:
@@ -220,6 +238,8 @@ class FoldData:
 
 
 def bytes_in(value: Any) -> int:
+    if isinstance(value, tuple):
+        return bytes_in(value[-1])
     if isinstance(value, Sample):
         parts = [value.y, value.weight, *vars(value.inputs).values()]
         return sum(bytes_in(part) for part in parts if part is not None)

@@ -73,6 +73,7 @@ class Problem:
     train: Subset
     threshold_set: Subset | None
     test: Subset | None
+    splitter: Splitter
     folds: Folds
     counts: Ints
     ignored: dict[str, str]
@@ -167,6 +168,7 @@ def define_problem(
         train=train,
         threshold_set=threshold_set,
         test=test,
+        splitter=splitter,
         folds=folds,
         counts=rows.counts,
         ignored=ignored,

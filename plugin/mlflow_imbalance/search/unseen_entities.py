@@ -3,8 +3,6 @@
 import warnings
 from dataclasses import dataclass, replace
 
-from mlflow_imbalance.data.periods import gap_length
-from mlflow_imbalance.data.splits import Splitter
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.evaluation.scoring import metrics_with_intervals
 from mlflow_imbalance.search.cross_validation import evaluate_scores
@@ -47,9 +45,8 @@ def score_new_entities(problem: Problem, fold_data: FoldData, best: Trial) -> Ne
     chance = policy.shares(outcomes)[1] if outcomes.classes == 2 else 1 / outcomes.classes
     seen = best.result.metrics["average_precision"]
     score = NewEntityScore(problem.entity.column, seen, float(chance), {})
-    splitter = Splitter(fold_data.seed, gap_length(problem.settings.gap, problem.roles.time))
     try:
-        folds = splitter.folds(outcomes, len(fold_data.folds.splits))
+        folds = problem.splitter.folds(outcomes, len(fold_data.folds.splits))
         grouped = replace(fold_data, outcomes=outcomes, folds=folds, policy=policy)
         with warnings.catch_warnings(action="ignore"):
             scores = fit_trial(grouped, best.config, None).scores

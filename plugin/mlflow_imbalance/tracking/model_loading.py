@@ -15,9 +15,9 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.model.loader import CARD_FILE, PREDICTOR_FILE, read_card, read_predictor
+from mlflow_imbalance.model.storage import EXAMPLES_FILE, METADATA_FILE, read_json, read_predictor
+from mlflow_imbalance.production import format_1
 from mlflow_imbalance.production.classifiers import Classifier, NativeModel
-from mlflow_imbalance.production.format_1 import with_rough_profiles
 from mlflow_imbalance.production.metadata import ModelMetadata
 from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.tracking.external_models import ExternalModel, cause
@@ -85,7 +85,7 @@ class StoredModel:
 
     @property
     def is_native(self) -> bool:
-        return (self.folder / DATA_FOLDER / CARD_FILE).is_file()
+        return (self.folder / DATA_FOLDER / METADATA_FILE).is_file()
 
     @cached_property
     def classifier(self) -> Classifier:
@@ -118,19 +118,22 @@ def require_external(models: Iterable[StoredModel]) -> None:
 
 
 def open_native(data: Path) -> NativeModel:
-    others = [path for path in data.iterdir() if path.name not in (CARD_FILE, PREDICTOR_FILE)]
-    metadata = ModelMetadata(read_card(data), {path.name: path.read_bytes() for path in others})
-    predictor = read_predictor(data)
-    if metadata.facts["format_version"] == 1:
-        predictor = with_rough_profiles(predictor)
-    return NativeModel(predictor, metadata)
+    """Loads and checks everything in a model's data folder."""
+    stored = read_json(data / METADATA_FILE)
+    if stored["format_version"] == 1:
+        return format_1.convert_model(data, stored)
+    paths = [*data.glob("*.npz"), *data.glob(EXAMPLES_FILE)]
+    files = {path.name: path.read_bytes() for path in paths}
+    return NativeModel(read_predictor(data), ModelMetadata(**stored, files=files))
 
 
 def native_model_in(loaded: Any) -> NativeModel | None:
     """Reopens a loaded pyfunc with this release's classes, in place of its bundled ones."""
     folder = getattr(pyfunc_implementation(loaded), "folder", None)
     return (
-        open_native(folder) if isinstance(folder, Path) and (folder / CARD_FILE).is_file() else None
+        open_native(folder)
+        if isinstance(folder, Path) and (folder / METADATA_FILE).is_file()
+        else None
     )
 
 

@@ -6,7 +6,6 @@ import re
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterable, Mapping
 from copy import copy
 from functools import cache, lru_cache
 from importlib.metadata import packages_distributions, version
@@ -20,14 +19,10 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
 import mlflow_imbalance.model
-from mlflow_imbalance.model.loader import (
-    CARD_FILE,
-    FORMAT_VERSION,
-    PREDICTOR_FILE,
-)
-from mlflow_imbalance.model.packing import dumps
 from mlflow_imbalance.model.predictor import Predictor
 from mlflow_imbalance.model.pyfunc import OWN_RULE
+from mlflow_imbalance.model.storage import METADATA_FILE, predictor_files
+from mlflow_imbalance.production.metadata import ModelMetadata
 from mlflow_imbalance.tracking.store import Run, write_files
 
 MODEL_URI_TAG = "imbalance.model_uri"
@@ -58,13 +53,6 @@ def pin(module: str) -> str | None:
         return None
     name = DISTRIBUTIONS.get(module) or next(iter(packages_distributions().get(module, [])), None)
     return name and f"{name}=={version(name)}"
-
-
-def requirements(predictor: Predictor, modules: Iterable[str]) -> tuple[str, ...]:
-    needed = ALWAYS_NEEDED.union(modules, *(member.fit.modules for member in predictor.members))
-    if predictor.schema.names("text"):
-        needed.add("sklearn")
-    return tuple(sorted(filter(None, map(pin, needed))))
 
 
 def signature(inputs: tuple[str, ...], labels: tuple[Any, ...]) -> ModelSignature:
@@ -120,23 +108,13 @@ def model_template(
 
 
 def model_files(
-    predictor: Predictor,
-    metadata: Mapping[str, Any],
-    extras: Mapping[str, bytes],
-    model_id: str,
-    run_id: str,
+    predictor: Predictor, metadata: ModelMetadata, model_id: str, run_id: str
 ) -> dict[str, bytes]:
     """Returns every file of a logged model, by its path in the model's folder."""
-    pickled, modules = dumps(predictor)
-    named = predictor.schema.layout == "frame"
-    inputs = tuple(predictor.input_names) if named else ()
-    metadata = {
-        **metadata,
-        "format_version": FORMAT_VERSION,
-        "release": mlflow_imbalance.__version__,
-    }
-    data = {PREDICTOR_FILE: pickled, CARD_FILE: json.dumps(metadata, indent=1).encode(), **extras}
-    pins = requirements(predictor, modules)
+    data, requirements = predictor_files(predictor, pin)
+    data |= {**metadata.files, METADATA_FILE: json.dumps(metadata.model_dump(), indent=1).encode()}
+    inputs = tuple(predictor.input_names) if predictor.schema.layout == "frame" else ()
+    pins = tuple(sorted({*requirements, *filter(None, map(pin, ALWAYS_NEEDED))}))
     template, shared = model_template(inputs, json.dumps(predictor.labels), pins)
     model = copy(template)
     model.model_id, model.model_uuid, model.run_id = model_id, model_id, run_id
@@ -147,18 +125,12 @@ def model_files(
     }
 
 
-def log_model(
-    run: Run,
-    name: str,
-    predictor: Predictor,
-    metadata: Mapping[str, Any],
-    extras: Mapping[str, bytes],
-) -> str:
-    """Returns the model's URI. `extras` are more files for its data folder."""
+def log_model(run: Run, name: str, predictor: Predictor, metadata: ModelMetadata) -> str:
+    """Logs a model as an output of the run, and returns its URI."""
     client = run.store.client
     name = re.sub(r"""[/:.%"']""", "_", name)
     model_id = client.create_logged_model(run.experiment_id, name, run.id).model_id
-    files = model_files(predictor, metadata, extras, model_id, run.id)
+    files = model_files(predictor, metadata, model_id, run.id)
     with tempfile.TemporaryDirectory() as folder:
         write_files(Path(folder), files)
         client.log_model_artifacts(model_id, folder)

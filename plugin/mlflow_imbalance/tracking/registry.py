@@ -3,12 +3,15 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from mlflow.exceptions import MlflowException
+from pydantic import TypeAdapter
 
 from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.production import format_1
 from mlflow_imbalance.production.alias_history import Action, AliasMove
 from mlflow_imbalance.tracking.store import Run, Store, unless_missing
 
@@ -17,9 +20,9 @@ if TYPE_CHECKING:
 
 DIGEST_TAG, MOVE_TAG = "imbalance.model_digest", "imbalance.move."
 LABELS_TAG = "imbalance.labels"
-PENDING = " (pending)"
 DESCRIPTION_MARK = "**Gate: "
 LONGEST_TEXT = 4000
+MOVE_ADAPTER = TypeAdapter(AliasMove)
 
 
 def check_names(name: str, alias: str) -> None:
@@ -146,9 +149,9 @@ class Registry:
         move = AliasMove(now, self.name, alias, action, version, previous, run.id)
         # On the version, where the record outlives its run. It is written first, so that the alias
         # never moves without one, however this process ends.
-        self.annotate(version, {key: f"{move}{PENDING}"})
+        self.annotate(version, {key: json.dumps(asdict(move) | {"pending": True})})
         self.point(alias, version)
-        self.annotate(version, {key: str(move)})
+        self.annotate(version, {key: json.dumps(asdict(move))})
         return move
 
     def moves(self) -> list[AliasMove]:
@@ -156,11 +159,11 @@ class Registry:
         holders: dict[str, int | None] = dict(self.aliases())
         moves = []
         for _, text in sorted(self._numbered_moves(), reverse=True):
-            move = AliasMove.parse(text.removesuffix(PENDING))
+            move, is_pending = parse_move(text)
             if move is None or move.name != self.name:
                 continue
             # A move that was cut short counts if the alias is known to have got there.
-            if not text.endswith(PENDING) or holders.get(move.alias) == move.version:
+            if not is_pending or holders.get(move.alias) == move.version:
                 moves.append(move)
                 holders[move.alias] = move.previous
         return moves[::-1]
@@ -170,3 +173,12 @@ class Registry:
             for key, text in version.tags.items():
                 if key.startswith(MOVE_TAG) and (number := key.removeprefix(MOVE_TAG)).isdigit():
                     yield int(number), text
+
+
+def parse_move(text: str) -> tuple[AliasMove | None, bool]:
+    """Returns the move that a tag records, if it records one, and whether it was left pending."""
+    try:
+        record = json.loads(text) if text.startswith("{") else format_1.convert_move(text)
+        return MOVE_ADAPTER.validate_python(record), record.get("pending", False)
+    except ValueError:
+        return None, False

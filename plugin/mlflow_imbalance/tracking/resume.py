@@ -16,7 +16,9 @@ import yaml
 from mlflow.exceptions import MlflowException
 
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.model.packing import Packed
+from mlflow_imbalance.model.serialization import Serialized
+from mlflow_imbalance.model.storage import FORMAT_VERSION
+from mlflow_imbalance.production import format_1
 from mlflow_imbalance.production.classifiers import NativeModel
 from mlflow_imbalance.redaction import HIDDEN
 from mlflow_imbalance.search.fit_cache import FitCache
@@ -32,7 +34,6 @@ from mlflow_imbalance.tracking.study_record import (
     SCORES_FILE,
     STATE_TAG,
     STUDY_FILE,
-    STUDY_FORMAT_VERSION,
     VERSION_TAG,
     read_trial,
     require_same_settings,
@@ -67,12 +68,14 @@ class StoredStudy:
             raise InputError(f"The run {run_id} is not a study. {hint}")
         if found.info.lifecycle_stage != "active":
             raise InputError(f"The study {run_id} is deleted. Restore it to go on with it.")
-        if int(tags.get(VERSION_TAG, 0)) > STUDY_FORMAT_VERSION:
+        if int(tags.get(VERSION_TAG, 0)) > FORMAT_VERSION:
             raise InputError(
                 f"The study {run_id} has format version {tags[VERSION_TAG]}, and this release "
-                f"reads up to {STUDY_FORMAT_VERSION}. Upgrade mlflow-imbalance."
+                f"reads up to {FORMAT_VERSION}. Upgrade mlflow-imbalance."
             )
         record = json.loads(needed_file(run, STUDY_FILE)) if VERSION_TAG in tags else None
+        if record is not None and tags[VERSION_TAG] == "1":
+            record = format_1.convert_study(record)
         return cls(run, found.info.status, tags, record)
 
     def settings(self, given: Mapping[str, Any]) -> Settings:
@@ -175,5 +178,5 @@ def trial_model(uri: str) -> NativeModel:
     return StoredModel(uri).native("Delete its trial's run, and the trial will be repeated.")
 
 
-def fold_models(uri: str) -> Packed:
+def fold_models(uri: str) -> Serialized:
     return trial_model(uri).predictor.members[0].fit

@@ -13,7 +13,8 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric
 
 from mlflow_imbalance.evaluation.scoring import prefixed, rule_metrics
 from mlflow_imbalance.model.predictor import Predictor
-from mlflow_imbalance.production.study_metadata import StudyMetadata
+from mlflow_imbalance.model.storage import FORMAT_VERSION
+from mlflow_imbalance.production.study_metadata import final_metadata, study_metadata
 from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.report.artifacts import Artifacts, make_artifacts
 from mlflow_imbalance.search.blend import Blend
@@ -41,7 +42,6 @@ from mlflow_imbalance.tracking.study_record import (
     SCORES_FILE,
     STATE_TAG,
     STUDY_FILE,
-    STUDY_FORMAT_VERSION,
     VERSION_TAG,
     changeable_options,
     study_record,
@@ -63,7 +63,7 @@ class StudyLog:
         self, run: Run, problem: Problem, fold_data: FoldData, fit_cache: FitCache
     ) -> None:
         self.run, self.problem, self.fold_data, self.fit_cache = run, problem, fold_data, fit_cache
-        self.metadata = StudyMetadata(problem, run.id)
+        self.metadata = study_metadata(problem, run.id)
         self.run_ids: dict[int, str] = {}
 
     def begin(self, is_new: bool) -> None:
@@ -78,7 +78,7 @@ class StudyLog:
                 if f"study.{name}" in before.keys() - tags.keys():
                     self.run.store.client.delete_tag(self.run.id, f"study.{name}")
         tags[COORDINATOR_TAG] = coordinator_name(psutil.Process())
-        self.run.log(tags={**tags, VERSION_TAG: str(STUDY_FORMAT_VERSION)})
+        self.run.log(tags={**tags, VERSION_TAG: str(FORMAT_VERSION)})
 
     def _describe_study(self) -> None:
         problem, record = self.problem, study_record(self.problem)
@@ -165,7 +165,7 @@ class StudyLog:
     ) -> None:
         """The state tag is written last, so a run that has it is whole."""
         child.log_files({**artifacts.files, **image_grid_files(artifacts.files), **files})
-        uri = log_model(child, name, predictor, *self.metadata.for_trial(name))
+        uri = log_model(child, name, predictor, self.metadata.updated(name=name))
         metrics = {**prefixed("cv", cv_result.metrics), **rule_metrics(predictor), **metrics}
         tags = {**IMAGE_GRID_TAGS, MODEL_URI_TAG: uri, STATE_TAG: "complete"}
         child.log(params, metrics, tags, artifacts.series)
@@ -213,7 +213,10 @@ class StudyLog:
             {f"{final.prefix}/{name}": content for name, content in artifacts.files.items()}
         )
         uri = log_model(
-            self.run, f"chosen · {final.name}", predictor, *self.metadata.for_final_model(final)
+            self.run,
+            f"chosen · {final.name}",
+            predictor,
+            final_metadata(self.metadata, self.problem, final),
         )
         tags = {MODEL_URI_TAG: uri, "imbalance.chosen": final.name}
         if final.guarantee is not None:

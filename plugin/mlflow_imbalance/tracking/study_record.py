@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 import yaml
 
+from mlflow_imbalance.components.preprocessing import FEATURES
 from mlflow_imbalance.components.ranges import OneOf, Range
 from mlflow_imbalance.components.search_space import proposal_values
-from mlflow_imbalance.components.search_space_file import Defaults, space_document
+from mlflow_imbalance.components.search_space_file import Defaults, space_as_json, space_document
 from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.model.storage import FORMAT_VERSION
 from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.search.fitting import FitStats
 from mlflow_imbalance.search.fold_data import FoldData
@@ -23,7 +25,6 @@ from mlflow_imbalance.search.trials import Trial
 from mlflow_imbalance.settings import Settings, describe, flag_name, options_with
 from mlflow_imbalance.tracking.store import REASON_TAG
 
-STUDY_FORMAT_VERSION = 2
 STUDY_FILE, SCORES_FILE = "study.json", "validation_scores.npy"
 STATE_TAG = "imbalance.state"
 VERSION_TAG, NUMBER_TAG = "imbalance.format_version", "imbalance.trial"
@@ -62,11 +63,14 @@ def study_record(problem: Problem) -> dict[str, Any]:
     ranges = [
         {name: entry.ranges for name, entry in each.items()}
         for each in problem.space.entries.values()
+        if any(entry.component is not FEATURES["none"] for entry in each.values())
     ]
     return {
-        "format_version": STUDY_FORMAT_VERSION,
+        "format_version": FORMAT_VERSION,
         "settings": settings.recorded(),
         "documents": as_yaml(documents(settings, document)),
+        "search_space": plain(space_as_json(problem.space)),
+        "folds_spread_rows": problem.splitter.spreads_rows,
         "defaults": problem.defaults.as_json(),
         "data": problem.describe(),
         "digest": problem.digest,
@@ -79,12 +83,9 @@ def study_record(problem: Problem) -> dict[str, Any]:
 
 
 def resume_state_of(record: Mapping[str, Any]) -> ResumeState:
-    ignored = record["data"]["ignored"]
-    if record.get("format_version", 1) > 1:
-        return ResumeState(Defaults.from_json(record["defaults"]), ignored, folds_spread_rows=True)
-    # Format 1 stored no presets or ranges, so those of its release are kept beside this file.
-    defaults = json.loads(Path(__file__).with_name("format_1_defaults.json").read_bytes())
-    return ResumeState(Defaults.from_json(defaults), ignored, folds_spread_rows=False)
+    """Returns the decisions that a stored study made when it began."""
+    defaults = Defaults.from_json(record["defaults"])
+    return ResumeState(defaults, record["data"]["ignored"], record["folds_spread_rows"])
 
 
 def documents(settings: Settings, space: Any) -> dict[str, Any]:

@@ -94,7 +94,7 @@ def largest_evaluation(
     if data is not None or not own:
         return evaluation_on(read_eval_set(own[0] if own else None, data, options))
     evaluations, failures, unchecked = [], [], options.model_copy(update={"no_check": True})
-    for model in {str(each.metadata.facts["held_out"]): each for each in own}.values():
+    for model in {each.metadata.held_out: each for each in own}.values():
         try:
             evaluations.append(
                 evaluation_on(make_eval_set(held_out_source(model), own[0], unchecked))

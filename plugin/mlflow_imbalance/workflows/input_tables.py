@@ -25,7 +25,7 @@ from mlflow_imbalance.model.parsing import ScoringParser, matching_names
 from mlflow_imbalance.model.schema import as_frame, numbered_names
 from mlflow_imbalance.production.classifiers import Classifier, NativeModel
 from mlflow_imbalance.production.eval_set import EvalSet, frame_source, make_eval_set, rows_of
-from mlflow_imbalance.production.metadata import held_out_digest
+from mlflow_imbalance.production.metadata import HeldOut, TableShape, held_out_digest
 from mlflow_imbalance.production.options import EvalOptions
 from mlflow_imbalance.redaction import HIDDEN, redact
 from mlflow_imbalance.settings import ReadOptions, Settings
@@ -76,9 +76,9 @@ class ScoringFile:
     def __init__(self, path: Path, given: ReadOptions, model: NativeModel | None) -> None:
         self.path = path
         self.reading = given if model is None else like_reading(path, given, model)
-        has_no_names = model is not None and model.metadata.facts["settings"]["header"] is False
+        has_no_names = model is not None and model.metadata.settings["header"] is False
         by_place = model and has_no_names and self.reading.header is False
-        self._trained_table = model.metadata.facts["table"] if model and by_place else None
+        self._trained_table = model.metadata.table if model and by_place else None
         self.parser = ScoringParser(
             given.decimal,
             given.date_order,
@@ -96,7 +96,7 @@ class ScoringFile:
     def _named(self, table: pd.DataFrame) -> pd.DataFrame:
         if self._trained_table is None:
             return table
-        return table.set_axis(trained_names(table.shape[1], **self._trained_table), axis=1)
+        return table.set_axis(trained_names(table.shape[1], self._trained_table), axis=1)
 
 
 def like_reading(path: Path, given: ReadOptions, model: NativeModel) -> ReadOptions:
@@ -143,8 +143,9 @@ def shows_columns(path: Path, reading: ReadOptions, model: NativeModel) -> bool:
     return False
 
 
-def trained_names(found: int, width: int, target_position: int) -> list[str]:
+def trained_names(found: int, trained: TableShape) -> list[str]:
     """A file without a header has the training table's columns, with or without the label."""
+    width, target_position = trained.width, trained.target_position
     if found not in (width - 1, width):
         raise InputError(
             f"Without a header, columns are known by their place. This file has {found}, and the "
@@ -174,17 +175,17 @@ def scoring_source(data: Table, model: Classifier | None, options: EvalOptions) 
 def held_out_source(model: Classifier | None) -> Source:
     if not isinstance(model, NativeModel):
         raise InputError(f"Only a study's model knows its held-out rows. {SUPPLY_DATA}")
-    metadata, held = model.metadata, model.metadata.facts["held_out"]
+    metadata, held = model.metadata, model.metadata.held_out
     if held is None:
         raise InputError(f"The model's study held no rows out. {SUPPLY_DATA}")
-    name = held["source"]
+    name = held.source
     if HIDDEN in name or not (name == DEMO or ":/" in name or Path(name).is_absolute()):
         raise InputError(
             f"The study's held-out rows cannot be read again from {name}. {SUPPLY_DATA}"
         )
-    reading, told = ReadOptions.parse(metadata.options(ReadOptions)), metadata.facts["settings"]
+    reading, told = ReadOptions.parse(metadata.options(ReadOptions)), metadata.settings
     try:
-        if held.get("table_rows", 0) is None:
+        if held.is_test_file:
             names = [*metadata.roles.names, *model.predictor.input_names]
             source = align_column_names(read_test_source(name, reading), names)
         else:
@@ -193,17 +194,19 @@ def held_out_source(model: Classifier | None) -> Source:
         raise InputError(f"The study's held-out rows are gone. {error} {SUPPLY_DATA}") from error
     rows = metadata.held_out_rows
     with suppress(InputError):
-        if rows[-1] < len(source.frame) and is_unchanged(source := rows_of(source, rows), model):
+        if rows[-1] < len(source.frame) and is_unchanged(
+            source := rows_of(source, rows), model, held
+        ):
             return source
     raise InputError(f"{name} has changed since the study held rows out of it. {SUPPLY_DATA}")
 
 
-def is_unchanged(source: Source, model: NativeModel) -> bool:
-    held, roles = model.metadata.facts["held_out"], model.metadata.roles
-    costs = tuple(column for column in roles.costs if column.name in held["cost_columns"])
+def is_unchanged(source: Source, model: NativeModel, held: HeldOut) -> bool:
+    roles = model.metadata.roles
+    costs = tuple(column for column in roles.costs if column.name in held.cost_columns)
     rows, outcomes = replace(roles, costs=costs).read(source.frame, source.parser)
     inputs = model.inputs(source, roles).take(rows)
-    return held_out_digest(inputs, outcomes) == held["digest"]
+    return held_out_digest(inputs, outcomes) == held.digest
 
 
 def read_eval_set(model: Classifier | None, data: Table | None, options: EvalOptions) -> EvalSet:
@@ -214,5 +217,5 @@ def read_eval_set(model: Classifier | None, data: Table | None, options: EvalOpt
     eval_set = make_eval_set(
         held_out_source(model), model, options.model_copy(update={"no_check": True})
     )
-    held = model.metadata.facts["held_out"] if model and model.metadata else {}
-    return replace(eval_set, seed=held.get("seed", 0), table_rows=held.get("table_rows"))
+    held = model.metadata.held_out if model and model.metadata else None
+    return replace(eval_set, seed=held.seed, table_rows=held.table_rows) if held else eval_set

@@ -206,7 +206,7 @@ class Promotion:
     @property
     def _study_constraints(self) -> Mapping[str, Any] | None:
         metadata = self.model.classifier.metadata
-        return metadata.facts.get("limits") if metadata else None
+        return metadata.limits if metadata else None
 
     def _run_gate(self, eval_set: EvalSet) -> GateResult:
         threshold, challenger = self.request.threshold, self.model.classifier

@@ -33,8 +33,8 @@ def retune(
     new = retuning.retune(old, options, source, recalibrate, unset)
     predictor, metadata = new.model.predictor, new.model.metadata
     origin = f"models:/{stored.description.model_id}"
-    name = f"retuned · {metadata.facts['name'].removeprefix('retuned · ')}"
-    tags = {"imbalance.retuned_from": origin, "imbalance.study": metadata.facts["study_run_id"]}
+    name = f"retuned · {metadata.name.removeprefix('retuned · ')}"
+    tags = {"imbalance.retuned_from": origin, "imbalance.study": metadata.study_run_id}
     if new.guarantee is not None:
         tags |= constraints_tag(new.guarantee.met)
     recalibrated = data is not None and recalibrate
@@ -47,8 +47,8 @@ def retune(
     metrics = prefixed("tuning", new.metrics) | rule_metrics(predictor)
     with context.run("retune", name, tags) as run:
         lineage = {"name": name, "retuned_from": origin, "retune_run_id": run.id}
-        uri = log_model(run, name, predictor, {**metadata.facts, **lineage}, metadata.files)
-        limits = metadata.facts["limits"]
+        uri = log_model(run, name, predictor, metadata.updated(**lineage))
+        limits = metadata.limits
         warnings = [limits["text"]] if limits and not limits["met"] else []
         warnings += new.evaluation.notes if new.evaluation else []
         lines = summary_lines(old.predictor.rule, new, recalibrated) + warning_lines(warnings)
@@ -80,8 +80,8 @@ def summary_lines(old_rule: Rule, new: retuning.Retuned, recalibrated: bool) -> 
     terms = " ".join(f"{flag_name(name)} {told[name]}" for name in names if told[name] is not None)
     lines.append(f"Decides {how(new.model.predictor.rule)}; before, {how(old_rule)}.")
     lines.append(f"Chosen for: {terms or 'F1'}")
-    if new.guarantee is not None and new.guarantee.met:
-        lines.append(metadata.facts["limits"]["text"])
+    if metadata.limits and metadata.limits["met"]:
+        lines.append(metadata.limits["text"])
     if new.metrics:
         lines += ["", "On the rows that it was tuned on (for a test, use `evaluate`):"]
         lines += metric_table(new.policy, {"": new.metrics})[1:]

@@ -1,4 +1,4 @@
-"""The built-in learners, and any scikit-learn classifier as one."""
+"""Fits and scores any scikit-learn classifier as a learner."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,22 +7,10 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from mlflow_imbalance.components.base import FitContext, Learner
-from mlflow_imbalance.components.boosting import BOOSTERS
-from mlflow_imbalance.components.forests import FORESTS
-from mlflow_imbalance.components.linear import LOGISTIC_LEARNER
-from mlflow_imbalance.components.mlp import MLP_LEARNER
 from mlflow_imbalance.components.ranges import Params
-from mlflow_imbalance.components.svm import SVC_LEARNER
 from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.scorers import LabelScorer, MarginScorer, ProbabilityScorer, Scorer
 
-LEARNERS = {
-    "logistic": LOGISTIC_LEARNER,
-    "svc": SVC_LEARNER,
-    "mlp": MLP_LEARNER,
-    **BOOSTERS,
-    **FORESTS,
-}
 PROBE_ROWS = 200
 
 
@@ -82,13 +70,18 @@ def export_classifier(estimator: Any, matrix: Any, classes: int) -> Scorer:
     has_margin = hasattr(estimator, "decision_function")
     if not hasattr(estimator, "predict_proba"):
         return MarginScorer(estimator) if has_margin else LabelScorer(estimator, classes)
-    probe = getattr(matrix, "iloc", matrix)[:PROBE_ROWS]
-    probability = estimator.predict_proba(probe)
     if has_margin:
-        margin = estimator.decision_function(probe)
+        probe = getattr(matrix, "iloc", matrix)[:PROBE_ROWS]
+        probability, margin = estimator.predict_proba(probe), estimator.decision_function(probe)
         implied = expit(np.outer(margin, [-1, 1])) if margin.ndim == 1 else softmax(margin, axis=1)
         # Where the margin is the log-odds, it still ranks rows whose probability rounds to 1.
         if implied.shape == probability.shape and np.allclose(implied, probability, atol=1e-6):
             return MarginScorer(estimator)
+    return ProbabilityScorer(estimator, probability_floor(estimator, matrix))
+
+
+def probability_floor(estimator: Any, matrix: Any) -> float:
+    """Returns what to add to probabilities before taking logs: more where they count votes."""
+    probability = estimator.predict_proba(getattr(matrix, "iloc", matrix)[:PROBE_ROWS])
     votes = (probability == 0).any() or len(np.unique(probability)) < len(probability) / 2
-    return ProbabilityScorer(estimator, floor=2e-3 if votes else 1e-12)
+    return 2e-3 if votes else 1e-12
