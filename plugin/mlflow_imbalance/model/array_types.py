@@ -1,4 +1,4 @@
-"""Names for the array types."""
+"""Names the types of NumPy arrays that annotations use."""
 
 from typing import Any
 

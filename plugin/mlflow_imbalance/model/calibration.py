@@ -1,4 +1,4 @@
-"""Fitted maps from raw scores to probabilities."""
+"""Applies fitted calibrators, which map raw scores to probabilities."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ TINY = 1e-15
 @stored("sigmoid")
 @dataclass(frozen=True)
 class Sigmoid:
+    """Applies Platt scaling to log-odds."""
+
     slope: float = 1.0
     intercept: float = 0.0
 
@@ -27,7 +29,7 @@ class Sigmoid:
 @stored("beta")
 @dataclass(frozen=True)
 class Beta:
-    """Kull, Silva Filho and Flach's map: one slope for low scores and one for high."""
+    """Applies beta calibration (Kull et al.), with one slope for low scores and one for high."""
 
     low_slope: float
     high_slope: float
@@ -41,6 +43,8 @@ class Beta:
 @stored("isotonic")
 @dataclass(frozen=True)
 class Isotonic:
+    """Interpolates between the points of an isotonic regression."""
+
     scores: Floats
     probabilities: Floats
 
@@ -51,7 +55,7 @@ class Isotonic:
 @stored("strictly_increasing")
 @dataclass(frozen=True)
 class StrictlyIncreasing:
-    """Mixes in a strictly increasing term, so that flat or saturated maps create no ties."""
+    """Adds a tiny increasing term to a calibrator, so that its flat parts create no ties."""
 
     inner: CalibrationMap
 
@@ -63,7 +67,7 @@ class StrictlyIncreasing:
 @stored("temperature")
 @dataclass(frozen=True)
 class Temperature:
-    """Scales all classes' logits alike, with a bias for each class."""
+    """Applies temperature scaling to the classes' logits, with a bias for each class."""
 
     slope: float
     biases: Floats
@@ -75,7 +79,7 @@ class Temperature:
 @stored("one_vs_rest")
 @dataclass(frozen=True)
 class OneVsRest:
-    """Calibrates every class against the rest, then makes the probabilities sum to one."""
+    """Calibrates each class against the rest, then makes the probabilities sum to one."""
 
     maps: Sequence[CalibrationMap]
 
@@ -86,18 +90,19 @@ class OneVsRest:
 
 
 def beta_terms(score: Floats) -> tuple[Floats, Floats]:
-    """log(p) and -log(1 - p) for p = expit(score), without rounding p."""
+    """Returns log(p) and -log(1 - p) for p = expit(score), without rounding p."""
     shared = np.log1p(np.exp(-np.abs(score)))
     return np.minimum(score, 0) - shared, np.maximum(score, 0) + shared
 
 
 def log_odds(probability: Floats) -> Floats:
-    """Back to raw scores: log-odds for two classes, log-probabilities for several."""
+    """Turns probabilities into raw scores: log-odds, or log-probabilities if multiclass."""
     logs = np.log(np.maximum(probability, TINY))
     return logs if probability.ndim == 2 else logs - np.log(np.maximum(1 - probability, TINY))
 
 
 def against_rest(logits: Floats) -> Floats:
+    """Returns each class's log-odds against all the others."""
     return log_odds(softmax(logits, axis=1).ravel()).reshape(logits.shape)
 
 

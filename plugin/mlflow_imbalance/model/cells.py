@@ -1,4 +1,4 @@
-"""Single cells: their one canonical spelling, and the words that mean "no value"."""
+"""Reads single cells: their canonical text, and the words that mean a missing value."""
 
 import datetime
 import math
@@ -15,16 +15,16 @@ from numpy.typing import DTypeLike, NDArray
 
 from .array_types import Ints
 
-# Stands for a missing value, and is left as it is by pandas.
+# A missing value that `pandas.read_csv` leaves as text.
 MISSING_MARKER = "?"
 
-# Gaps in a column of any kind. `NA` and `None` are absent: they are also a region and a dose.
+# Missing in a column of any kind. `NA` and `None` are not here: they are also a region and a dose.
 MISSING_TOKENS = frozenset(
     {"", "?", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "<NA>", "\\N"}
 )
-# Gaps, in any letter case, where a word cannot be a value: among numbers, booleans and dates.
+# Missing, in any letter case, where a word cannot be a value: among numbers, booleans and dates.
 MISSING_WORDS = frozenset(
-    {gap.lower() for gap in MISSING_TOKENS}
+    {token.lower() for token in MISSING_TOKENS}
     | {"na", "n.a.", "nat", "none", "missing", "unknown", ".", "-", "--", "–", "—"}
     | {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
@@ -37,26 +37,26 @@ _PADDING = " \t\r\n\0\u00a0\u200b\u202f\u3000\ufeff"
 
 
 class CellError(ValueError):
-    """A cell is not of its column's kind. `Column.read` adds the column's name."""
+    """Reports a cell that is not of its column's kind. `Column.read` adds the column's name."""
 
     def __init__(self, cell: object, problem: str) -> None:
         super().__init__(f"{shown(cell)}, which {problem}")
 
 
 def shown(cell: object) -> str:
-    """A cell as a message quotes it."""
+    """Quotes a cell for a message, shortened if it is long."""
     text = str(cell)
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
 def cell_text(cell: Any) -> str | None:
-    """The one spelling of a value, however it is typed; None for a gap.
+    """Returns the canonical text of a value, whatever its type, or None if it is missing.
 
     >>> [cell_text(cell) for cell in (3, 3.0, " 3.0 ", "007", True, "?")]
     ['3', '3', '3', '007', 'true', None]
     """
     if isinstance(cell, str):
-        return _tidy(cell)
+        return _canonical(cell)
     if isinstance(cell, bool | np.bool_):
         return "true" if cell else "false"
     if isinstance(cell, float | np.floating | Decimal):
@@ -68,10 +68,12 @@ def cell_text(cell: Any) -> str | None:
         return None
     if isinstance(cell, datetime.datetime):
         return cell.isoformat(" ").removesuffix(" 00:00:00")
-    return _tidy(cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell))
+    return _canonical(
+        cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
+    )
 
 
-def _tidy(text: str) -> str | None:
+def _canonical(text: str) -> str | None:
     text = text.strip(_PADDING)
     if len(text) > 1 and text[0] == text[-1] == "'" and text.count("'") == 2:
         text = text[1:-1].strip()  # As ARFF and SQL exports quote their values.
@@ -88,22 +90,22 @@ def _fraction_text(number: Any) -> str:
 
 
 def folded(text: str) -> str:
-    """What is left of a word once letter case, width, spacing and a final period are ignored."""
+    """Normalises a word, so that letter case, width, spacing and a final period do not count."""
     words = unicodedata.normalize("NFKC", text).casefold().split()
     return " ".join(words).removesuffix(".") or text
 
 
 def distinct_cells(values: pd.Series) -> tuple[Ints, list[Any]]:
-    """Each row's position among the distinct cells (-1 if missing), and those cells."""
+    """Returns each row's position among the distinct cells (-1 if missing), and those cells."""
     try:
         positions, cells = pd.factorize(values)
     except (TypeError, NotImplementedError):
         nested = next(cell for cell in values if pd.api.types.is_list_like(cell))
         raise CellError(nested, "is not a single value") from None
-    return positions, _listed(cells)
+    return positions, _as_list(cells)
 
 
-def _listed(cells: pd.Series | pd.Index) -> list[Any]:
+def _as_list(cells: pd.Series | pd.Index) -> list[Any]:
     # Widened to a Python float, a single-precision 0.1 would be spelled 0.10000000149.
     return list(cells.to_numpy()) if cells.dtype == np.float32 else cells.tolist()
 
@@ -111,13 +113,13 @@ def _listed(cells: pd.Series | pd.Index) -> list[Any]:
 def map_cells(values: pd.Series, read: Callable[[Any], Any], dtype: DTypeLike) -> NDArray[Any]:
     """Applies `read` to every row, but calls it only once for each distinct cell."""
     if len(values) <= FEW_CELLS:
-        return np.array([read(cell) for cell in _listed(values)], dtype=dtype)
+        return np.array([read(cell) for cell in _as_list(values)], dtype=dtype)
     positions, cells = distinct_cells(values)
     return np.array([read(cell) for cell in [*cells, None]], dtype=dtype)[positions]
 
 
 def arrow_text(values: pd.Series) -> pa.ChunkedArray | None:
-    """The cells as Arrow strings, if they are all text and many enough for that to pay."""
+    """Returns the cells as Arrow strings, or None unless they are many and all text."""
     if len(values) <= FEW_CELLS or pd.api.types.infer_dtype(values) != "string":
         return None
     text = pa.array(values, from_pandas=True)
@@ -125,7 +127,7 @@ def arrow_text(values: pd.Series) -> pa.ChunkedArray | None:
 
 
 def cast_if_plain(text: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:
-    """The cells converted, if every one is spelled as a program would spell it."""
+    """Converts text with Arrow, or returns None if any cell is not in a standard format."""
     try:
         text[:16].cast(kind)  # Arrow is slow to fail on many cells, so try a few first.
         return text.cast(kind)

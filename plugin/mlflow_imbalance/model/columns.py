@@ -1,4 +1,4 @@
-"""A feature column: what training decided about it, and how its cells are read ever after."""
+"""Describes a feature column: what training decided about it, and how its cells are read."""
 
 import hashlib
 import re
@@ -32,7 +32,7 @@ _EXACT = Context(prec=200)
 @stored("column")
 @dataclass(frozen=True)
 class Column:
-    """A column's name and kind, with the spelling that it had in the training table.
+    """Holds a column's name and kind, and the format that it had in the training table.
 
     Attributes
     ----------
@@ -49,7 +49,7 @@ class Column:
     date_parts
         Of dates: which of `DATE_PARTS` are features.
     levels
-        Of a category: the trained spellings. A cell that differs from exactly one of them only
+        Of a category: the levels seen in training. A cell that differs from just one of them only
         in letter case, as 7 differs from 007, or as true differs from yes, is read as that one.
     salt
         If set, `levels` are hashes made with it, and cells are read as their hashes.
@@ -77,10 +77,10 @@ class Column:
     profile: Profile | None = field(default=None, repr=False)
 
     def read(self, values: pd.Series) -> NDArray[Any]:
-        """Parses cells in the column's own spelling, whatever dtype they arrive in.
+        """Parses cells in the column's format, whatever dtype they arrive in.
 
-        Numbers, booleans and dates (seconds since 1970 UTC) are float64 with NaN for gaps.
-        Categories and text are `str` objects with None for gaps.
+        Numbers, booleans and dates (seconds since 1970 UTC) become float64, with NaN where missing.
+        Categories and text become `str` objects, with None where missing.
         """
         try:
             if self.kind == "number":
@@ -96,15 +96,15 @@ class Column:
             ) from None
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without the lookup tables, which are made again when they are needed."""
+        """Leaves the lookup tables out of a pickle, since they are made again when needed."""
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def with_hashed_levels(self) -> "Column":
-        """The same column, from which no level can be read back."""
+        """Returns the same column with its levels replaced by salted hashes."""
         # The salt follows from the levels, so that the same table gives the same model.
         salt = hashlib.blake2b(repr(self.levels).encode(), digest_size=16).hexdigest()
         keys = (
-            _likeness(level) if _likeness(level) in self._level_by_likeness else f"={level}"
+            _match_key(level) if _match_key(level) in self._level_by_match else f"={level}"
             for level in self.levels
         )
         levels = tuple(sorted(_hashed(key, salt) for key in keys))
@@ -112,16 +112,16 @@ class Column:
 
     @cached_property
     def na_levels(self) -> list[str]:
-        """The levels that pandas reads as missing values, where those mean something else."""
+        """Lists the levels that pandas would read as missing values, though they are not."""
         if self.kind != "category" or self.na_is_missing or self.gap_level:
             return []
         return [word for word in ("None", "NA") if self._level(word) in self._known]
 
     def is_one_of_several(self, text: str) -> bool:
-        """Whether several levels, such as 7 and 007, become this text once they are retyped."""
+        """Tells whether several levels, such as 7 and 007, become this text once retyped."""
         if self.salt is not None:
             return _hashed(f"={text}", self.salt) in self._known
-        return self._likeness_counts[_likeness(text)] > 1
+        return self._match_counts[_match_key(text)] > 1
 
     def _level(self, cell: Any) -> str | None:
         text = cell_text(cell)
@@ -129,25 +129,23 @@ class Column:
             return self.gap_level
         if self.salt is not None:
             exact = _hashed(f"={text}", self.salt)
-            return exact if exact in self._known else _hashed(_likeness(text), self.salt)
+            return exact if exact in self._known else _hashed(_match_key(text), self.salt)
         if not self.levels or text in self._known:
             return text
-        return self._level_by_likeness.get(_likeness(text)) or self._by_truth.get(
-            text.lower(), text
-        )
+        return self._level_by_match.get(_match_key(text)) or self._by_truth.get(text.lower(), text)
 
     @cached_property
     def _known(self) -> frozenset[str]:
         return frozenset(self.levels)
 
     @cached_property
-    def _likeness_counts(self) -> Counter[str]:
-        return Counter(map(_likeness, self.levels))
+    def _match_counts(self) -> Counter[str]:
+        return Counter(map(_match_key, self.levels))
 
     @cached_property
-    def _level_by_likeness(self) -> dict[str, str]:
-        keyed = ((_likeness(level), level) for level in self.levels)
-        return {key: level for key, level in keyed if self._likeness_counts[key] == 1}
+    def _level_by_match(self) -> dict[str, str]:
+        keyed = ((_match_key(level), level) for level in self.levels)
+        return {key: level for key, level in keyed if self._match_counts[key] == 1}
 
     @cached_property
     def _by_truth(self) -> dict[str, str]:
@@ -155,7 +153,7 @@ class Column:
 
 
 def _levels_by_truth(levels: Iterable[str]) -> dict[str, str]:
-    """Every word for true or false, where the levels hold exactly one for each."""
+    """Maps every word for true or false to a level, if there is exactly one for each."""
     answers = [level for level in levels if level.lower() in TRUTH]
     by_truth = {TRUTH[level.lower()]: level for level in answers}
     if not len(answers) == len(by_truth) == 2:
@@ -163,8 +161,8 @@ def _levels_by_truth(levels: Iterable[str]) -> dict[str, str]:
     return {word: by_truth[truth] for word, truth in TRUTH.items()}
 
 
-def _likeness(text: str) -> str:
-    """What survives when a spreadsheet or a CSV parser retypes a cell."""
+def _match_key(text: str) -> str:
+    """Returns a key that stays the same when a spreadsheet or a CSV parser retypes a cell."""
     return f"#{Decimal(text).normalize(_EXACT)}" if _NUMERAL.fullmatch(text) else f"~{folded(text)}"
 
 

@@ -1,4 +1,4 @@
-"""Dates and times as people write them, read as seconds since 1970 UTC."""
+"""Reads dates and times, in the formats that people write, as seconds since 1970 UTC."""
 
 import calendar
 import datetime
@@ -67,7 +67,7 @@ _LONGEST_DATE = 80
 
 
 def parse_date(text: str, order: str, last_year: int = POSIX_LAST_YEAR) -> float | None:
-    """The moment that `text` spells, NaN for a gap word, or None if it is neither.
+    """Returns the time that `text` gives, NaN if it means missing, or None if it is neither.
 
     `order` decides only forms such as 01/02/2024. A time without a zone is taken as UTC.
     """
@@ -147,11 +147,13 @@ def _full_year(year: str, last_year: int) -> int:
 
 
 def years_of(seconds: Floats) -> Floats:
+    """Returns the calendar year of each time that is not missing."""
     known = seconds[np.isfinite(seconds)]
     return known.astype("datetime64[s]").astype("datetime64[Y]").astype(np.int64) + 1970
 
 
 def read_dates(values: pd.Series, order: str | None, last_year: int = POSIX_LAST_YEAR) -> Floats:
+    """Reads a column of dates of any dtype. With no `order`, ambiguous dates are refused."""
     if values.dtype.kind == "M":
         return _typed_seconds(values)
     text = arrow_text(values)
@@ -165,7 +167,7 @@ def read_dates(values: pd.Series, order: str | None, last_year: int = POSIX_LAST
 
 
 def _days_plus_clocks(text: pa.ChunkedArray, order: str | None, last_year: int) -> Floats | None:
-    """A million moments share few days and few times of day, so read those two apart."""
+    """Parses days and times of day separately, since a million timestamps share few of each."""
     parts = pc.extract_regex(text, r"^(?P<day>[^:]*[0-9],?)(?P<clock> [0-9]{1,2}:.*)?$")
     if parts.null_count > text.null_count:
         return None

@@ -1,4 +1,4 @@
-"""Turns `Inputs` into a learner's matrix, with statistics from one fold's training rows."""
+"""Turns `Inputs` into a learner's matrix, using statistics of one fold's training rows."""
 
 import hashlib
 from collections.abc import Sequence
@@ -14,27 +14,30 @@ from .schema import Inputs
 from .serialization import stored
 
 View = Literal["native", "standard", "squashed", "ordered", "raw"]
-"""What a learner is given.
+"""Names the kind of matrix that a learner is given.
 
-native: numbers with their gaps, and category codes. standard: standardised numbers, gap
-indicators and one-hot categories. squashed: the same, with long tails pulled in. ordered: the
-same for trees, with numbers scaled only so that single precision keeps them apart. raw: the
-columns themselves.
+native : Numbers with their missing values, and category codes.
+standard : Standardised numbers, missing-value indicators and one-hot categories.
+squashed : The same, with long tails pulled in.
+ordered : The same for trees, with numbers scaled only so that single precision keeps them apart.
+raw : The table's own columns, for a user's pipeline.
 """
 
 # Keeps any standardised value inside float32, which trees cast to.
-FARTHEST = 1e12
-FARTHEST_ORDERED = 1e30
+MAX_SCALED = 1e12
+MAX_ORDERED = 1e30
 # A value is a far outlier when it lies this many times the usual range beyond that range.
 OUTLIER_RANGES = 9
 # Large, so that a penalised model can afford to set such rows apart.
-OUTLIER_MARK = 3.0
+OUTLIER_INDICATOR = 3.0
 
 
 @stored("number_statistics")
 @dataclass(frozen=True)
 class NumberStatistics:
-    """One value for each number column. Far outliers, such as 99999999, count only in the extremes.
+    """Scales and imputes numbers, with one value of each statistic for each column.
+
+    Far outliers, such as 99999999, count only in `lowest` and `highest`.
 
     Attributes
     ----------
@@ -58,13 +61,14 @@ class NumberStatistics:
     resolution: Floats
 
     def bounded(self, numbers: Floats) -> Floats:
-        """Infinities become the most extreme finite values seen in training."""
+        """Replaces infinities with the most extreme finite values seen in training."""
         infinite = np.isinf(numbers)
         if not infinite.any():
             return numbers
         return np.where(infinite, np.where(numbers > 0, self.highest, self.lowest), numbers)
 
     def scaled(self, numbers: Floats, squash: bool) -> Floats:
+        """Imputes and standardises. With `squash`, long tails are first pulled in by arcsinh."""
         filled = np.clip(self._filled(numbers), self.floor, self.ceiling)
         if squash:
             scaled = np.arcsinh((filled - self.median) / self.spread)
@@ -73,27 +77,28 @@ class NumberStatistics:
         else:
             scaled = filled - self.mean
             scaled /= self.deviation
-        return np.clip(scaled, -FARTHEST, FARTHEST, out=scaled)
+        return np.clip(scaled, -MAX_SCALED, MAX_SCALED, out=scaled)
 
     def ordered(self, numbers: Floats) -> Floats:
+        """Imputes, and scales only so that single precision keeps distinct values apart."""
         with np.errstate(over="ignore"):
             scaled = (self._filled(numbers) - self.median) / self.resolution
-        return np.clip(scaled, -FARTHEST_ORDERED, FARTHEST_ORDERED, out=scaled)
+        return np.clip(scaled, -MAX_ORDERED, MAX_ORDERED, out=scaled)
 
-    def outlier_marks(self, numbers: Floats) -> Floats:
-        """For each column that had far outliers: positive for a high one, negative for a low."""
+    def outlier_indicators(self, numbers: Floats) -> Floats:
+        """Returns an indicator of high (positive) and low (negative) far outliers."""
         values = self.bounded(numbers)[:, self.with_outliers]
         low, high = fences(self.floor[self.with_outliers], self.ceiling[self.with_outliers])
-        return OUTLIER_MARK * ((values > high).astype(np.float64) - (values < low))
+        return OUTLIER_INDICATOR * ((values > high).astype(np.float64) - (values < low))
 
     def _filled(self, numbers: Floats) -> Floats:
         bounded = self.bounded(numbers)
-        gaps = np.isnan(bounded)
-        return np.where(gaps, self.median, bounded) if gaps.any() else bounded
+        missing = np.isnan(bounded)
+        return np.where(missing, self.median, bounded) if missing.any() else bounded
 
 
 def fences(low: Floats, high: Floats) -> tuple[Floats, Floats]:
-    """Beyond which a value is a far outlier, given the usual range."""
+    """Returns the bounds beyond which a value is a far outlier, given the usual range."""
     with np.errstate(over="ignore"):
         margin = OUTLIER_RANGES * (high - low)
         return low - margin, high + margin
@@ -102,7 +107,7 @@ def fences(low: Floats, high: Floats) -> tuple[Floats, Floats]:
 @stored("category_statistics")
 @dataclass(frozen=True)
 class CategoryStatistics:
-    """Lookup tables over all category columns, laid end to end.
+    """One-hot encodes categories, with the lookup tables of all columns laid end to end.
 
     Attributes
     ----------
@@ -118,6 +123,7 @@ class CategoryStatistics:
     many_levels: Ints
 
     def one_hot(self, codes: Any) -> Floats:
+        """Returns the indicator columns, then each many-level column's rarity."""
         slots = codes + self.starts
         matrix = np.zeros((len(codes), self.width + 1))
         np.put_along_axis(matrix, self.indicator[slots], 1.0, axis=1)
@@ -127,7 +133,7 @@ class CategoryStatistics:
 @stored("sparse_statistics")
 @dataclass(frozen=True)
 class SparseStatistics:
-    """The sparse columns worth keeping, and their inverse document frequency or scale."""
+    """Selects the sparse columns worth keeping, and applies TF-IDF weights or a scale."""
 
     kept: Ints
     scale: Floats
@@ -145,7 +151,7 @@ class SparseStatistics:
 
 
 class FeatureStep(Protocol):
-    """A fitted step that generates number columns, one for each of its `names`."""
+    """Generates number columns, one for each of its `names`, once it has been fitted."""
 
     @property
     def names(self) -> Sequence[str]: ...
@@ -156,7 +162,7 @@ class FeatureStep(Protocol):
 @stored("encoder")
 @dataclass(frozen=True)
 class Encoder:
-    """One fold's preprocessing. Resamplers act between `prepare` and `matrix`.
+    """Preprocesses rows for one fold. Resamplers act between `prepare` and `matrix`.
 
     Attributes
     ----------
@@ -173,7 +179,7 @@ class Encoder:
 
     @cached_property
     def digest(self) -> bytes:
-        """Equal for encoders that make the same matrices, whichever trial each came with."""
+        """Hashes the encoder, so that trials whose encoders are equal can share matrices."""
         parts = [self.numbers, self.categories, *filter(None, [self.sparse])]
         values = (value for part in parts for value in vars(part).values())
         arrays = (np.asarray(each).tobytes() for each in values)
@@ -192,9 +198,11 @@ class Encoder:
         return replace(inputs, sparse=self.sparse.weighted(inputs.sparse))
 
     def encode(self, inputs: Inputs, view: View) -> Any:
+        """Returns the matrix that a learner is given for new rows."""
         return self.matrix(self.prepare(inputs), view)
 
     def matrix(self, prepared: Inputs, view: View) -> Any:
+        """Returns the matrix for rows that have been through `prepare`."""
         if view == "raw":
             return prepared.raw.to_numpy() if self.trained_on_array else prepared.raw
         if view == "native":
@@ -215,5 +223,5 @@ class Encoder:
             return [self.numbers.ordered(numbers)]
         return [
             self.numbers.scaled(numbers, view == "squashed"),
-            self.numbers.outlier_marks(numbers),
+            self.numbers.outlier_indicators(numbers),
         ]

@@ -1,5 +1,5 @@
-"""The error for input that cannot be used."""
+"""Defines the error for input that cannot be used."""
 
 
 class InputError(ValueError):
-    """The data or options cannot be used. The message names the cause and the way out."""
+    """Reports data or options that cannot be used. Its message names the cause and the remedy."""

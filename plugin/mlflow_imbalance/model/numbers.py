@@ -1,4 +1,4 @@
-"""Lengths of time as programs write them, read as seconds."""
+"""Reads numbers, durations and booleans, in the formats that people write."""
 
 import datetime
 import math
@@ -54,7 +54,7 @@ _TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "’": "'", "∞": "inf"})
 
 
 def parse_duration(text: str) -> float | None:
-    """The seconds that `text` spells, or None if it is no duration.
+    """Returns the seconds that `text` gives, or None if it is not a duration.
 
     >>> [parse_duration(text) for text in ("1 days 00:00:30", "0:02:00", "P1DT1H", "2 hours", "7")]
     [86430.0, 120.0, 90000.0, 7200.0, None]
@@ -74,7 +74,7 @@ def parse_duration(text: str) -> float | None:
 
 
 def _number_pattern(decimal: str) -> str:
-    """In the syntax that both `re` and Arrow understand."""
+    """Returns a regular expression for numbers, in syntax that both `re` and Arrow understand."""
     thousands = f"[1-9][0-9]{{0,2}}(?:[{OTHER_MARK[decimal]} '][0-9]{{3}})+"
     lakhs = "[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"
     whole = f"[0-9]+|{thousands}" + (f"|{lakhs}" if decimal == "." else "")
@@ -85,7 +85,7 @@ _NUMBER = {mark: re.compile(_number_pattern(mark)) for mark in OTHER_MARK}
 
 
 def parse_number(text: str, decimal: str = ".", unit: str = "") -> float | None:
-    """The number that `text` spells, NaN for a gap word, or None if it is neither.
+    """Returns the number that `text` gives, NaN if it means missing, or None if it is neither.
 
     >>> parse_number("1.234,5", ","), parse_number("($12.50)", unit="$"), parse_number("1,5")
     (1234.5, -12.5, None)
@@ -106,14 +106,14 @@ def parse_number(text: str, decimal: str = ".", unit: str = "") -> float | None:
 
 
 def shared_unit(texts: Sequence[str]) -> str:
-    """The currency sign or unit that most of the cells carry, if there is one."""
+    """Returns the currency sign or unit that most of the cells carry, or an empty string."""
     matches = (_UNIT.fullmatch(text) for text in texts if len(text) < 64)
     units = Counter("".join(match.groups("")) for match in matches if match)
     return next((unit for unit, uses in units.items() if 2 * uses > len(texts)), "")
 
 
 def _undecorated(text: str, unit: str) -> str:
-    """Without its unit, in ASCII digits, and with an accountant's minus moved to the front."""
+    """Removes the unit, converts to ASCII digits, and moves an accountant's minus to the front."""
     if unit:
         text = re.sub(
             rf"^([-+(]?)\s*{re.escape(unit)}\s*|\s*{re.escape(unit)}(\)?)$", r"\1\2", text
@@ -149,7 +149,7 @@ def _typed_numbers(values: pd.Series) -> Floats:
 
 
 def _regular_numbers(text: pa.ChunkedArray, decimal: str, unit: str) -> Floats:
-    """Vectorised, with NaN for every cell that needs a closer look."""
+    """Parses the regular cells at once, and gives NaN for those that need a closer look."""
     if decimal == "." and (plain := cast_if_plain(text, pa.float64())) is not None:
         return plain.to_numpy().copy()
     text = pc.utf8_trim_whitespace(text)
@@ -180,6 +180,7 @@ def _cell_number(cell: Any, decimal: str, unit: str) -> float:
 
 
 def read_booleans(values: pd.Series) -> Floats:
+    """Reads a column of any dtype as 1, 0 or NaN."""
     if values.dtype.kind == "b":
         return _typed_numbers(values)
     return map_cells(values, _cell_truth, np.float64)

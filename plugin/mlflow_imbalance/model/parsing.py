@@ -1,4 +1,4 @@
-"""Parses a table's columns: in the training table's spelling, or in a later table's own."""
+"""Parses a table's columns, in the training table's format or in new data's own."""
 
 import re
 from collections import defaultdict
@@ -26,24 +26,24 @@ DATE_NUMBERS = (
     *((1, -3653), (DAY, -3653), (DAY, -25_569), (DAY, -24_107)),
 )
 NEAR_TRAINING_SECONDS = 2 * 366 * DAY
-MOST_SLIPS, ROWS_PER_SLIP = 2, 20
-SPELLINGS = {"number": tuple(OTHER_MARK), "date": DATE_ORDERS}
+MAX_TYPOS, ROWS_PER_TYPO = 2, 20
+FORMATS = {"number": tuple(OTHER_MARK), "date": DATE_ORDERS}
 ORDER_NAMES = {"dmy": "day first", "mdy": "month first"}
-# A cell without these reads the same under either spelling.
-TELLING = {"number": r"[.,]", "date": r"(?:^|[^0-9/.-])[0-9]{1,2}[-/.] ?[0-9]{1,2}[-/.]"}
+# A cell without these reads the same in either format.
+AMBIGUOUS_PATTERNS = {"number": r"[.,]", "date": r"(?:^|[^0-9/.-])[0-9]{1,2}[-/.] ?[0-9]{1,2}[-/.]"}
 ZONE = re.compile(
     rf":[0-9.,]+ ?(?:[AP]M)? ?(?:Z|[+-][0-9:]+)$| (?:{'|'.join(ZONES)})\b|[a-z]/[A-Z][\w+-]+\]?$"
 )
 CURRENCY = re.compile(r"[A-Z]{0,2}[$€£¥₹₩₽]")
 
 Readings = dict[str, Floats]
-"""A column's values under each spelling that fits all of its cells."""
+"""Holds a column's values in each format that fits all of its cells."""
 
 
 def matching_names(wanted: Iterable[str], present: Iterable[str]) -> dict[str, str]:
-    """For each wanted column that is there, its name among `present`.
+    """Maps each wanted column that is there to its name among `present`.
 
-    Letter case, and which of a space, `_`, `-` or `.` parts the words, may differ.
+    Letter case may differ, and so may the space, `_`, `-` or `.` between words.
     """
     wanted, present = list(wanted), set(present)
     found = {name: name for name in wanted if name in present}
@@ -53,28 +53,30 @@ def matching_names(wanted: Iterable[str], present: Iterable[str]) -> dict[str, s
     for side, names in enumerate([set(wanted) - present, present - set(wanted)]):
         for name in names:
             alike[re.sub(r"[ _.-]+", " ", folded(name))][side].append(name)
-    return found | {ours[0]: its[0] for ours, its in alike.values() if len(ours) == len(its) == 1}
+    return found | {
+        ours[0]: theirs[0] for ours, theirs in alike.values() if len(ours) == len(theirs) == 1
+    }
 
 
 class Parser:
-    """Reads cells exactly as they were spelt in the training table."""
+    """Reads cells in exactly the format that the training table had."""
 
     @property
     def notes(self) -> list[str]:
-        """What was assumed, where nothing in the table could settle it."""
+        """Lists what was assumed where nothing in the table could settle it."""
         return []
 
     def parse(
         self, columns: Sequence[Column], frame: pd.DataFrame, beside: Sequence[Column] = ()
     ) -> dict[str, Any]:
-        """Each column's values, as `Column.read` gives them.
+        """Returns each column's values, as `Column.read` gives them.
 
-        The columns `beside` them are not parsed, but may show how the table is spelt.
+        The columns `beside` them are not parsed, but may show the table's format.
         """
         names = matching_names((column.name for column in columns), frame.columns)
         if missing := [column.name for column in columns if column.name not in names]:
             raise InputError(
-                f"The data lacks the column{'s' * (len(missing) > 1)} "
+                f"The data lacks the {'columns' if len(missing) > 1 else 'column'} "
                 f"{', '.join(map(repr, missing))}, which the model was trained with."
             )
         known = [*beside, *columns]
@@ -90,12 +92,12 @@ AS_TRAINED = Parser()
 
 
 class ScoringParser(Parser):
-    """Reads one later table by its own spelling, and refuses cells that could mean two things.
+    """Reads new data in its own format, and refuses cells that could mean two things.
 
     Parameters
     ----------
     decimal, date_order, last_year
-        What the user has said of this table.
+        The options that the user gave for this table.
     chunks
         Gives the whole table, where `parse` may be given only some of its rows.
     percent_columns
@@ -124,7 +126,7 @@ class ScoringParser(Parser):
     ) -> Any:
         if column.kind == "category":
             refuse_retyped_levels(column, cells)
-        if column.kind not in SPELLINGS:
+        if column.kind not in FORMATS:
             return column.read(cells)
         if column.kind == "number" and cells.dtype.kind in "fiub":
             return self._in_trained_unit(column, cells, column.read(cells))
@@ -140,10 +142,10 @@ class ScoringParser(Parser):
             raise
         values, trained = (
             readings[self._choose(column, cells, readings, columns, frame)],
-            spelling_of(column),
+            format_of(column),
         )
         if trained and trained not in readings and not self.stated[column.kind]:
-            refuse_slip(column, cells, values)
+            refuse_typos(column, cells, values)
         if column.kind == "number":
             return self._in_trained_unit(column, cells, values)
         if column.has_zone and not has_zone(cells) and not np.isnan(values).all():
@@ -154,20 +156,21 @@ class ScoringParser(Parser):
         return values
 
     def _readings(self, column: Column, cells: pd.Series) -> Readings:
-        stated, trained = self.stated[column.kind], spelling_of(column)
+        """Parses a column in every format that fits all of its cells."""
+        stated, trained = self.stated[column.kind], format_of(column)
         if stated is not None or not may_be_read_two_ways(column, cells):
-            spelling = stated or trained or SPELLINGS[column.kind][0]
-            return {spelling: spelt(column, spelling).read(cells)}
+            form = stated or trained or FORMATS[column.kind][0]
+            return {form: with_format(column, form).read(cells)}
         readings, errors = {}, {}
-        for spelling in SPELLINGS[column.kind]:
+        for form in FORMATS[column.kind]:
             try:
-                # The wrong spelling mostly fails on the first cells, and is slow on all of them.
-                spelt(column, spelling).read(cells.iloc[:FEW_CELLS])
-                readings[spelling] = spelt(column, spelling).read(cells)
+                # The wrong format mostly fails on the first cells, and is slow on all of them.
+                with_format(column, form).read(cells.iloc[:FEW_CELLS])
+                readings[form] = with_format(column, form).read(cells)
             except InputError as error:
-                errors[spelling] = error
+                errors[form] = error
         if not readings:
-            raise errors[trained or SPELLINGS[column.kind][0]]
+            raise errors[trained or FORMATS[column.kind][0]]
         return readings
 
     def _choose(
@@ -178,42 +181,42 @@ class ScoringParser(Parser):
         columns: Sequence[Column],
         frame: pd.DataFrame,
     ) -> str:
-        """The spelling that the column shows, or else the table, or else the training values."""
+        """Picks the format that the column shows, or else the table, or else the training data."""
         first, *others = readings.values()
-        doubtful = np.flatnonzero((first != others[0]) & ~np.isnan(first) if others else False)
-        if not len(doubtful):
+        ambiguous = np.flatnonzero((first != others[0]) & ~np.isnan(first) if others else False)
+        if not len(ambiguous):
             return next(iter(readings))
         alike = [each for each in columns if each.kind == column.kind]
-        spellings = self._spellings_shown(alike, frame)
-        if own := spellings[column.name]:
+        forms = self._formats_shown(alike, frame)
+        if own := forms[column.name]:
             return own
-        trained = spelling_of(column)
-        # Columns that were spelt otherwise than this one in training say nothing about it.
-        beside = {
-            spellings[c.name] for c in alike if spelling_of(c) in (trained, None) or not trained
-        }
+        trained = format_of(column)
+        # Columns that had another format than this one in training say nothing about it.
+        beside = {forms[c.name] for c in alike if format_of(c) in (trained, None) or not trained}
         by_table = beside - {None}
-        cell = shown(cells.iloc[doubtful[0]])
+        cell = shown(cells.iloc[ambiguous[0]])
         if column.kind == "date":
             return self._order(column, by_table, cell)
         profile = column.profile
         usual = {
-            m for m, values in readings.items() if profile and profile.is_usual(values[doubtful])
+            m for m, values in readings.items() if profile and profile.is_usual(values[ambiguous])
         }
         if len(usual) == 1:
-            # A few values may truly be that odd, so by themselves they change no spelling.
-            if usual in ({trained}, by_table) or (len(doubtful) >= MANY_VALUES and not by_table):
+            # A few values may truly be that odd, so by themselves they change no format.
+            if usual in ({trained}, by_table) or (len(ambiguous) >= MANY_VALUES and not by_table):
                 return usual.pop()
         elif len(by_table) == 1:
             return str(by_table.pop())
         elif column.has_thousands or column.decimal in cell:
             return column.decimal
         raise InputError(
-            f"Column {column.name!r} holds {cell}, whose mark could set off decimals or thousands. "
-            "Name the decimal mark with --decimal . or --decimal , or send plain numbers."
+            f"Column {column.name!r} holds {cell}, whose mark could be a decimal or a thousands "
+            "separator. Name the decimal mark with --decimal . or --decimal , or send plain "
+            "numbers."
         )
 
     def _order(self, column: Column, by_table: set[str | None], cell: str) -> str:
+        """Picks a date order that the column itself does not show."""
         if len(by_table) == 1:
             return str(by_table.pop())
         if column.date_order is None:
@@ -227,25 +230,26 @@ class ScoringParser(Parser):
         )
         return column.date_order
 
-    def _spellings_shown(
+    def _formats_shown(
         self, columns: Sequence[Column], frame: pd.DataFrame
     ) -> Mapping[str, str | None]:
-        """For each column, the only spelling that fits it in the whole table, if there is one."""
-        fitting = {c: set(SPELLINGS[c.kind]) for c in columns if c.name not in self._shown}
+        """Returns for each column the only format that fits it in the whole table, or None."""
+        fitting = {c: set(FORMATS[c.kind]) for c in columns if c.name not in self._shown}
         for chunk in (self.chunks() if self.chunks else [frame]) if fitting else ():
             names = matching_names((column.name for column in fitting), chunk.columns)
-            for column, spellings in fitting.items():
-                if len(spellings) > 1 and column.name in names:
+            for column, forms in fitting.items():
+                if len(forms) > 1 and column.name in names:
                     cells = chunk[names[column.name]]
                     with suppress(InputError):
                         if may_be_read_two_ways(column, cells):
-                            spellings.intersection_update(self._readings(column, cells))
-            if all(len(spellings) < 2 for spellings in fitting.values()):
+                            forms.intersection_update(self._readings(column, cells))
+            if all(len(forms) < 2 for forms in fitting.values()):
                 break
         self._shown |= {c.name: s.pop() if len(s) == 1 else None for c, s in fitting.items()}
         return self._shown
 
     def _in_trained_unit(self, column: Column, cells: pd.Series, values: Floats) -> Floats:
+        """Turns fractions into percentages, for a column that was trained on percentages."""
         if column.unit not in ("%", "") or has_text_like(cells, "%"):
             return values
         # A workbook's formats are slow to read, so plain numbers consult them only when in doubt.
@@ -264,22 +268,25 @@ class ScoringParser(Parser):
 
 
 def are_fractions(column: Column, values: Floats) -> bool:
-    """Whether these are a hundredth of what the column was trained on."""
+    """Tells whether these values are a hundredth of what the column was trained on."""
     profile = column.profile
     return profile is not None and not profile.is_usual(values) and profile.is_usual(100 * values)
 
 
-def spelling_of(column: Column) -> str | None:
+def format_of(column: Column) -> str | None:
+    """Returns a column's decimal mark or date order."""
     return column.decimal if column.kind == "number" else column.date_order
 
 
-def spelt(column: Column, spelling: str) -> Column:
+def with_format(column: Column, form: str) -> Column:
+    """Returns the column with another decimal mark or date order."""
     if column.kind == "number":
-        return replace(column, decimal=spelling)
-    return replace(column, date_order=spelling)
+        return replace(column, decimal=form)
+    return replace(column, date_order=form)
 
 
 def has_text_like(cells: pd.Series, pattern: str) -> bool:
+    """Tells whether any cell is text that matches a regular expression."""
     if cells.dtype.kind in "fiubmM":
         return False
     if (text := arrow_text(cells)) is not None:
@@ -295,18 +302,18 @@ def has_zone(cells: pd.Series) -> bool:
 
 
 def may_be_read_two_ways(column: Column, cells: pd.Series) -> bool:
-    return column.unit != DURATION and has_text_like(cells, TELLING[column.kind])
+    return column.unit != DURATION and has_text_like(cells, AMBIGUOUS_PATTERNS[column.kind])
 
 
 def unit_of(cells: pd.Series) -> str:
-    """A currency or percent sign, which a spreadsheet adds when it saves formatted numbers."""
+    """Returns the currency or percent sign that a spreadsheet added when saving, if it did."""
     texts = [cell.strip() for cell in cells.dropna().iloc[:500].tolist() if isinstance(cell, str)]
     unit = shared_unit([text for text in texts if re.search("[0-9]", text)])
     return unit if unit == "%" or CURRENCY.fullmatch(unit) else ""
 
 
 def from_percent(column: Column, cells: pd.Series, percent: Floats) -> Floats:
-    """Percentages, for a column that was trained as plain numbers: 9.4% was 9.4 or 0.094."""
+    """Converts percentages for a column trained on plain numbers, where 9.4% was 9.4 or 0.094."""
     profile, readings = column.profile, (percent, np.round(percent / 100, 12))
     usual = [values for values in readings if profile and profile.is_usual(values)]
     if profile and len(usual) == 2 and profile.magnitudes[-1] <= 1:
@@ -320,7 +327,7 @@ def from_percent(column: Column, cells: pd.Series, percent: Floats) -> Floats:
 
 
 def dates_from_numbers(column: Column, cells: pd.Series) -> Floats | None:
-    """Epoch times or spreadsheet serial numbers, if just one unit puts them near training's."""
+    """Reads epoch times or spreadsheet serial numbers, if just one unit puts them near training."""
     if column.profile is None or not column.profile.quantiles:
         return None
     try:
@@ -338,7 +345,7 @@ def dates_from_numbers(column: Column, cells: pd.Series) -> Floats | None:
 
 
 def refuse_retyped_levels(column: Column, cells: pd.Series) -> None:
-    """Codes that were turned into numbers on the way here may no longer tell their level."""
+    """Refuses codes that were turned into numbers and no longer identify one level."""
     if cells.dtype.kind not in "fiu":
         return
     for cell in cells.dropna().unique():
@@ -350,24 +357,27 @@ def refuse_retyped_levels(column: Column, cells: pd.Series) -> None:
             )
 
 
-def refuse_slip(column: Column, cells: pd.Series, values: Floats) -> None:
-    """A mistyped cell must not change how all the others are read. `values` are what it implies."""
-    strays = unreadable_rows(column, cells, MOST_SLIPS)
-    if len(strays) > MOST_SLIPS:
+def refuse_typos(column: Column, cells: pd.Series, values: Floats) -> None:
+    """Refuses a few mistyped cells that would change how all the others are read.
+
+    `values` are the column as read in the format that those cells imply.
+    """
+    typos = unreadable_rows(column, cells, MAX_TYPOS)
+    if len(typos) > MAX_TYPOS:
         return
-    others = np.delete(np.arange(len(cells)), strays)
+    others = np.delete(np.arange(len(cells)), typos)
     changed = np.nan_to_num(column.read(cells.iloc[others]) - values[others]) != 0
-    if changed.sum() >= ROWS_PER_SLIP * len(strays) > 0:
+    if changed.sum() >= ROWS_PER_TYPO * len(typos) > 0:
         option = "--decimal" if column.kind == "number" else "--date-order"
         raise InputError(
-            f"Column {column.name!r} holds {shown(cells.iloc[strays[0]])}, which is not spelt as "
-            "in training, though the other cells could be. Correct it, or name their spelling "
+            f"Column {column.name!r} holds {shown(cells.iloc[typos[0]])}, which is not in the "
+            "training format, though the other cells could be. Correct it, or name their format "
             f"with {option}."
         )
 
 
 def unreadable_rows(column: Column, cells: pd.Series, most: int) -> list[int]:
-    """Their positions, found by halving. The search ends once there are more than `most`."""
+    """Finds the cells that cannot be read, by bisection, until there are more than `most`."""
     with suppress(InputError):
         column.read(cells.iloc[:FEW_CELLS])
         column.read(cells)
@@ -383,7 +393,7 @@ def unreadable_rows(column: Column, cells: pd.Series, most: int) -> list[int]:
 
 
 def plain_cells(column: Column, values: Any) -> Any:
-    """Parsed numbers or dates as cells that have one reading, however few are sent together."""
+    """Writes parsed numbers or dates as cells that have one reading, even when sent alone."""
     if column.kind == "date":
         return pd.to_datetime(np.rint(values * 1e6), unit="us")
     if column.unit == DURATION:

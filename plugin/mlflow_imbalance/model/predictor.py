@@ -1,7 +1,7 @@
-"""The calibrated, thresholded model that every way in serves."""
+"""Defines the calibrated model, with its decision rule, that every interface serves."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -29,7 +29,7 @@ BLOCK_ROWS = 4096
 @stored("fold_model")
 @dataclass(frozen=True)
 class FoldModel:
-    """One fitted learner. `offset` undoes the prior that weights or resampling gave it."""
+    """Holds one fitted learner. `offset` undoes the prior that weights or resampling gave it."""
 
     fold: int
     encoder: Encoder
@@ -38,7 +38,7 @@ class FoldModel:
     offset: Floats | float
 
     def score(self, inputs: Inputs, matrices: dict[tuple[bytes, View], Any]) -> Floats:
-        """`matrices` lets members of a blend share a fold's encoding."""
+        """Returns raw scores. `matrices` is a cache, so that a blend's members share encodings."""
         key = (self.encoder.digest, self.view)
         if key not in matrices:
             matrices[key] = self.encoder.encode(inputs, self.view)
@@ -48,7 +48,7 @@ class FoldModel:
 @stored("member")
 @dataclass(frozen=True)
 class Member:
-    """One trial's fold models, whose calibrated probabilities are averaged."""
+    """Holds one trial's fold models, and averages their calibrated probabilities."""
 
     fit: Serialized
     calibrator: CalibrationMap
@@ -70,7 +70,7 @@ class Member:
 @stored("predictor")
 @dataclass(frozen=True)
 class Predictor:
-    """Raw columns in; probabilities and the user's own labels out.
+    """Takes a table's columns, and gives probabilities and the user's own labels.
 
     Attributes
     ----------
@@ -90,10 +90,11 @@ class Predictor:
 
     @property
     def input_names(self) -> list[str]:
+        """Lists the columns that a table must have: the features and any per-row costs."""
         return list(dict.fromkeys(self.schema.names() + [c.name for c in self.cost_columns]))
 
     def probability(self, inputs: Inputs) -> Floats:
-        """Of the positive class, or of each of several classes."""
+        """Returns the positive class's probability, or a column for each class if multiclass."""
         if len(inputs) == 0:
             return np.empty((0,) if len(self.labels) == 2 else (0, len(self.labels)))
         first = self._block_probability(inputs.take(slice(BLOCK_ROWS)))
@@ -117,6 +118,7 @@ class Predictor:
         return shift_prior(self.blend(pooled), self.prior_shift)
 
     def amounts(self, table: Any, parser: Parser | None = None) -> Amounts:
+        """Reads the columns that per-row costs come from."""
         if not self.cost_columns:
             return {}
         # A cost that is also a feature must be read as the feature is, beside the same columns.
@@ -127,8 +129,8 @@ class Predictor:
         for name, values in amounts.items():
             if not np.isfinite(values).all():
                 raise InputError(
-                    f"The cost column {name!r} has a gap or an infinity, so those rows cannot "
-                    "be decided. Fill it in, or decide by a threshold on the probability."
+                    f"The cost column {name!r} has a missing or infinite value, so that row's "
+                    "class cannot be predicted. Fill it in, or give a threshold on the probability."
                 )
         return amounts
 
@@ -139,25 +141,24 @@ class Predictor:
         threshold: float | None = None,
         parser: Parser | None = None,
     ) -> Ints:
-        """`threshold` replaces the model's own rule."""
+        """Returns each row's predicted class. `threshold` replaces the model's own rule."""
         if threshold is None:
             return self.rule.decide(probability, self.amounts(table, parser))
         if len(self.labels) > 2:
-            raise InputError("A threshold needs two classes; this model has several.")
+            raise InputError("A threshold needs two classes; this model is multiclass.")
         return ThresholdRule.given(threshold).decide(probability, {})
 
     def predict(
         self, table: Any, threshold: float | None = None, parser: Parser | None = None
     ) -> pd.DataFrame:
+        """Scores a table, and returns its prediction and probability columns."""
         probability = self.probability(self.schema.read(table, parser))
         decision = self.decide(probability, table, threshold, parser)
-        columns = self.output_columns(probability, decision)
-        return pd.DataFrame(columns, index=table.index if isinstance(table, pd.DataFrame) else None)
-
-    def output_columns(self, probability: Floats, decision: Ints) -> Mapping[str, Any]:
         same_type = len({type(label) for label in self.labels}) == 1
         prediction = np.array(self.labels, dtype=None if same_type else object)[decision]
         if probability.ndim == 1:
-            return {"prediction": prediction, "probability": probability}
-        each = {f"probability_{label}": probability[:, k] for k, label in enumerate(self.labels)}
-        return {"prediction": prediction, **each}
+            columns = {"probability": probability}
+        else:
+            columns = {f"probability_{c}": probability[:, k] for k, c in enumerate(self.labels)}
+        index = table.index if isinstance(table, pd.DataFrame) else None
+        return pd.DataFrame({"prediction": prediction, **columns}, index=index)

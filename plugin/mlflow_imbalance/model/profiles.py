@@ -1,4 +1,4 @@
-"""Summaries of a column's training values, which later tables are read and checked against."""
+"""Summarises a column's training values, so that new data can be read and checked against them."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from .serialization import stored
 
 MAGNITUDE_SHARES = (0.01, 0.1, 0.5, 0.9, 0.99)
 DIGITS = 4
-# Rival readings of a cell lie a factor of 100 or more apart, so this much slack tells them apart.
+# Two readings of a cell lie a factor of 100 or more apart, so this much slack tells them apart.
 SLACK = 3.0
 # The median of this many values lies well inside the training range.
 MANY_VALUES = 20
@@ -18,7 +18,7 @@ MANY_VALUES = 20
 @stored("profile")
 @dataclass(frozen=True)
 class Profile:
-    """What a column was like in the training rows. It holds rounded summaries, and no row.
+    """Describes a column in the training rows. It holds rounded summaries, and no row.
 
     Attributes
     ----------
@@ -42,16 +42,16 @@ class Profile:
     starts_again: bool = False
 
     def rounding(self, numbers: Floats) -> Floats:
-        """By how much the quantiles near these numbers may have been rounded."""
+        """Returns by how much the quantiles near these numbers may have been rounded."""
         span = (self.quantiles[-1] - self.quantiles[0]) or 1.0
         return 10.0 ** (1 - DIGITS) * np.minimum(np.abs(numbers), span)
 
     def are_within(self, sizes: Floats) -> Floats:
-        """For each absolute value, whether it is about as large as some training values were."""
+        """Tells for each absolute value whether it is about as large as some training values."""
         return (sizes >= self.magnitudes[0] / SLACK) & (sizes <= self.magnitudes[-1] * SLACK)
 
     def is_usual(self, numbers: Floats) -> bool:
-        """Whether some numbers are, on the whole, about as large as the training values."""
+        """Tells whether some numbers are, on the whole, about as large as the training values."""
         sizes = magnitudes_of(numbers)
         if not len(sizes) or not self.magnitudes:
             return False
@@ -61,6 +61,7 @@ class Profile:
 
 
 def magnitudes_of(numbers: Floats) -> Floats:
+    """Returns the absolute values of the finite numbers other than 0."""
     return np.abs(numbers[np.isfinite(numbers) & (numbers != 0)])
 
 

@@ -1,4 +1,4 @@
-"""MLflow's entry point into a model, and the parsing of requests that come through it.
+"""Serves a predictor as an MLflow pyfunc, and parses the requests that reach it.
 
 The scoring server reads CSV with `pandas.read_csv`, which may change cells, and does not say so.
 """
@@ -26,7 +26,7 @@ OWN_RULE = -1.0
 
 
 class RequestParser(ScoringParser):
-    """Restores what a CSV parser has plainly changed, and refuses what it may have changed."""
+    """Restores what a CSV parser has clearly changed, and refuses what it may have changed."""
 
     def _read(
         self, column: Column, cells: pd.Series, columns: Sequence[Column], frame: pd.DataFrame
@@ -43,7 +43,10 @@ class RequestParser(ScoringParser):
 
 
 def refuse_lost_level(column: Column, cells: pd.Series) -> None:
-    """A missing value may have been the level `None`, unless that or a JSON null has survived."""
+    """Refuses missing values that may have been the level `None` before a CSV parser read them.
+
+    They are accepted if that level, or a JSON null, has survived elsewhere in the column.
+    """
     if not column.na_levels or not cells.hasnans:
         return
     if has_text_like(cells, "^(?:NA|None)$") or any(cell is None for cell in cells.tolist()):
@@ -73,31 +76,33 @@ def with_thousands_restored(column: Column, values: Floats) -> Floats:
     too_fine = has_more_decimals(sizes, profile.decimals)
     grouped, plain = (profile.are_within(each) for each in (1000 * sizes, sizes))
     if not has_points:
-        doubtful = too_fine & grouped.all() & ~plain.any()
+        ambiguous = too_fine & grouped.all() & ~plain.any()
     elif has_more_decimals(sizes, 2).any():
-        doubtful = grouped & plain & ~too_fine
-        if not doubtful.any():
+        ambiguous = grouped & plain & ~too_fine
+        if not ambiguous.any():
             restored = values.copy()
             restored[known] = np.round(values[known] * np.where(too_fine | grouped, 1000, 1), 2)
             return restored
     else:
         # Whole numbers become floats only beside a missing value or a point, as in 2.000.
         saw_a_point = profile.decimals == 0 and not np.isnan(values).any() and grouped.all()
-        doubtful = grouped & (too_fine | saw_a_point)
-    if doubtful.any():
+        ambiguous = grouped & (too_fine | saw_a_point)
+    if ambiguous.any():
         raise InputError(
-            f"Column {column.name!r} holds {shown(values[known][doubtful][0])}, which a CSV parser "
-            "may have made of a number with points between thousands. Send it as a whole number, "
-            "or as text in JSON."
+            f"Column {column.name!r} holds {shown(values[known][ambiguous][0])}, which a CSV "
+            "parser may have made of a number with points between thousands. Send it as a whole "
+            "number, or as text in JSON."
         )
     return values
 
 
 class RequestError(MlflowException, InputError):
-    """The scoring server passes on the message of no other kind of error."""
+    """Reports bad input as an MlflowException, whose message alone the server passes on."""
 
 
 class ServedModel:
+    """Is the object that `mlflow.pyfunc.load_model` wraps."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.predictor = read_predictor(folder)

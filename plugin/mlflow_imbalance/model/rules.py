@@ -1,4 +1,4 @@
-"""Decision rules: from probabilities, and a row's own costs, to a class."""
+"""Defines decision rules, which turn probabilities and a row's own costs into a class."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,13 +10,13 @@ from .errors import InputError
 from .serialization import stored
 
 Amounts = Mapping[str, Floats]
-"""The columns that costs are read from, by name."""
+"""Holds the columns that costs are read from, by name."""
 
 
 @stored("cost")
 @dataclass(frozen=True)
 class Cost:
-    """A number, or that number times a column."""
+    """Holds one cost: a number, or that number times a column."""
 
     factor: float = 0.0
     column: str | None = None
@@ -33,6 +33,8 @@ class Cost:
 @stored("costs")
 @dataclass(frozen=True)
 class Costs:
+    """Holds the costs of a false positive, false negative, true positive and true negative."""
+
     fp: Cost
     fn: Cost
     tp: Cost = Cost()
@@ -44,31 +46,32 @@ class Costs:
         return sorted({cell.column for cell in cells if cell.column is not None})
 
     def gain(self, probability: Floats, amounts: Amounts) -> Floats:
-        """How much less a row is expected to cost when it is flagged."""
+        """Returns how much less each row is expected to cost if it is predicted positive."""
         if_positive = self.fn.of(amounts) - self.tp.of(amounts)
         if_negative = self.tn.of(amounts) - self.fp.of(amounts)
         return probability * if_positive + (1 - probability) * if_negative
 
     def priority(self, probability: Floats, amounts: Amounts) -> Floats:
-        """The gain, except that a false alert is never taken for one.
+        """Returns the expected gain, never counting a false positive as a gain.
 
-        A negative amount, such as a refund's, would otherwise get its row flagged for being
-        unlikely to be positive.
+        Otherwise a row with a negative amount, such as a refund, would be predicted positive for
+        being unlikely to be positive.
         """
         if_positive = self.fn.of(amounts) - self.tp.of(amounts)
-        false_alert = np.abs(self.fp.of(amounts) - self.tn.of(amounts))
-        return probability * if_positive - (1 - probability) * false_alert
+        false_positive = np.abs(self.fp.of(amounts) - self.tn.of(amounts))
+        return probability * if_positive - (1 - probability) * false_positive
 
     def incurred(self, y: Ints, decision: Ints, amounts: Amounts) -> Floats:
-        flagged = np.where(y == 1, self.tp.of(amounts), self.fp.of(amounts))
-        passed = np.where(y == 1, self.fn.of(amounts), self.tn.of(amounts))
-        return np.where(decision == 1, flagged, passed)
+        """Returns the cost of each row's decision, given its true label."""
+        as_positive = np.where(y == 1, self.tp.of(amounts), self.fp.of(amounts))
+        as_negative = np.where(y == 1, self.fn.of(amounts), self.tn.of(amounts))
+        return np.where(decision == 1, as_positive, as_negative)
 
 
 @stored("cost_matrix")
 @dataclass(frozen=True)
 class CostMatrix:
-    """Costs for several classes: rows are the true class, columns the predicted one."""
+    """Holds multiclass costs: a row for each true class, and a column for each predicted one."""
 
     cells: Floats
 
@@ -83,19 +86,20 @@ class CostMatrix:
 @stored("threshold_rule")
 @dataclass(frozen=True)
 class ThresholdRule:
-    """Flags rows whose probability, or expected gain under `row_costs`, reaches `threshold`."""
+    """Predicts positive when the probability, or the gain by `row_costs`, reaches `threshold`."""
 
     threshold: float
     row_costs: Costs | None = None
 
     @classmethod
     def given(cls, threshold: float) -> "ThresholdRule":
-        """A user's own threshold on the probability."""
+        """Makes the rule for a user's own threshold on the probability."""
         if not 0 <= threshold <= 1:
             raise InputError(f"The threshold is {threshold}, but must be from 0 to 1.")
         return cls(threshold)
 
     def priority(self, probability: Floats, amounts: Amounts) -> Floats:
+        """Returns the values that the threshold is applied to."""
         if self.row_costs is None:
             return probability
         return self.row_costs.priority(probability, amounts)
@@ -119,5 +123,5 @@ Rule = ThresholdRule | MinimumCostRule
 
 
 def probability_threshold(rule: Rule) -> float | None:
-    """None where no single threshold on the probability describes the rule."""
+    """Returns a rule's threshold on the probability, or None if it does not have just one."""
     return rule.threshold if isinstance(rule, ThresholdRule) and rule.row_costs is None else None

@@ -1,4 +1,4 @@
-"""Rows in the form that encoders and resamplers work on."""
+"""Describes the columns that a model was trained on, and turns a table into `Inputs`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,11 +26,11 @@ Layout = Literal["frame", "array", "vector", "sparse"]
 
 @dataclass(frozen=True)
 class Inputs:
-    """The feature columns of some rows, parsed but not yet fitted to anything.
+    """Holds the feature columns of some rows, parsed but not yet preprocessed.
 
     Attributes
     ----------
-    numbers : Number columns, then the parts of dates. NaN is a gap.
+    numbers : Number columns, then the parts of dates. NaN is a missing value.
     codes : Index of each category among its column's levels; -1 is an unseen level.
     sparse : CSR matrix of token counts, or the user's own sparse features.
     raw : The rows as a user's own pipeline expects them, when the study has one.
@@ -56,7 +56,7 @@ class Inputs:
 @stored("schema")
 @dataclass(frozen=True)
 class Schema:
-    """What was decided about the columns at training.
+    """Holds what training decided about the columns.
 
     Attributes
     ----------
@@ -77,16 +77,18 @@ class Schema:
     numeric_categories: tuple[str, ...] = ()
 
     def names(self, *kinds: str) -> list[str]:
+        """Lists the columns of these kinds, or all of them."""
         return [column.name for column in self.columns if not kinds or column.kind in kinds]
 
     def read(self, table: Any, parser: Parser | None = None) -> Inputs:
-        """Without a `parser`, the table is taken to be a whole later one."""
+        """Parses a table. Without a `parser`, its format is worked out from the table itself."""
         if self.layout == "sparse":
             return self._read_sparse(table)
         frame = self.as_frame(table)
         return self.assemble((parser or ScoringParser()).parse(self.columns, frame), len(frame))
 
     def as_frame(self, table: Any) -> pd.DataFrame:
+        """Returns a table as a frame, naming its columns by position if training did."""
         frame = as_frame(table)
         if self.layout == "frame" or set(self.names()) <= set(frame.columns):
             return frame
@@ -140,7 +142,7 @@ def numbered_names(count: int) -> list[str]:
 
 
 def as_frame(table: Any) -> pd.DataFrame:
-    """A pandas or polars frame, records, an array or a vector, with text for column names."""
+    """Converts any frame, records, an array or a vector to a pandas frame with text names."""
     if hasattr(table, "to_pandas"):
         table = table.to_pandas()
     frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table)
@@ -155,7 +157,7 @@ def as_frame(table: Any) -> pd.DataFrame:
 
 
 def flat_name(name: Any) -> str:
-    """A name of several levels, such as ("amount", "mean"), becomes amount_mean."""
+    """Joins a name of several levels, so that ("amount", "mean") becomes amount_mean."""
     parts = name if isinstance(name, tuple) else (name,)
     return "_".join(str(part) for part in parts if part != "")
 
@@ -165,16 +167,17 @@ def side_by_side(columns: Sequence[Any], rows: int, dtype: type) -> Any:
 
 
 def as_levels(values: Any) -> Any:
-    """Booleans are parsed to floats, and NaN cannot be looked up in a mapping."""
+    """Replaces NaN with None in parsed booleans, since NaN cannot be looked up in a mapping."""
     return values if values.dtype == object else np.where(np.isnan(values), None, values)
 
 
 def encode_levels(values: Any, levels: Mapping[Any, int]) -> Any:
+    """Returns each value's code, or -1 for a level that training did not have."""
     return np.fromiter(map(levels.get, as_levels(values), repeat(-1)), np.int32, len(values))
 
 
 def date_parts(seconds: Floats) -> dict[str, Floats]:
-    """The moment itself, its hour, weekday, day of the month and month."""
+    """Returns each time itself, and its hour, weekday, day of the month and month."""
     known = np.isfinite(seconds)
     days = (np.where(known, seconds, 0) // DAY).astype("datetime64[D]")
     months = days.astype("datetime64[M]")
@@ -189,7 +192,7 @@ def date_parts(seconds: Floats) -> dict[str, Floats]:
 
 
 def count_tokens(texts: Any) -> Any:
-    """Hashing learns nothing, so it runs once for all folds and stores no one's words."""
+    """Counts hashed words and word pairs. Hashing is not fitted, so it stores no words."""
     from sklearn.feature_extraction.text import HashingVectorizer
 
     hasher = HashingVectorizer(

@@ -1,7 +1,7 @@
-"""Fitted learners, reduced to what scoring needs.
+"""Holds fitted learners, reduced to what scoring needs.
 
-A scorer maps a matrix to raw scores: log-odds or a margin for two classes, shape (rows,), and
-one logit for each of several classes, shape (rows, classes).
+A scorer maps a matrix to raw scores. For two classes those are log-odds or a margin, of shape
+(rows,); otherwise they are logits, of shape (rows, classes).
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -23,7 +23,7 @@ MANY_ROWS, TREES_AT_ONCE = 4000, 64
 
 
 def from_probabilities(probability: Floats, floor: float) -> Floats:
-    """The floor keeps a vote of zero finite without changing the ranking."""
+    """Turns probabilities into raw scores. Adding `floor` keeps a probability of zero finite."""
     logits = np.log(probability.astype(np.float64) + floor)
     return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits
 
@@ -31,6 +31,8 @@ def from_probabilities(probability: Floats, floor: float) -> Floats:
 @stored("estimator_probability")
 @dataclass(frozen=True)
 class ProbabilityScorer:
+    """Scores with a user's own estimator, through `predict_proba`."""
+
     estimator: Any
     floor: float
 
@@ -41,6 +43,8 @@ class ProbabilityScorer:
 @stored("estimator_margin")
 @dataclass(frozen=True)
 class MarginScorer:
+    """Scores with a user's own estimator, through `decision_function`."""
+
     estimator: Any
 
     def __call__(self, matrix: Any) -> Floats:
@@ -50,7 +54,7 @@ class MarginScorer:
 @stored("estimator_label")
 @dataclass(frozen=True)
 class LabelScorer:
-    """For a classifier that only names a class."""
+    """Scores with a user's own estimator that has only `predict`."""
 
     estimator: Any
     classes: int
@@ -155,9 +159,9 @@ class LightGbmScorer:
 
     @cached_property
     def _parts(self) -> list[Any]:
-        """LightGBM takes each row through every tree, and only a few stay in the cache.
+        """Splits the booster into parts whose trees fit in the cache, as a row visits each.
 
-        Each part is a booster of its own: the range given to `predict` is shared by all threads.
+        Each part is a booster of its own, because all threads share the range given to `predict`.
         """
         rounds = self.booster.current_iteration()
         step = max(TREES_AT_ONCE // self.booster.num_model_per_iteration(), 1)
@@ -170,7 +174,7 @@ class LightGbmScorer:
 @stored("network")
 @dataclass(frozen=True)
 class NetworkScorer:
-    """Layers with ReLU between them; a linear model is a network of one layer."""
+    """Applies layers with ReLU between them. A linear model is a network of one layer."""
 
     weights: Sequence[Floats]
     biases: Sequence[Floats]
@@ -184,9 +188,9 @@ class NetworkScorer:
 @stored("rbf_kernel")
 @dataclass(frozen=True)
 class KernelScorer:
-    """RBF machines as matrix products, many times faster than libsvm's loop.
+    """Scores an RBF kernel machine by matrix products, which is many times faster than libsvm.
 
-    With several classes, `coefficients` has a column for each.
+    If multiclass, `coefficients` has a column for each class.
     """
 
     support: Any
@@ -200,7 +204,7 @@ class KernelScorer:
 
 
 def kernel_blocks(matrix: Any, support: Any, gamma: float) -> Iterator[Floats]:
-    """The RBF kernel between the two, a few of the matrix's rows at a time."""
+    """Yields the RBF kernel between the two matrices, a few of the first one's rows at a time."""
     support_norms = squared_norms(support)
     for start in range(0, matrix.shape[0], KERNEL_BLOCK_ROWS):
         rows = matrix[start : start + KERNEL_BLOCK_ROWS]

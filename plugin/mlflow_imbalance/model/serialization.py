@@ -34,7 +34,7 @@ def stored(name: str) -> Callable[[T], T]:
 
 @dataclass(frozen=True)
 class Serialized:
-    """An object in its stored form.
+    """Holds an object in its stored form.
 
     Attributes
     ----------

@@ -1,4 +1,4 @@
-"""Decision trees as plain arrays, which NumPy alone can score."""
+"""Holds decision trees as plain arrays, and scores them with NumPy alone."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ STEPS_BETWEEN_CHECKS = 4
 @stored("trees")
 @dataclass(frozen=True)
 class Trees:
-    """Some trees, with their nodes laid end to end.
+    """Holds some trees, with their nodes laid end to end.
 
     Attributes
     ----------
@@ -91,7 +91,7 @@ class Trees:
 
     @cached_property
     def _lookups(self) -> tuple[Any, ...]:
-        """The columns in use, and each node's place among them, children and number as a leaf."""
+        """Returns the columns in use, and each node's column, children and leaf number."""
         is_used, is_leaf = np.bincount(self.feature) > 0, self.children[:, 0] == 0
         return (
             np.flatnonzero(is_used),
