@@ -33,7 +33,7 @@ def check(request):
     return check
 
 
-THREE_AND_A_GAP = [
+THREE_AND_MISSING = [
     pd.Series([3, None], dtype=dtype)
     for dtype in ("float64", "float32", "Int64", "Float64", "int64[pyarrow]", "category", object)
 ] + [
@@ -45,7 +45,7 @@ THREE_AND_A_GAP = [
 ]
 
 
-@pytest.mark.parametrize("values", THREE_AND_A_GAP)
+@pytest.mark.parametrize("values", THREE_AND_MISSING)
 def test_any_dtype(check, values):
     check(Column("x", "number"), values, [3, NAN])
     check(Column("x", "category"), values, ["3", None])
@@ -53,9 +53,9 @@ def test_any_dtype(check, values):
 
 @pytest.mark.parametrize("kind", ["number", "boolean", "date", "category", "text"])
 @pytest.mark.parametrize("dtype", ["float64", "str", object])
-def test_nothing_but_gaps(check, kind, dtype):
-    gap = None if kind in ("category", "text") else NAN
-    check(Column("x", kind), pd.Series([None], dtype=dtype), [gap])
+def test_only_missing_values(check, kind, dtype):
+    missing = None if kind in ("category", "text") else NAN
+    check(Column("x", kind), pd.Series([None], dtype=dtype), [missing])
     assert len(Column("x", kind).read(pd.Series([], dtype=dtype))) == 0
 
 
@@ -73,7 +73,7 @@ def test_booleans(check, values):
     check(Column("x", "boolean"), values, [0, 1, NAN])
 
 
-def test_number_spellings(check):
+def test_number_formats(check):
     cells = ["1,234.5", "1 234", "1'234", "1,23,456", "−2", "(2)", "2-", "１２", "1e3", "-inf", "-"]
     expected = [1234.5, 1234, 1234, 123456, -2, -2, -2, 12, 1000, -np.inf, NAN]
     check(Column("x", "number"), cells, expected)
@@ -83,8 +83,8 @@ def test_number_spellings(check):
 def test_a_decimal_comma_does_not_touch_typed_or_plain_numbers(check):
     column = Column("x", "number", decimal=",")
     check(column, ["1.234", "1.000", "2,5", 1.234], [1234, 1000, 2.5, 1.234])
-    later = pd.DataFrame({"x": ["1.234", "12.5"]})
-    assert ScoringParser().parse([column], later)["x"].tolist() == [1.234, 12.5]
+    new = pd.DataFrame({"x": ["1.234", "12.5"]})
+    assert ScoringParser().parse([column], new)["x"].tolist() == [1.234, 12.5]
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_typed_dates(check, dtype):
     ],
 )
 @pytest.mark.parametrize("rows", [1, 100])
-def test_an_unreadable_value_is_never_a_gap(kind, cell, rows):
+def test_an_unreadable_value_is_never_read_as_missing(kind, cell, rows):
     with pytest.raises(InputError) as refusal:
         Column("price", kind).read(pd.Series([cell] * rows))
     assert f"Column 'price' holds '{cell}'" in str(refusal.value)

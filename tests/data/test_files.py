@@ -47,8 +47,8 @@ def saved(tmp_path):
     return save
 
 
-def understood(path, **options):
-    """The values that a model would be trained on."""
+def parsed_table(path, **options):
+    """Returns the values that a model would be trained on."""
     table = read_table(path, ReadOptions(**options))
     columns, _ = infer_features(table, ReadOptions(**options), {}, keep_all=True)
     return pd.DataFrame({column.name: column.read(table[column.name]) for column in columns})
@@ -103,7 +103,7 @@ AS_SAVED = {
 
 @pytest.mark.parametrize("form", AS_SAVED)
 def test_a_saved_file_reads_as_the_clean_one(saved, form):
-    assert_frame_equal(understood(saved(AS_SAVED[form])), EXPECTED)
+    assert_frame_equal(parsed_table(saved(AS_SAVED[form])), EXPECTED)
 
 
 @pytest.mark.parametrize(
@@ -116,18 +116,18 @@ def test_a_saved_file_reads_as_the_clean_one(saved, form):
     ],
 )
 def test_compressed(saved, name, compress):
-    assert_frame_equal(understood(saved(compress(CLEAN.encode()), name)), EXPECTED)
+    assert_frame_equal(parsed_table(saved(compress(CLEAN.encode()), name)), EXPECTED)
 
 
 def test_a_zip_must_hold_one_table(tmp_path):
     with zipfile.ZipFile(tmp_path / "t.zip", "w") as archive:
         archive.writestr("t.csv", CLEAN)
         archive.writestr("__MACOSX/._t.csv", "")
-    assert_frame_equal(understood(tmp_path / "t.zip"), EXPECTED)
+    assert_frame_equal(parsed_table(tmp_path / "t.zip"), EXPECTED)
     with zipfile.ZipFile(tmp_path / "t.zip", "a") as archive:
         archive.writestr("u.csv", CLEAN)
     with pytest.raises(InputError, match="holds 2 files"):
-        understood(tmp_path / "t.zip")
+        parsed_table(tmp_path / "t.zip")
 
 
 def test_typed_formats_read_as_the_text_does(saved, tmp_path):
@@ -138,12 +138,12 @@ def test_typed_formats_read_as_the_text_does(saved, tmp_path):
     rows = table.astype(object).where(table.notna(), None).to_numpy().tolist()
     workbook(tmp_path / "t.xlsx", claims=[["Claims"], [], list(table), *rows[:2], [], *rows[2:]])
     for name in ("t.jsonl", "t.parquet", "t.xlsx"):
-        assert_frame_equal(understood(tmp_path / name), EXPECTED)
+        assert_frame_equal(parsed_table(tmp_path / name), EXPECTED)
 
 
 def test_json_records_may_nest_and_leave_keys_out(saved):
     records = [{"a": 1, "user": {"age": 30}}, {"a": "2", "b": True}]
-    table = understood(saved("\n\n".join(map(json.dumps, records)), "t.jsonl"))
+    table = parsed_table(saved("\n\n".join(map(json.dumps, records)), "t.jsonl"))
     expected = {"a": [1.0, 2.0], "user.age": [30.0, None], "b": [None, 1.0]}
     assert_frame_equal(table, pd.DataFrame(expected))
 
@@ -152,17 +152,17 @@ def test_several_sheets_need_a_choice(tmp_path):
     day = datetime.date(1970, 1, 2)
     path = workbook(tmp_path / "t.xlsx", old=[["a"], [1]], new=[["b"], [day]])
     with pytest.raises(InputError, match=r"several sheets: 'old', 'new'.*--sheet"):
-        understood(path)
+        parsed_table(path)
     with pytest.raises(InputError, match="no sheet 'newer'"):
-        understood(path, sheet="newer")
-    assert understood(path, sheet="new").to_dict("list") == {"b": [86400.0]}
+        parsed_table(path, sheet="newer")
+    assert parsed_table(path, sheet="new").to_dict("list") == {"b": [86400.0]}
 
 
 def test_text_in_a_workbook_may_have_thousands_points(tmp_path):
     path = workbook(tmp_path / "t.xlsx", claims=[["a", "b"], ["4.201", 0.5], ["675", 1.234]])
     with pytest.raises(InputError, match="--decimal"):
-        understood(path)
-    assert understood(path, decimal=",").to_dict("list") == {"a": [4201, 675], "b": [0.5, 1.234]}
+        parsed_table(path)
+    assert parsed_table(path, decimal=",").to_dict("list") == {"a": [4201, 675], "b": [0.5, 1.234]}
 
 
 def test_repeated_text_in_parquet_is_unpacked_a_little_at_a_time(tmp_path):
@@ -172,7 +172,7 @@ def test_repeated_text_in_parquet_is_unpacked_a_little_at_a_time(tmp_path):
     assert 0 < first["note"].str.len().sum() <= 64_000_000
 
 
-DOUBTS = [
+AMBIGUOUS = [
     ('a,b\n"1,234",x\n"5,678",y\n', "--decimal", {"decimal": "."}, [1234, 5678]),
     ("a;b\n1,234;x\n5,678;y\n", "--decimal", {"decimal": ","}, [1.234, 5.678]),
     ("a;b\n1.234;x\n5.000;y\n", "--decimal", {"decimal": ","}, [1234, 5000]),
@@ -187,11 +187,13 @@ DOUBTS = [
 ]
 
 
-@pytest.mark.parametrize(("text", "option", "settled", "first_column"), DOUBTS)
-def test_a_doubt_names_the_option_that_settles_it(saved, text, option, settled, first_column):
+@pytest.mark.parametrize(("text", "option", "settled", "first_column"), AMBIGUOUS)
+def test_an_ambiguous_file_names_the_option_that_settles_it(
+    saved, text, option, settled, first_column
+):
     with pytest.raises(InputError, match=option):
-        understood(saved(text))
-    assert understood(saved(text), **settled).iloc[:, 0].tolist() == first_column
+        parsed_table(saved(text))
+    assert parsed_table(saved(text), **settled).iloc[:, 0].tolist() == first_column
 
 
 @pytest.mark.parametrize(
@@ -204,7 +206,7 @@ def test_a_doubt_names_the_option_that_settles_it(saved, text, option, settled, 
     ],
 )
 def test_the_rest_of_the_file_settles_a_decimal_mark(saved, text, first_column):
-    assert understood(saved(text))["a"].tolist() == first_column
+    assert parsed_table(saved(text))["a"].tolist() == first_column
 
 
 @pytest.mark.parametrize(
@@ -232,19 +234,19 @@ def test_the_rest_of_the_file_settles_a_decimal_mark(saved, text, first_column):
 )
 def test_a_broken_file_is_refused_with_its_cause(saved, name, content, message):
     with pytest.raises(InputError, match=message):
-        understood(saved(content, name))
+        parsed_table(saved(content, name))
 
 
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(InputError, match=r"absent\.csv: there is no such file"):
-        understood(tmp_path / "absent.csv")
+        parsed_table(tmp_path / "absent.csv")
 
 
 def test_another_encoding_can_be_named(saved):
     path = saved("город,n\nМосква,1\n".encode("cp1251"))
-    assert understood(path, encoding="cp1251")["город"].tolist() == ["Москва"]
+    assert parsed_table(path, encoding="cp1251")["город"].tolist() == ["Москва"]
     with pytest.raises(InputError, match="--encoding"):
-        understood(path, encoding="utf-8")
+        parsed_table(path, encoding="utf-8")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
@@ -261,7 +263,7 @@ def test_an_accent_far_down_the_file_is_decoded(saved, encoding):
 
 
 def test_a_first_accent_that_straddles_two_blocks_is_decoded(saved, monkeypatch):
-    monkeypatch.setattr(streams, "_BLOCK", len("city,n\nM") + 1)
+    monkeypatch.setattr(streams, "_BLOCK_BYTES", len("city,n\nM") + 1)
     assert read_table(saved("city,n\nMálaga,2\n"), ReadOptions())["city"].tolist() == ["Málaga"]
 
 
@@ -296,7 +298,7 @@ def test_only_plain_numbers_lose_their_text(saved):
 
 
 @pytest.mark.parametrize(
-    ("late_row", "shortcut"),
+    ("late_row", "is_fast"),
     [
         ("NA,007,x", True),
         ("1e3, 2 , x ", True),
@@ -307,12 +309,12 @@ def test_only_plain_numbers_lose_their_text(saved):
         (",,", False),
     ],
 )
-def test_the_shortcut_for_measurements_changes_nothing(saved, monkeypatch, late_row, shortcut):
+def test_the_fast_reader_changes_nothing(saved, monkeypatch, late_row, is_fast):
     path = saved("Title\n\na,b,c\n" + "0.25,1,x\n-1.5,2,y\n" * 600 + late_row + "\n")
-    assert (files.read_measurements(path, ReadOptions(), ()) is not None) == shortcut
-    table = understood(path)
-    monkeypatch.setattr(files, "read_measurements", lambda *arguments: None)
-    assert_frame_equal(table, understood(path))
+    assert (files.read_delimited_fast(path, ReadOptions(), ()) is not None) == is_fast
+    table = parsed_table(path)
+    monkeypatch.setattr(files, "read_delimited_fast", lambda *arguments: None)
+    assert_frame_equal(table, parsed_table(path))
 
 
 def test_a_short_file_is_read_as_the_training_file_was(saved):
@@ -332,7 +334,7 @@ def test_chunks_are_bounded_and_have_no_row_limit(saved, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("limit", "things"),
+    ("limit", "unit"),
     [
         ("MAX_ROWS", "rows"),
         ("MAX_COLUMNS", "columns"),
@@ -342,7 +344,7 @@ def test_chunks_are_bounded_and_have_no_row_limit(saved, monkeypatch):
     ],
 )
 @pytest.mark.parametrize("name", ["t.csv.gz", "t.parquet", "t.jsonl"])
-def test_limits(tmp_path, monkeypatch, limit, things, name):
+def test_limits(tmp_path, monkeypatch, limit, unit, name):
     table, path = EXPECTED, tmp_path / name
     {
         "t.csv.gz": lambda: table.to_csv(path, index=False),
@@ -350,15 +352,15 @@ def test_limits(tmp_path, monkeypatch, limit, things, name):
         "t.jsonl": lambda: table.to_json(path, orient="records", lines=True),
     }[name]()
     monkeypatch.setattr(size_limits, limit, 2)
-    with pytest.raises(InputError, match=f"more than 2 {things}"):
+    with pytest.raises(InputError, match=f"more than 2 {unit}"):
         read_table(path, ReadOptions())
 
 
-@pytest.mark.parametrize(("piece", "things"), [(b"1\n", "rows"), (b"11", "characters in one line")])
-def test_a_small_archive_past_the_limits_is_refused_unparsed(saved, monkeypatch, piece, things):
+@pytest.mark.parametrize(("piece", "unit"), [(b"1\n", "rows"), (b"11", "characters in one line")])
+def test_a_small_archive_past_the_limits_is_refused_unparsed(saved, monkeypatch, piece, unit):
     monkeypatch.delattr(delimited, "read_file_start")
     path = saved(gzip.compress(piece * 1_000_000) * 500, "t.csv.gz")
-    with pytest.raises(InputError, match=things):
+    with pytest.raises(InputError, match=unit):
         read_table(path, ReadOptions())
 
 

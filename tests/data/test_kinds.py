@@ -45,7 +45,7 @@ def test_kinds(kind, cells):
 
 
 @pytest.mark.parametrize(
-    ("cells", "stray"),
+    ("cells", "typo"),
     [
         ([*map(str, COUNT), "twelve"], "twelve"),
         (["1.5", "2.5", "3,5"], "3,5"),
@@ -53,8 +53,8 @@ def test_kinds(kind, cells):
         (["31/01/2024", "30/01/2024", "01/29/2024"], "01/29/2024"),
     ],
 )
-def test_a_slip_does_not_turn_measurements_into_a_category(cells, stray):
-    with pytest.raises(InputError, match=f"'{stray}'.*--kinds x=category"):
+def test_a_typo_does_not_turn_measurements_into_a_category(cells, typo):
+    with pytest.raises(InputError, match=f"'{typo}'.*--kinds x=category"):
         infer_column("x", pd.Series(cells), ReadOptions())
     assert infer_column("x", pd.Series(cells), ReadOptions(), "category").kind == "category"
 

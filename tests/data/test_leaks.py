@@ -36,7 +36,7 @@ def warnings_for(values, y=Y):
         (np.where(Y & (NOISE > 0), 2, np.arange(ROWS) % 2 * 3.0), "only one class takes"),
     ],
 )
-def test_a_giveaway_is_named(values, how):
+def test_a_leak_is_named(values, how):
     (warning,) = warnings_for(values)
     assert warning.startswith("Column 'x' gives away the label")
     assert how in warning
@@ -59,17 +59,17 @@ def test_no_false_alarm(values, rows):
     assert warnings_for(values[:rows], Y[:rows]) == []
 
 
-def test_several_classes():
+def test_multiclass():
     y = RANDOM.choice(4, ROWS, p=[0.9, 0.06, 0.03, 0.01])
     assert len(warnings_for(y + NOISE / 20, y)) == 1
     assert warnings_for(y + NOISE, y) == []
 
 
 @pytest.mark.parametrize(("share", "warned"), [(1, True), (0.6, False), (0, False)])
-def test_a_word_that_nearly_every_positive_has_is_a_giveaway(share, warned):
+def test_a_word_that_nearly_every_positive_has_is_a_leak(share, warned):
     y, random = Y[:8000], np.random.default_rng(1)
     words = np.char.add("w", random.integers(300, size=(len(y), 6)).astype(str)).astype(object)
     words[(y == 1) & (random.random(len(y)) < share), 2] = "Chargeback"
     notes = np.array([None, *map(" ".join, words[1:])], dtype=object)
     found = leakage_warnings([Column("notes", "text")], [notes], y)
-    assert ["one word" in each for each in found] == [True] * warned
+    assert ["one word" in each for each in found] == ([True] if warned else [])

@@ -57,27 +57,27 @@ def test_cells_come_back_whole_and_in_chunks(
     marks=st.sampled_from([("", "."), (",", "."), ("'", "."), ("", ","), (".", ","), (" ", ",")]),
     copies=st.sampled_from([1, FEW_CELLS + 1]),
 )
-def test_numbers_come_back_in_any_spelling(cents, marks, copies):
-    spelling = str.maketrans(dict(zip(",.", marks, strict=True)))
+def test_numbers_come_back_in_any_format(cents, marks, copies):
+    form = str.maketrans(dict(zip(",.", marks, strict=True)))
     numbers = [amount / 100 for amount in cents] * copies
-    values = pd.Series([f"{number:,.2f}".translate(spelling) for number in numbers])
+    values = pd.Series([f"{number:,.2f}".translate(form) for number in numbers])
     assert infer_column("x", values, ReadOptions()).read(values).tolist() == numbers
 
 
 @given(
     days=st.lists(st.dates(datetime.date(1969, 1, 1), datetime.date(2068, 1, 1)), min_size=1),
-    spelling=st.sampled_from(["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%b %d, %Y"]),
+    form=st.sampled_from(["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%b %d, %Y"]),
     copies=st.sampled_from([1, FEW_CELLS + 1]),
 )
-def test_dates_are_read_rightly_or_refused_as_ambiguous(days, spelling, copies):
-    values = pd.Series([day.strftime(spelling) for day in days] * copies)
-    in_doubt = spelling[:2] in ("%d", "%m") and all(day.day <= 12 for day in days)
-    if in_doubt and any(day.day != day.month for day in days):
+def test_dates_are_read_correctly_or_refused_as_ambiguous(days, form, copies):
+    values = pd.Series([day.strftime(form) for day in days] * copies)
+    ambiguous = form[:2] in ("%d", "%m") and all(day.day <= 12 for day in days)
+    if ambiguous and any(day.day != day.month for day in days):
         with pytest.raises(InputError, match="--date-order"):
             infer_column("x", values, ReadOptions())
     else:
         seconds = [(day - datetime.date(1970, 1, 1)).total_seconds() for day in days] * copies
-        options = ReadOptions(last_year=2068 if "%y" in spelling else None)
+        options = ReadOptions(last_year=2068 if "%y" in form else None)
         assert infer_column("x", values, options).read(values).tolist() == seconds
 
 
@@ -98,7 +98,7 @@ def test_one_row_and_many_rows_agree(cell, column):
 
 
 @given(st.binary(max_size=60) | st.text('a1,;"\n\t .-/\0', max_size=60).map(str.encode))
-def test_any_bytes_give_a_sound_table_or_an_input_error(path, content):
+def test_any_bytes_give_a_valid_table_or_an_input_error(path, content):
     path.write_bytes(content)
     with suppress(InputError):
         table = read_table(path, ReadOptions())

@@ -46,7 +46,7 @@ def test_a_chosen_positive(cells, positive, labels):
     assert read_target("y", pd.Series(cells), positive).labels == labels
 
 
-def test_several_classes():
+def test_multiclass():
     values = pd.Series(["NA", "EU", None, "APAC"])
     target = read_target("y", values, None)
     assert (target.labels, codes(target, values)) == (("APAC", "EU", "NA"), [2, 1, -1, 0])
@@ -71,7 +71,7 @@ def test_refusals(cells, positive, message):
         read_target("y", pd.Series(cells), positive)
 
 
-def test_a_later_file():
+def test_labels_of_new_data():
     values = pd.Series([" >50K.", "<=50k", None])
     assert encode_labels("y", values, ("<=50K", ">50K"), False).tolist() == [1, 0, -1]
     assert encode_labels("y", pd.Series([3.0, 9.0]), ("not 3", "3"), True).tolist() == [1, 0]

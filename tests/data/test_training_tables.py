@@ -54,7 +54,7 @@ def test_a_sentinel_costs_the_other_rows_nothing(learner, sentinel, share):
 
 
 @pytest.mark.parametrize("resampler", ["none", "smote"])
-def test_a_sentinel_does_not_stand_for_a_large_value(resampler):
+def test_a_sentinel_is_not_read_as_a_large_value(resampler):
     marked = TABLE.index % 25 == 0
     table = TABLE.assign(x0=TABLE["x0"].mask(marked, 99_999_999))
     space = {"learners": {"logistic": {"scaling": "standard"}}, "resamplers": [resampler]}
@@ -165,7 +165,7 @@ def test_column_names_of_two_levels():
         ("t.txt", "ARFF"),
     ],
 )
-def test_another_programs_file_is_named_with_a_way_out(cli, tmp_path, name, named):
+def test_another_programs_file_is_named_with_a_remedy(cli, tmp_path, name, named):
     if named == "ARFF":
         (tmp_path / name).write_text("% Made up.\n@relation t\n\n@attribute x numeric\n@data\n1\n")
     else:
@@ -174,7 +174,7 @@ def test_another_programs_file_is_named_with_a_way_out(cli, tmp_path, name, name
     assert (answer.status, named in answer.err, "save it as CSV" in answer.err) == (2, True, True)
 
 
-def test_a_web_address_is_refused_with_a_command_that_a_shell_reads_rightly(cli):
+def test_a_web_address_is_refused_with_a_command_that_a_shell_reads_correctly(cli):
     address = "http://127.0.0.1:9/claims.csv?month=1&year=2"
     answer = cli("tune", address, *SHORT)
     assert answer.status == 2
@@ -292,7 +292,7 @@ def test_a_real_pipeline_is_fitted_logged_and_resumed(store, name):
     assert fitted.metrics_["cv/roc_auc"] > 0.7
 
 
-def test_a_second_mode_is_no_outlier():
+def test_a_second_mode_is_not_an_outlier():
     random = np.random.default_rng(0)
     large, z = random.random(len(TABLE)) < 0.3, random.normal(size=len(TABLE))
     table = pd.DataFrame({"x": np.where(large, 1000 + 100 * z, 20 * random.random(len(z)))})
@@ -348,7 +348,7 @@ def test_a_no_break_space_makes_no_second_level():
 
 
 @pytest.mark.parametrize(
-    "spell",
+    "write",
     [
         lambda t: t.strftime("%Y-%m-%d %H:%M:%S.000 America/New_York"),
         lambda t: t.isoformat() + "[America/New_York]",
@@ -357,11 +357,11 @@ def test_a_no_break_space_makes_no_second_level():
     ],
     ids=["Trino", "Java", "Oracle", "Oracle with an offset"],
 )
-def test_a_database_s_timestamps_are_read(spell):
+def test_a_database_s_timestamps_are_read(write):
     moments = pd.date_range("2023-01-05", periods=40, freq="217h", tz="America/New_York")
-    read = read_dates(pd.Series([*map(spell, moments), None], dtype="str"), None)
+    read = read_dates(pd.Series([*map(write, moments), None], dtype="str"), None)
     np.testing.assert_array_equal(read, [*(each.timestamp() for each in moments), np.nan])
 
 
-def test_an_unknown_zone_is_no_date():
+def test_an_unknown_zone_is_not_a_date():
     assert parse_date("2023-01-05 09:30 Europe/Atlantis", "dmy") is None

@@ -1,1 +1,1 @@
-"""Reading tables, column kinds, the target and splits."""
+"""Turns a table into training data: column types, the target, checks and splits."""

@@ -1,4 +1,4 @@
-"""What a column's name suggests that it holds."""
+"""Guesses from a column's name what it holds."""
 
 import re
 
@@ -20,37 +20,38 @@ _DEADLINE_WORDS = {"maturity", "expiry", "expires", "expiration", "due"}
 _BIRTH_WORDS = {"birth", "birthday", "birthdate", "born", "dob"}
 
 
-def name_words(name: str) -> list[str]:
+def _split_words(name: str) -> list[str]:
+    """Splits a name, in camel case or with separators, into one or more lower-case words."""
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)] or [""]
 
 
 def named_as_id(name: str) -> bool:
-    words = name_words(name)
-    # An index of its own numbers rows, but a price index does not.
+    words = _split_words(name)
+    # A column named just "index" numbers the rows, but a price index does not.
     return words[0] == "id" or (words[-1] in _ID_WORDS and (words[-1] != "index" or not words[1:]))
 
 
 def named_as_serial_number(name: str) -> bool:
-    return name_words(name)[-1] in _NUMBER_WORDS
+    return _split_words(name)[-1] in _NUMBER_WORDS
 
 
 def named_as_time(name: str) -> bool:
-    return not _TIME_WORDS.isdisjoint(name_words(name))
+    return not _TIME_WORDS.isdisjoint(_split_words(name))
 
 
 def named_as_period(name: str) -> bool:
-    """Whether a batch of later rows may well hold only values that training never saw."""
-    words = set(name_words(name))
+    """Tells whether the name suggests a period or a counter, so that new values are expected."""
+    words = set(_split_words(name))
     return bool(words & (_TIME_WORDS | _CALENDAR_WORDS | _SPAN_WORDS)) and not words & _RATE_WORDS
 
 
 def named_as_entity(name: str) -> bool:
-    return name_words(name)[-1] in _ENTITY_WORDS
+    return _split_words(name)[-1] in _ENTITY_WORDS
 
 
 def named_as_deadline(name: str) -> bool:
-    return not _DEADLINE_WORDS.isdisjoint(name_words(name))
+    return not _DEADLINE_WORDS.isdisjoint(_split_words(name))
 
 
 def named_as_birth(name: str) -> bool:
-    return not _BIRTH_WORDS.isdisjoint(name_words(name))
+    return not _BIRTH_WORDS.isdisjoint(_split_words(name))

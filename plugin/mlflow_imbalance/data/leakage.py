@@ -1,7 +1,7 @@
-"""Warnings about a column that gives away the label by itself.
+"""Detects target leakage, and entities that recur on both sides of a split.
 
-Each check fits a rule too simple to memorise rows (a cut, a few dozen levels, filled or not),
-so it needs no held-out data, and a category with many levels raises no false alarm.
+Each leakage check fits a rule too simple to memorise rows (a threshold, a few dozen levels, missing
+or not), so it needs no held-out data, and a category with many levels raises no false alarm.
 """
 
 from collections.abc import Sequence
@@ -20,23 +20,28 @@ from mlflow_imbalance.model.array_types import Flags, Floats, Ints
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.schema import count_tokens
 
-_NEARLY_PERFECT = 0.95  # The F1 that a rule must reach on every class.
+_MIN_F1 = 0.95  # The F1 that a rule must reach on every class.
 _SAMPLE_ROWS = 30_000
-_FEWEST_ROWS = 5  # Of a class to be judged, and of a level to count by itself.
-_MOST_LEVELS = 30
-_PURE, _TELLING_SHARE = 0.98, 0.3
+_MIN_ROWS = 5  # For a class to be checked, and for a level to count by itself.
+_MAX_LEVELS = 30
+# Some values leak if this share of their rows is of one class, and they cover this share of it.
+_MIN_PURITY, _MIN_COVERAGE = 0.98, 0.3
 
-FEWEST_ENTITIES = 20
-LEAST_RECURRING_SHARE, LARGEST_ENTITY_SHARE = 0.2, 0.2
-# Of two rows' labels within one entity, and how many standard errors that must be from none.
-LEAST_CORRELATION, LEAST_STANDARD_ERRORS = 0.1, 5
-COMMON_VALUE = 20
-MOST_COLUMNS, MOST_ROWS_FOR_FLOATS = 300, 50_000
+MIN_ENTITIES = 20
+MIN_RECURRING_SHARE, MAX_ENTITY_SHARE = 0.2, 0.2
+# The correlation of labels within an entity, and how many standard errors it must be above 0.
+MIN_CORRELATION, MIN_STANDARD_ERRORS = 0.1, 5
+# A quantity's value is not an entity if it has this many times the rows of the median value.
+COMMON_VALUE_RATIO = 20
+MAX_COLUMNS, MAX_ROWS_FOR_FLOATS = 300, 50_000
 
 
 @dataclass(frozen=True)
 class _Sample:
-    """Rare classes whole and common ones thinned, with weights that restore their shares."""
+    """Holds the rows to check: rare classes whole, and common ones subsampled.
+
+    The `weights` restore the class shares, and `totals` are each class's rows in the whole table.
+    """
 
     rows: Ints
     y: Ints
@@ -44,7 +49,7 @@ class _Sample:
     totals: Floats
 
     def sums(self, groups: Ints) -> Floats:
-        """The weight of each class (columns) in each group (rows)."""
+        """Returns the weight of each class (columns) in each group (rows)."""
         classes = len(self.totals)
         size = (groups.max() + 1) * classes
         cells = np.bincount(groups * classes + self.y, self.weights, minlength=size)
@@ -54,20 +59,23 @@ class _Sample:
 def leakage_warnings(
     columns: Sequence[Column], values: Sequence[NDArray[Any]], y: Ints
 ) -> list[str]:
-    """One warning for each such column. `values` are as `Column.read` gives them."""
+    """Returns a warning for each column that gives away the label by itself.
+
+    `values` are the columns' cells as `Column.read` parses them.
+    """
     sample = _draw_sample(y)
     if sample is None:
         return []
     return [
-        f"Column {column.name!r} gives away the label: {how}. If it is not known at the time "
-        "of the decision, leave it out with --drop."
+        f"Column {column.name!r} gives away the label: {how}. If it is not known at prediction "
+        "time, that is target leakage: leave it out with --drop."
         for column, cells in zip(columns, values, strict=True)
-        if (how := _how_it_gives_away(cells[sample.rows], sample, column.kind == "text"))
+        if (how := _describe_leak(cells[sample.rows], sample, column.kind == "text"))
     ]
 
 
 def _draw_sample(y: Ints) -> _Sample | None:
-    classes = np.flatnonzero(np.bincount(y[y >= 0]) >= _FEWEST_ROWS)
+    classes = np.flatnonzero(np.bincount(y[y >= 0]) >= _MIN_ROWS)
     if len(classes) < 2:
         return None
     random, quota = np.random.default_rng(0), _SAMPLE_ROWS // len(classes)
@@ -79,16 +87,16 @@ def _draw_sample(y: Ints) -> _Sample | None:
     return _Sample(np.concatenate(drawn), codes, (totals / sizes)[codes], totals)
 
 
-def _how_it_gives_away(cells: NDArray[Any], sample: _Sample, is_text: bool) -> str | None:
-    gaps = pd.isna(cells)
-    if _marks_a_class(~gaps, sample):
+def _describe_leak(cells: NDArray[Any], sample: _Sample, is_text: bool) -> str | None:
+    """Says how a column gives away the label, or returns None if it does not."""
+    missing = pd.isna(cells)
+    if _isolates_class(~missing, sample):
         return "it is filled in for only one class"
-    if _marks_a_class(gaps, sample):
+    if _isolates_class(missing, sample):
         return "it is empty for only one class"
     levels = _common_levels(cells)
-    if _groups_separate(levels, sample) or (
-        cells.dtype != object and _ranges_separate(cells, sample)
-    ):
+    is_numeric = cells.dtype != object
+    if _groups_separate(levels, sample) or (is_numeric and _ranges_separate(cells, sample)):
         return "its value alone tells the classes apart almost perfectly"
     if is_text:
         found = _has_word_of_one_class(cells, sample)
@@ -99,70 +107,77 @@ def _how_it_gives_away(cells: NDArray[Any], sample: _Sample, is_text: bool) -> s
 
 
 def _has_word_of_one_class(texts: NDArray[Any], sample: _Sample) -> bool:
-    """Such as "chargeback", in notes that were written once the outcome was known.
+    """Tells whether one word separates two classes.
 
-    Honest text has words that only one class uses too, so this one must be in nearly all its rows.
+    An example is "chargeback", in notes that were written once the outcome was known. Legitimate
+    text also has words that only one class uses, so this one must be in nearly all its rows.
     """
     if len(sample.totals) > 2:
         return False
     has_word = count_tokens(texts) > 0
     shares = [has_word[sample.y == code].mean(axis=0).A1 for code in (0, 1)]
-    telling = np.abs(shares[1] - shares[0]).argmax()
-    return _groups_separate(has_word[:, telling].toarray().ravel().astype(np.int64), sample)
+    word = np.abs(shares[1] - shares[0]).argmax()
+    return _groups_separate(has_word[:, word].toarray().ravel().astype(np.int64), sample)
 
 
 def _has_values_of_one_class(cells: NDArray[Any], levels: Ints, sample: _Sample) -> bool:
-    """Such as a refund that is 0, or a status that is never "disputed", for the other rows."""
+    """Tells whether some values occur in only one class.
+
+    Examples are a refund that is 0, or a status that is never "disputed", in all the other rows.
+    """
     sums, commonest = sample.sums(levels), sample.totals.argmax()
     usual = levels == sums[:, commonest].argmax()
     candidates = [~usual & ~pd.isna(cells)]
     ordinary = cells[(sample.y == commonest) & ~pd.isna(cells)]
-    if cells.dtype == object or len(np.unique(ordinary)) <= _FEWEST_ROWS:
-        pure = sums >= _PURE * sums.sum(axis=1, keepdims=True)
+    if cells.dtype == object or len(np.unique(ordinary)) <= _MIN_ROWS:
+        pure = sums >= _MIN_PURITY * sums.sum(axis=1, keepdims=True)
         candidates += [each[levels] & (levels > 0) for each in np.delete(pure, commonest, 1).T]
     if cells.dtype != object and len(ordinary):
-        # Any telling measurement is pure at its end, so these must lie well beyond the others.
+        # Any informative number is pure at its extremes, so these must lie well beyond the rest.
         low, high = ordinary.min(), ordinary.max()
         with np.errstate(invalid="ignore", over="ignore"):
             candidates.append((cells < low - (high - low) / 2) | (cells > high + (high - low) / 2))
-    return any(_marks_a_class(marked, sample, _TELLING_SHARE) for marked in candidates)
+    return any(_isolates_class(marked, sample, _MIN_COVERAGE) for marked in candidates)
 
 
-def _marks_a_class(marked: Flags, sample: _Sample, least: float = 0.5) -> bool:
-    """Whether the marked rows are at `least` this share of a class, and next to no other rows."""
-    if marked.sum() < _FEWEST_ROWS:
+def _isolates_class(marked: Flags, sample: _Sample, min_share: float = 0.5) -> bool:
+    """Tells whether the marked rows cover `min_share` of one class, and almost no other rows."""
+    if marked.sum() < _MIN_ROWS:
         return False
     inside = sample.sums(marked.astype(np.int64))[1]
     best = inside.argmax()
-    share, everyone = inside[best] / sample.totals[best], sample.totals.sum()
+    share, total = inside[best] / sample.totals[best], sample.totals.sum()
     # Any rows at all belong mostly to a common class, so for it the rest must be pure too.
-    if 2 * sample.totals[best] > everyone:
+    if 2 * sample.totals[best] > total:
         return _groups_separate(marked.astype(np.int64), sample)
-    return bool(share >= least and inside[best] >= _PURE * inside.sum())
+    return bool(share >= min_share and inside[best] >= _MIN_PURITY * inside.sum())
 
 
 def _common_levels(cells: NDArray[Any]) -> Ints:
-    """A group for each of the commonest values, and group 0 for all the others."""
+    """Returns each cell's group: one for each of the commonest values, and 0 for the others."""
     levels = pd.factorize(cells)[0] + 1
     counts = np.bincount(levels)
-    common = np.flatnonzero(counts >= _FEWEST_ROWS)
-    common = common[np.argsort(-counts[common], kind="stable")[:_MOST_LEVELS]]
+    common = np.flatnonzero(counts >= _MIN_ROWS)
+    common = common[np.argsort(-counts[common], kind="stable")[:_MAX_LEVELS]]
     groups = np.zeros(len(counts), dtype=np.int64)
     groups[common] = np.arange(1, len(common) + 1)
     return groups[levels]
 
 
 def _groups_separate(groups: Ints, sample: _Sample) -> bool:
-    """Whether giving each group its commonest class gets nearly every class right."""
+    """Tells whether predicting each group's commonest class is nearly perfect for every class."""
     sums = sample.sums(groups)
-    guess, classes = sums.argmax(axis=1), len(sample.totals)
-    right = np.bincount(guess, sums.max(axis=1), minlength=classes)
-    guessed = np.bincount(guess, sums.sum(axis=1), minlength=classes)
-    return bool((2 * right / (guessed + sample.totals) >= _NEARLY_PERFECT).all())
+    predicted, classes = sums.argmax(axis=1), len(sample.totals)
+    correct = np.bincount(predicted, sums.max(axis=1), minlength=classes)
+    predicted_weight = np.bincount(predicted, sums.sum(axis=1), minlength=classes)
+    return bool((2 * correct / (predicted_weight + sample.totals) >= _MIN_F1).all())
 
 
 def _ranges_separate(numbers: Floats, sample: _Sample) -> bool:
-    """Cuts where each class begins and ends, with and without its few outliers."""
+    """Tells whether ranges of a number separate the classes.
+
+    The edges are where each class begins and ends, with and without its few outliers.
+    """
     present = ~np.isnan(numbers)
     edges = []
     for code in range(len(sample.totals)):
@@ -175,14 +190,20 @@ def _ranges_separate(numbers: Floats, sample: _Sample) -> bool:
 
 @dataclass(frozen=True)
 class Entity:
-    """`codes` number the column's values in the training rows. A missing one is its own."""
+    """Names a column whose values, such as customers, recur across rows and share their labels.
+
+    `codes` number its values in the training rows. Each missing value has a code of its own.
+    """
 
     column: str
     codes: Ints
 
 
 def find_entity(train: Subset, roles: Roles, folds: Folds) -> Entity | None:
-    """Columns that are not features count too: other columns may identify a customer as well."""
+    """Returns the column most likely to name entities that training and validation rows share.
+
+    Columns that are not features count too, because the features may identify a customer as well.
+    """
     frame, outcomes = train.source.frame, train.outcomes
     # A group stays whole and counts once, so only what several groups share can be found.
     groups = np.arange(len(outcomes)) if outcomes.group is None else outcomes.group
@@ -191,12 +212,12 @@ def find_entity(train: Subset, roles: Roles, folds: Folds) -> Entity | None:
     if rare.std() == 0:
         return None
     residual = (rare - rare.mean()) / rare.std()
-    fitted, validated = folds.splits[-1]
+    training, validation = folds.splits[-1]
     names = [name for name in frame.columns if name not in roles.names]
     best, found = (False, 0.0), None
-    for name in sorted(names, key=lambda name: not named_as_id(name))[:MOST_COLUMNS]:
+    for name in sorted(names, key=lambda name: not named_as_id(name))[:MAX_COLUMNS]:
         is_id, kind = named_as_id(name), frame[name].dtype.kind
-        if kind == "f" and not is_id and len(frame) > MOST_ROWS_FOR_FLOATS:
+        if kind == "f" and not is_id and len(frame) > MAX_ROWS_FOR_FLOATS:
             continue
         is_quantity = kind in "fiumM" and not is_id
         try:
@@ -204,35 +225,35 @@ def find_entity(train: Subset, roles: Roles, folds: Folds) -> Entity | None:
         except (TypeError, NotImplementedError):  # Lists, in a column that was dropped.
             continue
         sizes = np.bincount(codes + 1)[1:]
-        if len(levels) < FEWEST_ENTITIES or sizes.max() > LARGEST_ENTITY_SHARE * len(codes):
+        if len(levels) < MIN_ENTITIES or sizes.max() > MAX_ENTITY_SHARE * len(codes):
             continue
-        # A quantity's common values, such as 0, are no entities.
-        alone = (codes < 0) | (is_quantity & (sizes[codes] > COMMON_VALUE * np.median(sizes)))
+        # A quantity's common values, such as 0, are not entities.
+        alone = (codes < 0) | (is_quantity & (sizes[codes] > COMMON_VALUE_RATIO * np.median(sizes)))
         codes = np.where(alone, len(levels) + np.arange(len(codes)), codes)
         by_row = codes[group_of_row]
-        if np.isin(by_row[validated], by_row[fitted]).mean() < LEAST_RECURRING_SHARE:
+        if np.isin(by_row[validation], by_row[training]).mean() < MIN_RECURRING_SHARE:
             continue
-        correlation = label_correlation(codes, residual, is_quantity)
-        if correlation >= LEAST_CORRELATION and (is_id, correlation) > best:
+        correlation = _intraclass_correlation(codes, residual, is_quantity)
+        if correlation >= MIN_CORRELATION and (is_id, correlation) > best:
             best, found = (is_id, correlation), Entity(name, by_row)
     return found
 
 
-def label_correlation(codes: Ints, residual: Floats, is_quantity: bool) -> float:
-    """The intraclass correlation of standardised labels, or 0 where it could be luck.
+def _intraclass_correlation(codes: Ints, residual: Floats, is_quantity: bool) -> float:
+    """Returns the intraclass correlation of standardised labels, or 0 if it could be chance.
 
-    For a quantity, what neighbouring values share is its effect, and is taken off.
+    For a quantity, what neighbouring values share is its real effect, and is subtracted.
     """
     sizes, sums, squares = (np.bincount(codes, each) for each in (None, residual, residual**2))
     repeated = sizes > 1
     sizes, sums, squares = sizes[repeated], sums[repeated], squares[repeated]
-    each = (sums**2 - squares) / (sizes - 1)
-    if len(sizes) < FEWEST_ENTITIES:
+    if len(sizes) < MIN_ENTITIES:
         return 0.0
+    products = (sums**2 - squares) / (sizes - 1)
     if is_quantity:
         means = sums / sizes
         neighbours = np.convolve(np.pad(means, 1, mode="reflect"), [0.5, 0, 0.5], "valid")
-        each -= sums * neighbours
-    if each.sum() < LEAST_STANDARD_ERRORS * np.sqrt(2 * np.sum(sizes / (sizes - 1))):
+        products -= sums * neighbours
+    if products.sum() < MIN_STANDARD_ERRORS * np.sqrt(2 * np.sum(sizes / (sizes - 1))):
         return 0.0
-    return float(each.sum() / sizes.sum())
+    return float(products.sum() / sizes.sum())

@@ -1,4 +1,4 @@
-"""What is known about rows besides their features."""
+"""Holds what is known about rows besides their features."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,7 +10,11 @@ from mlflow_imbalance.model.array_types import Flags, Floats, Ints
 
 @dataclass(frozen=True)
 class Outcomes:
-    """Labels as indices (1 is the positive of two), with weights, groups, times and amounts."""
+    """Holds each row's label, weight, group, time and cost amounts.
+
+    `y` has class indices, of which 1 is the positive of two. `classes` is the number of classes.
+    `amounts` has the values of each cost column, by name.
+    """
 
     y: Ints
     classes: int
@@ -34,10 +38,12 @@ class Outcomes:
 
     @property
     def counts(self) -> Ints:
+        """Returns the number of rows in each class."""
         return np.bincount(self.y, minlength=self.classes)
 
     @property
     def shares(self) -> Floats:
+        """Returns each class's share of the total weight."""
         return np.bincount(self.y, self.weight, self.classes) / self.weight.sum()
 
     @property
@@ -46,4 +52,5 @@ class Outcomes:
 
     @property
     def independent(self) -> bool:
+        """Tells whether the rows can be treated as independent: they have no groups or times."""
         return self.group is None and self.time is None

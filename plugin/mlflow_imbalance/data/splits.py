@@ -12,23 +12,25 @@ from mlflow_imbalance.model.array_types import Ints
 
 Split = tuple[Ints, Ints]
 # The fewest rows of a class that a learner or a calibrator is fitted on.
-FEWEST_TO_FIT = 2
+MIN_CLASS_ROWS = 2
+# The share of the data that the first of the time-ordered folds trains on.
 FIRST_FORWARD_SHARE = 0.35
-STRADDLERS_KEPT_LATER = 1 / 3
+# The probability that a group on both sides of a time split keeps its later rows.
+KEEP_LATER_PROBABILITY = 1 / 3
 
 
 @dataclass(frozen=True)
 class Folds:
-    """Validation folds, shared by all trials.
+    """Holds the cross-validation folds, which all trials share.
 
-    Out-of-fold scores are laid end to end in fold order; "positions" index that vector.
+    Out-of-fold scores are concatenated in fold order; "positions" index that vector.
 
     Attributes
     ----------
-    splits : Training and validation rows of each fold.
-    steps : For each fold that can be judged, the positions that its calibrator and threshold
-        may learn from, and its own positions.
-    forward : Folds run forward in time, so the served model needs a fit on all rows.
+    splits : The training and validation rows of each fold.
+    steps : For each fold that can be evaluated, the positions that its calibrator and threshold
+        may be fitted on, and its own positions.
+    forward : Whether the folds run forward in time, so the served model needs a fit on all rows.
     """
 
     splits: Sequence[Split]
@@ -37,23 +39,29 @@ class Folds:
 
     @cached_property
     def scored_rows(self) -> Ints:
+        """Returns the row at each position of the out-of-fold scores."""
         return np.concatenate([validation for _, validation in self.splits])
 
     @cached_property
     def evaluated(self) -> Ints:
+        """Returns the positions of the folds that can be evaluated."""
         return np.concatenate([own for _, own in self.steps])
 
 
 @dataclass(frozen=True)
 class Splitter:
-    """With `spreads_rows`, forward folds share out all rows as well as the rarest class's."""
+    """Makes hold-out splits and folds that respect classes, groups and time.
+
+    `gap` is the time left between training and later rows. With `spreads_rows`, time-ordered folds
+    balance the number of all rows as well as that of the rarest class.
+    """
 
     seed: int
     gap: float = 0.0
     spreads_rows: bool = True
 
     def hold_out(self, outcomes: Outcomes, share: float) -> Split:
-        """Kept and held-out rows: the latest under time, else a stratified draw."""
+        """Returns the kept and the held-out rows: the latest by time, or else a stratified draw."""
         if outcomes.time is not None:
             start = np.quantile(outcomes.time, 1 - share, method="higher")
             if start - self.gap <= outcomes.time.min():
@@ -62,47 +70,54 @@ class Splitter:
                     + (" and --gap. Shorten the gap" if self.gap else ". Use a finer time column")
                     + ", or lower --test-size."
                 )
-            return self._forward(outcomes, start, np.inf)
-        held = self._places(outcomes) < share
-        return np.flatnonzero(~held), np.flatnonzero(held)
+            return self._split_at(outcomes, start, np.inf)
+        is_test = self._draw_positions(outcomes) < share
+        return np.flatnonzero(~is_test), np.flatnonzero(is_test)
 
     def folds(self, outcomes: Outcomes, wanted: int) -> Folds:
-        """As many folds as wanted, or as leave enough of the rarest class in each."""
+        """Returns the `wanted` number of folds, or fewer if the rarest class is too small."""
         rarest = int(outcomes.counts.min())
         most = rarest // 2 if outcomes.classes == 2 else rarest
-        counts = range(max(min(wanted, most), 2), 1, -1)
-        for count in counts:
-            cut = self._stratified if outcomes.time is None else self._forward_splits
-            folds = usable_folds(outcomes, cut(outcomes, count), outcomes.time is not None)
-            if folds is not None:
+        forward = outcomes.time is not None
+        split = self._forward_splits if forward else self._stratified_splits
+        for count in range(max(min(wanted, most), 2), 1, -1):
+            if folds := _make_folds(outcomes, split(outcomes, count), forward):
                 return folds
-        if outcomes.time is not None and self.spreads_rows:
+        if forward and self.spreads_rows:
             return replace(self, spreads_rows=False).folds(outcomes, wanted)
         raise InputError(
             f"The {rarest} training rows of the rarest class cannot be spread over even two "
-            f"folds that each leave {FEWEST_TO_FIT} to learn from. Add rows of that class"
+            f"folds that each leave {MIN_CLASS_ROWS} to train on. Add rows of that class"
             + ("." if outcomes.independent else " from more groups or periods, or shorten --gap.")
         )
 
-    def _stratified(self, outcomes: Outcomes, count: int) -> list[Split]:
-        fold = (self._places(outcomes) * count).astype(np.int64)
+    def _stratified_splits(self, outcomes: Outcomes, count: int) -> list[Split]:
+        fold = (self._draw_positions(outcomes) * count).astype(np.int64)
         return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(count)]
 
-    def _places(self, outcomes: Outcomes) -> np.ndarray:
-        """Deals each group a place in (0, 1), so that any interval has its share of each class."""
+    def _draw_positions(self, outcomes: Outcomes) -> np.ndarray:
+        """Gives each row its group's random position in (0, 1), stratified by class.
+
+        Any interval then holds its share of each class.
+        """
         random = np.random.default_rng(self.seed)
         group = np.arange(len(outcomes))
         if outcomes.group is not None:
             group = np.unique(outcomes.group, return_inverse=True)[1]
-        places = np.full(group.max() + 1, np.nan)
+        positions = np.full(group.max() + 1, np.nan)
         for label in np.argsort(outcomes.counts, kind="stable"):
-            held = np.bincount(group[outcomes.y == label], minlength=len(places))
-            dealt = random.permutation(np.flatnonzero((held > 0) & np.isnan(places)))
-            places[dealt] = (np.cumsum(held[dealt]) - held[dealt] / 2) / held[dealt].sum()
-        return places[group]
+            rows = np.bincount(group[outcomes.y == label], minlength=len(positions))
+            shuffled = random.permutation(np.flatnonzero((rows > 0) & np.isnan(positions)))
+            sizes = rows[shuffled]
+            positions[shuffled] = (np.cumsum(sizes) - sizes / 2) / sizes.sum()
+        return positions[group]
 
     def _forward_splits(self, outcomes: Outcomes, count: int) -> list[Split]:
-        """By the rarest class alone, one burst could fill several blocks of a few hours each."""
+        """Returns splits that each validate on a block of time, and train on the rows before it.
+
+        The blocks balance all rows too: by the rarest class alone, one burst could fill several
+        blocks of a few hours each.
+        """
         assert outcomes.time is not None
         rare = outcomes.y == outcomes.counts.argmin()
         shares = np.linspace(FIRST_FORWARD_SHARE, 1, count + 1)[:-1]
@@ -114,36 +129,40 @@ class Splitter:
         starts = np.unique(starts)
         starts = starts[starts - self.gap > outcomes.time.min()]
         ends = [*starts[1:], np.inf]
-        return [self._forward(outcomes, start, end) for start, end in zip(starts, ends)]  # noqa: B905
+        return [self._split_at(outcomes, start, end) for start, end in zip(starts, ends)]  # noqa: B905
 
-    def _forward(self, outcomes: Outcomes, start: float, end: float) -> Split:
+    def _split_at(self, outcomes: Outcomes, start: float, end: float) -> Split:
+        """Returns the rows more than `gap` before `start`, and those from `start` up to `end`."""
         time, group = outcomes.time, outcomes.group
         assert time is not None
         earlier, later = time < start - self.gap, (time >= start) & (time < end)
         if group is not None:
-            # A group on both sides keeps one. Always choosing the same side would empty it
-            # for a panel, where every group is in every period. Each split draws anew, or no
-            # group scored in one fold could calibrate a later one.
+            # A group with rows on both sides keeps one side, at random. A fixed choice would empty
+            # the other side of panel data, where every group is in every period. Each split draws
+            # anew, or no group scored in one fold could calibrate a later one.
             straddles = np.isin(group, np.intersect1d(group[earlier], group[later]))
             random = np.random.default_rng([self.seed, len(time), int(earlier.sum())])
             draws = random.random(group.max() + 1)
-            kept_later = draws[group] < STRADDLERS_KEPT_LATER
+            kept_later = draws[group] < KEEP_LATER_PROBABILITY
             earlier &= ~(straddles & kept_later)
             later &= ~straddles | kept_later
         return np.flatnonzero(earlier), np.flatnonzero(later)
 
 
-def usable_folds(outcomes: Outcomes, splits: Sequence[Split], forward: bool) -> Folds | None:
-    """A fold's calibrator learns only from rows that the fold's learner could have seen."""
+def _make_folds(outcomes: Outcomes, splits: Sequence[Split], forward: bool) -> Folds | None:
+    """Returns the splits as `Folds`, or None if they leave too few rows of some class.
+
+    A fold's calibrator is fitted only on rows that the fold's learner could have trained on.
+    """
     splits = [(train, validation) for train, validation in splits if len(validation)]
-    if not splits or any(outcomes.take(rows).counts.min() < FEWEST_TO_FIT for rows, _ in splits):
+    if not splits or any(outcomes.take(rows).counts.min() < MIN_CLASS_ROWS for rows, _ in splits):
         return None
     scored = np.concatenate([validation for _, validation in splits])
     steps, start = [], 0
     for train, validation in splits:
-        learn = np.flatnonzero(np.isin(scored, train))
-        if np.sort(outcomes.take(scored[learn]).counts)[-2] >= FEWEST_TO_FIT:
-            steps.append((learn, start + np.arange(len(validation))))
+        calibration = np.flatnonzero(np.isin(scored, train))
+        if np.sort(outcomes.take(scored[calibration]).counts)[-2] >= MIN_CLASS_ROWS:
+            steps.append((calibration, start + np.arange(len(validation))))
         start += len(validation)
     folds = Folds(splits, steps, forward)
     if not steps or np.count_nonzero(outcomes.take(scored[folds.evaluated]).counts) < 2:
@@ -152,22 +171,24 @@ def usable_folds(outcomes: Outcomes, splits: Sequence[Split], forward: bool) -> 
 
 
 def given_folds(outcomes: Outcomes, splits: Iterable[Split], gap: float) -> Folds:
+    """Returns the user's own `cv` splits as `Folds`, and refuses any that leak or are too small."""
     splits = [(np.asarray(train), np.asarray(validation)) for train, validation in splits]
     splits = [(train, validation) for train, validation in splits if len(validation)]
     for split in splits:
-        refuse_leak(outcomes, split, gap)
+        _refuse_leak(outcomes, split, gap)
     in_row_order = all(train.max(initial=0) < validation.min() for train, validation in splits)
     forward = outcomes.time is not None or in_row_order
-    folds = usable_folds(outcomes, splits, forward)
+    folds = _make_folds(outcomes, splits, forward)
     if folds is None:
         raise InputError(
-            f"cv must give at least two splits, each training on {FEWEST_TO_FIT} or more rows of "
+            f"cv must give at least two splits, each training on {MIN_CLASS_ROWS} or more rows of "
             "every class, so that one split's scores can calibrate another's."
         )
     return folds
 
 
-def refuse_leak(outcomes: Outcomes, split: Split, gap: float) -> None:
+def _refuse_leak(outcomes: Outcomes, split: Split, gap: float) -> None:
+    """Refuses a split whose two sides share rows or groups, or are out of time order."""
     train, validation = split
     group, time = outcomes.group, outcomes.time
     if np.isin(validation, train).any():
@@ -179,6 +200,6 @@ def refuse_leak(outcomes: Outcomes, split: Split, gap: float) -> None:
         )
     if time is not None and time[train].max(initial=-np.inf) + gap > time[validation].min():
         raise InputError(
-            "cv validates on rows that are not later than its training rows and the gap. "
-            "Give a number of folds, which run forward in time."
+            "cv validates on rows that are not later than its training rows by at least the gap. "
+            "Give a number of folds instead: those run forward in time."
         )

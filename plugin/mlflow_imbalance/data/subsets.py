@@ -1,4 +1,4 @@
-"""A table's rows, divided into those that train, set limits and test."""
+"""Holds the training, threshold and test sets of a table, and hashes their rows."""
 
 import hashlib
 from collections.abc import Mapping
@@ -17,7 +17,10 @@ from mlflow_imbalance.model.schema import Inputs, Schema
 
 @dataclass(frozen=True)
 class Subset:
-    """`rows` are positions in `source`. `hashes` identify rows by their parsed features."""
+    """Holds some rows of a table, with their model inputs and outcomes.
+
+    `rows` are positions in `source`. `hashes` identify rows by their parsed features.
+    """
 
     source: Source
     rows: Ints
@@ -29,7 +32,7 @@ class Subset:
 def make_subset(
     source: Source, schema: Schema, values: Mapping[str, Any], rows: Ints, outcomes: Outcomes
 ) -> Subset:
-    """`values` are the parsed feature columns of the whole source."""
+    """Returns these `rows` as a subset. `values` are the parsed features of the whole source."""
     chosen = {name: column[rows] for name, column in values.items()}
     if source.sparse is None:
         inputs = schema.assemble(chosen, len(rows))
@@ -41,19 +44,23 @@ def make_subset(
 
 
 def repeated_positives(train: Subset, test: Subset) -> tuple[int, int]:
-    """Held-out rows of the rarest class with the same features and label as a training row."""
+    """Counts the test rows of the rarest class that duplicate a training row, and all of them.
+
+    A duplicate has the same features and label.
+    """
     rarest = train.outcomes.counts.argmin()
-    held = test.hashes[test.outcomes.y == rarest]
-    return int(np.isin(held, train.hashes[train.outcomes.y == rarest]).sum()), len(held)
+    positives = test.hashes[test.outcomes.y == rarest]
+    return int(np.isin(positives, train.hashes[train.outcomes.y == rarest]).sum()), len(positives)
 
 
 def row_hashes(values: Mapping[str, Any]) -> NDArray[np.uint64]:
-    """Equal for equal parsed rows, however their files spelt them."""
+    """Returns a hash of each parsed row, which does not depend on how its file wrote the values."""
     frame = pd.DataFrame({n: pd.Series(v, dtype=v.dtype) for n, v in values.items()}, copy=False)
     return pd.util.hash_pandas_object(frame, index=False).to_numpy()
 
 
 def digest(hashes: NDArray[np.uint64], outcomes: Outcomes) -> str:
+    """Returns a fingerprint of the rows' features and outcomes. Runs store it."""
     parts = [hashes, outcomes.y, outcomes.weight, outcomes.group, outcomes.time]
     content = hashlib.sha256()
     for part in [*parts, *outcomes.amounts.values()]:

@@ -1,4 +1,4 @@
-"""The target column: its classes, and which of them is the positive one."""
+"""Reads the target column: its classes, and which of them is the positive one."""
 
 import difflib
 import re
@@ -27,7 +27,7 @@ from mlflow_imbalance.model.numbers import BOOLEAN_PAIRS, TRUTH
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _NUMBER = re.compile(r"[+-]?(?:[0-9]*[.,])?[0-9]+(?:e[+-]?[0-9]+)?")
 _BOOLEAN_WORDS = {word for pair in BOOLEAN_PAIRS for word in pair}
-# A letter stands only for its own word: N and F may be "normal" and "fault".
+# A letter is a synonym only of its own word: N and F may be "normal" and "fault".
 _SYNONYMS = (
     *(("true", "1"), ("yes", "1"), ("yes", "true"), ("t", "true"), ("y", "yes")),
     *(("false", "0"), ("no", "0"), ("no", "false"), ("f", "false"), ("n", "no")),
@@ -40,14 +40,14 @@ _MAY_BE_CLASSES = {"none", "unknown", "missing", "-", "--", "–", "—", "."}
 
 @dataclass(frozen=True)
 class Target:
-    """The labels of a table.
+    """Holds the class labels of a table.
 
     Attributes
     ----------
     labels
         The user's own labels: `(negative, positive)` for two classes, sorted for more.
     one_against_rest
-        Whether several classes were folded into `("not X", "X")`.
+        Whether more than two classes were merged into `("not X", "X")`.
     """
 
     labels: tuple[Any, ...]
@@ -57,11 +57,12 @@ class Target:
 def read_target(
     name: str, values: pd.Series, positive: Any | None, all_words: bool = False
 ) -> Target:
-    """By default the positive class is the rarer of two; on a tie, the later in sort order.
+    """Finds the classes of a target column, and refuses one that cannot be classified.
 
-    With `all_words`, even `unknown` and `NA` are classes.
+    By default the positive class is the rarer of two; on a tie, the later in sort order. With
+    `all_words`, even `unknown` and `NA` are classes.
     """
-    rows = rows_by_label(name, values, positive, all_words)
+    rows = count_labels(name, values, positive, all_words)
     _refuse_unusable(name, rows, positive)
     labels = sorted(rows)
     if positive is not None:
@@ -79,11 +80,11 @@ def read_target(
 def encode_labels(
     name: str, values: pd.Series, labels: tuple[Any, ...], one_against_rest: bool
 ) -> Ints:
-    """Each row's index into known `labels`, or -1 for no label. An unknown label is refused."""
+    """Returns each row's index into `labels`, or -1 if it has none. An unknown label is refused."""
     codes = _codes_by_key(labels)
     if one_against_rest:
-        spellings = _spellings(name, values)
-        keys = {label_key(text) for text in spellings} - _gap_keys(spellings, labels[1])
+        spellings = _count_spellings(name, values)
+        keys = {label_key(text) for text in spellings} - _missing_keys(spellings, labels[1])
         codes = dict.fromkeys(keys, 0) | dict.fromkeys(_codes_by_key([labels[1]]), 1)
 
     def encode(cell: Any) -> int:
@@ -95,15 +96,15 @@ def encode_labels(
     try:
         return map_cells(values, encode, np.int64)
     except CellError as cell:
-        raise _unreadable(name, cell) from None
+        raise _bad_cell_error(name, cell) from None
 
 
-def _unreadable(name: str, cell: CellError) -> InputError:
+def _bad_cell_error(name: str, cell: CellError) -> InputError:
     return InputError(f"The target {name!r} holds {cell}. Correct it, or check --target.")
 
 
 def label_key(label: Any) -> str:
-    """The same for every spelling of one class."""
+    """Returns a key that is the same for every spelling of one label."""
     key = folded(cell_text(label) or "")
     if key == "n.a":
         return "na"
@@ -113,10 +114,12 @@ def label_key(label: Any) -> str:
 
 
 def are_one_class(label: Any, other: Any) -> bool:
+    """Tells whether two labels are spellings or synonyms of one class, such as `yes` and `1`."""
     return label_key(other) in _codes_by_key([label])
 
 
 def _codes_by_key(labels: Iterable[Any]) -> dict[str, int]:
+    """Maps the key of each label, and those of its synonyms, to the label's index."""
     codes = {label_key(label): code for code, label in enumerate(labels)}
     if tuple(sorted(codes)) in BOOLEAN_PAIRS:
         by_truth = {TRUTH[key]: code for key, code in codes.items()}
@@ -125,35 +128,33 @@ def _codes_by_key(labels: Iterable[Any]) -> dict[str, int]:
     return {other: codes[key] for key, other in pairs if key in codes} | codes
 
 
-def _spellings(name: str, values: pd.Series) -> Counter[str]:
+def _count_spellings(name: str, values: pd.Series) -> Counter[str]:
     try:
         return ValueCounts(name, values).counts
     except CellError as cell:
-        raise _unreadable(name, cell) from None
+        raise _bad_cell_error(name, cell) from None
 
 
-def _gap_keys(spellings: Counter[str], positive: Any | None) -> set[str]:
-    """The words, such as `NA`, that mean a missing label among these."""
+def _missing_keys(spellings: Counter[str], positive: Any | None) -> set[str]:
+    """Returns the keys of the words, such as `NA`, that mean a missing label in this column."""
     words = {label_key(text): text for text, _ in reversed(spellings.most_common())}
     others = [text for key, text in words.items() if key not in MISSING_WORDS]
-    gaps = (words.keys() & MISSING_WORDS) - {label_key(positive)}
+    missing = (words.keys() & MISSING_WORDS) - {label_key(positive)}
     keys = map(label_key, others)
     if len(others) > 1 and all(key in _BOOLEAN_WORDS or _NUMBER.fullmatch(key) for key in keys):
-        return gaps
+        return missing
     if others and all(_REGION.fullmatch(text) for text in others):
-        gaps.discard("na")  # North America or Namibia.
+        missing.discard("na")  # North America or Namibia.
     if "+" in others:
-        gaps.discard("-")
+        missing.discard("-")
     if len(others) != 2:
-        return gaps - _MAY_BE_CLASSES
-    # Beside two classes these are no answer, unless "none" is a grade, written as the others are.
-    none, commonest = words.get("none", ""), spellings.most_common(1)[0][0]
-    is_pythons = none == "None" and not all(map(str.istitle, others))
-    return (
-        gaps
-        - ({label_key(commonest)} - {"unknown", "missing", "na"})
-        - (set() if is_pythons else {"none"})
-    )
+        return missing - _MAY_BE_CLASSES
+    # Beside two classes these words mean a missing label. The exceptions are "none", unless it
+    # looks like Python's None among labels written otherwise, and the commonest label.
+    if words.get("none") != "None" or all(map(str.istitle, others)):
+        missing.discard("none")
+    commonest = label_key(spellings.most_common(1)[0][0])
+    return missing - ({commonest} - {"unknown", "missing", "na"})
 
 
 def _merge_synonyms(rows: Counter[str]) -> None:
@@ -169,18 +170,21 @@ def _merge_synonyms(rows: Counter[str]) -> None:
             rows[commoner] += rows.pop(rarer)
 
 
-def rows_by_label(
+def count_labels(
     name: str, values: pd.Series, positive: Any | None = None, all_words: bool = False
 ) -> dict[Any, int]:
-    """Each class under its commonest spelling, typed if all are integers or all booleans."""
+    """Counts the rows of each class, under its commonest spelling.
+
+    The labels are integers if all of them can be, and likewise booleans.
+    """
     rows: Counter[str] = Counter()
     spelling: dict[str, str] = {}
-    spellings = _spellings(name, values)
+    spellings = _count_spellings(name, values)
     for text, count in spellings.most_common():
         key = label_key(text)
         rows[key] += count
         spelling.setdefault(key, text)
-    for key in () if all_words else _gap_keys(spellings, positive):
+    for key in () if all_words else _missing_keys(spellings, positive):
         del rows[key]
     _merge_synonyms(rows)
     if all(map(_INTEGER.fullmatch, rows)):
@@ -196,8 +200,8 @@ def _refuse_unusable(name: str, rows: dict[Any, int], positive: Any | None) -> N
         raise InputError(f"The target {name!r} has {found}. It needs two or more; check --target.")
     numeric = all(_NUMBER.fullmatch(str(label)) for label in rows)
     fractions = numeric and any(not str(label).lstrip("+-").isdigit() for label in rows)
-    scattered = len(rows) > min(MAX_CLASSES, max(20, sum(rows.values()) / 4))
-    if len(rows) > 2 and (fractions or (numeric and scattered and positive is None)):
+    too_many = len(rows) > min(MAX_CLASSES, max(20, sum(rows.values()) / 4))
+    if len(rows) > 2 and (fractions or (numeric and too_many and positive is None)):
         raise InputError(
             f"The target {name!r} looks continuous, with {len(rows):,} different numbers such as "
             f"{listed_labels(rows, 3)}. Give --target a column of classes."
@@ -224,22 +228,22 @@ def listed_labels(labels: Collection[Any], most: int = 10) -> str:
 
 
 def the_rest(name: str, values: pd.Series, labels: tuple[Any, ...]) -> dict[str, int]:
-    """The rows of each label that counts as negative when one is set against the rest."""
-    rows, positive = rows_by_label(name, values, labels[1]), _codes_by_key([labels[1]])
+    """Counts the rows of each label that is negative when one class is set against the rest."""
+    rows, positive = count_labels(name, values, labels[1]), _codes_by_key([labels[1]])
     commonest = Counter(rows).most_common()
     return {str(label): count for label, count in commonest if label_key(label) not in positive}
 
 
 def likely_typos(rows: Mapping[Any, int]) -> dict[Any, Any]:
-    """Each rare label that is spelt nearly as a far commoner one is, and that one."""
+    """Maps each rare label to a far commoner one that is spelt almost the same."""
     typos = {}
     for label, count in list(rows.items())[:MAX_CLASSES]:
         # Labels that differ in their digits, such as type1 and type2, are meant to.
         digits = re.findall("[0-9]", str(label))
         commoner = {
             label_key(other): other
-            for other, its_rows in rows.items()
-            if its_rows >= 10 * count and re.findall("[0-9]", str(other)) == digits
+            for other, other_count in rows.items()
+            if other_count >= 10 * count and re.findall("[0-9]", str(other)) == digits
         }
         if close := difflib.get_close_matches(label_key(label), commoner, n=1, cutoff=0.75):
             typos[label] = commoner[close[0]]

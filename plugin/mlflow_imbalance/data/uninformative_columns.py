@@ -1,4 +1,4 @@
-"""Columns that no model should learn from: empty ones, constants, row ids and indexes."""
+"""Finds columns that no model should train on: empty ones, constants, row ids and indexes."""
 
 import re
 
@@ -21,17 +21,18 @@ _FEW_ROWS = 20
 
 
 def reason_to_ignore(column: Column, cells: ValueCounts) -> str | None:
+    """Returns the reason for leaving a column out, as users read it, or None to keep it."""
     if column.kind in ("category", "text"):
-        return _reason_for_words(column, cells)
+        return _reason_for_text(column, cells)
     numbers = column.read(cells.values)
-    gaps = np.isnan(numbers)
-    present = numbers[~gaps] if gaps.any() else numbers
+    missing = np.isnan(numbers)
+    present = numbers[~missing] if missing.any() else numbers
     if not len(present):
         return EMPTY
-    # One value and gaps is no constant: whether it is filled in can matter.
+    # One value beside missing ones is not a constant: whether it is filled in can matter.
     if len(present) == len(numbers) and present.min() == present.max():
         return CONSTANT
-    if column.kind != "number" or not (_are_whole(present[:100]) and _are_whole(present)):
+    if column.kind != "number" or not _are_whole(present):
         return None
     if _SAVED_INDEX.fullmatch(column.name):
         return INDEX
@@ -39,16 +40,17 @@ def reason_to_ignore(column: Column, cells: ValueCounts) -> str | None:
 
 
 def _are_whole(numbers: Floats) -> bool:
-    return bool(np.isfinite(numbers).all() and (numbers == np.rint(numbers)).all())
+    # The first few numbers rule out most columns cheaply.
+    return all(np.isfinite(x).all() and (x == np.rint(x)).all() for x in (numbers[:100], numbers))
 
 
 def holds_identifiers(column: Column, cells: ValueCounts) -> bool:
-    """Whether a column of numbers names things, such as customers, and measures nothing."""
+    """Tells whether a column of numbers names things, such as customers, and measures nothing."""
     if column.kind != "number" or column.unit:
         return False
     numbers = column.read(cells.values)
     present = numbers[~np.isnan(numbers)]
-    if not (len(present) and _are_whole(present[:100]) and _are_whole(present)):
+    if not (len(present) and _are_whole(present)):
         return False
     low, high = present.min(), present.max()
     if named_as_id(column.name) or (named_as_serial_number(column.name) and low >= 10_000):
@@ -61,14 +63,17 @@ def holds_identifiers(column: Column, cells: ValueCounts) -> bool:
     return bool(same_length and not are_times and not named_as_time(column.name))
 
 
-def _uniqueness(distinct: int, present: int, rows: int) -> str | None:
-    """Nearly is enough, because an export with a few repeated rows repeats their ids."""
+def _reason_if_unique(distinct: int, present: int, rows: int) -> str | None:
+    """Returns the reason to ignore a column whose values all, or nearly all, differ.
+
+    Nearly is enough, because an export with a few repeated rows repeats their ids.
+    """
     if distinct == rows:
         return UNIQUE
     return NEARLY_UNIQUE if distinct >= 0.95 * present and 2 * present > rows else None
 
 
-def _reason_for_words(column: Column, cells: ValueCounts) -> str | None:
+def _reason_for_text(column: Column, cells: ValueCounts) -> str | None:
     present, rows = cells.counts.total(), len(cells.values)
     distinct = len(column.levels or cells.counts)
     if not present:
@@ -76,7 +81,7 @@ def _reason_for_words(column: Column, cells: ValueCounts) -> str | None:
     if distinct == 1 and present == rows:
         return CONSTANT
     if column.kind == "category" and (rows >= _FEW_ROWS or named_as_id(column.name)):
-        return _uniqueness(distinct, present, rows)
+        return _reason_if_unique(distinct, present, rows)
     return None
 
 
@@ -84,16 +89,16 @@ def _reason_for_whole_numbers(name: str, present: Floats, cells: ValueCounts) ->
     # Floats merge neighbouring integers of more than 15 digits.
     exact = np.abs(present).max() < 2**53
     distinct = int(np.count_nonzero(np.diff(np.sort(present)))) + 1 if exact else len(cells.counts)
-    reason = _uniqueness(distinct, len(present), len(cells.values))
+    reason = _reason_if_unique(distinct, len(present), len(cells.values))
     if reason is None or named_as_id(name):
         return reason
     if len(present) < _FEW_ROWS or named_as_time(name):
         return None
-    return reason if _were_issued(present, distinct) else None
+    return reason if _are_serial_numbers(present, distinct) else None
 
 
-def _were_issued(numbers: Floats, distinct: int) -> bool:
-    """Whether whole numbers are packed too tightly to be measurements, which would collide."""
+def _are_serial_numbers(numbers: Floats, distinct: int) -> bool:
+    """Tells whether whole numbers are packed too tightly to be measurements, which would repeat."""
     low, high = numbers.min(), numbers.max()
     if low > 9e8 and high < 2.2e9:
         return False  # Seconds since 1970, from 1998 to 2039.

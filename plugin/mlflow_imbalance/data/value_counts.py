@@ -1,4 +1,4 @@
-"""A column's distinct values, counted at most once and only if a decision needs them."""
+"""Counts a column's distinct values, at most once and only if they are needed."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -14,17 +14,19 @@ _SAMPLE_ROWS = 500
 
 @dataclass
 class ValueCounts:
+    """Holds a column, and caches the counts of its values as text."""
+
     name: str
     values: pd.Series
 
     @cached_property
     def counts(self) -> Counter[str]:
-        """Rows for each canonical spelling, without the gaps."""
+        """Returns the number of rows for each value's canonical text, without missing values."""
         return _count(self.values)
 
     @cached_property
     def sample(self) -> list[str]:
-        """Some distinct spellings from all over the column; empty only if the column is."""
+        """Returns some distinct values from all over the column; none only if it is empty."""
         some = _count(self.values.iloc[:: len(self.values) // _SAMPLE_ROWS + 1])
         if len(some) >= 50:
             return list(some)

@@ -1,1 +1,1 @@
-"""File formats: reading tables as users save them, and writing scores."""
+"""Reads tables in the file formats that users save them in, and writes predictions as CSV."""

@@ -1,4 +1,4 @@
-"""Writes CSV in which no cell of text can become a spreadsheet's formula."""
+"""Writes CSV in which no text cell can be run as a formula by a spreadsheet."""
 
 from collections.abc import Iterable
 from typing import IO, Any
@@ -14,13 +14,15 @@ PLAIN_NUMBER = r"^ *[-+]?[\d.,]+(?:[eE][-+]?\d+)?$"
 NEEDS_QUOTES = r'[",;\t\r\n]'
 
 
-def cells(values: Any) -> Any:
-    """A leading apostrophe makes a spreadsheet show the cell as text."""
+def _format_column(values: Any) -> Any:
+    """Returns a column's cells as CSV text, quoted where needed.
+
+    Text that looks like a formula gets a leading apostrophe, so a spreadsheet shows it as text.
+    """
     if values.dtype.kind in "iuf":
-        return number_cells(pa.array(values, from_pandas=True)).fill_null("")
+        return _format_numbers(pa.array(values, from_pandas=True)).fill_null("")
     if values.dtype == object:
-        spelt = [as_written(cell) for cell in values]
-        values = pd.Series(spelt, dtype=object)
+        values = pd.Series([_format_object(cell) for cell in values], dtype=object)
     text = pc.cast(pa.array(values.astype("str")), pa.string()).fill_null("")
     risky = pc.and_not(
         pc.match_substring_regex(text, FORMULA), pc.match_substring_regex(text, PLAIN_NUMBER)
@@ -30,14 +32,14 @@ def cells(values: Any) -> Any:
     return pc.if_else(pc.match_substring_regex(text, NEEDS_QUOTES), quoted, text)
 
 
-def as_written(cell: Any) -> Any:
+def _format_object(cell: Any) -> Any:
     if isinstance(cell, bytes):
         return cell.hex()
     return cell_text(cell) if isinstance(cell, float) else cell
 
 
-def number_cells(numbers: Any) -> Any:
-    """Whole numbers are written in full: a workbook holds even its ids as floats."""
+def _format_numbers(numbers: Any) -> Any:
+    """Returns numbers as text, whole ones in full: a workbook holds even its ids as floats."""
     text = pc.cast(numbers, pa.string())
     if not pa.types.is_floating(numbers.type):
         return text
@@ -47,8 +49,10 @@ def number_cells(numbers: Any) -> Any:
 
 
 def write_csv(chunks: Iterable[pd.DataFrame], file: IO[bytes]) -> None:
+    """Writes the chunks as one UTF-8 table, under the header of the first."""
     for position, chunk in enumerate(chunks):
-        lines = [",".join(cells(pd.Series(chunk.columns)).to_pylist())] * (position == 0)
-        columns = (cells(values) for _, values in chunk.items())
-        lines += pc.binary_join_element_wise(*columns, ",").to_pylist()
+        columns = (_format_column(values) for _, values in chunk.items())
+        lines = pc.binary_join_element_wise(*columns, ",").to_pylist()
+        if position == 0:
+            lines.insert(0, ",".join(_format_column(pd.Series(chunk.columns)).to_pylist()))
         file.write("\n".join([*lines, ""]).encode())

@@ -1,4 +1,4 @@
-"""Reading a local file as a table, whole or in chunks."""
+"""Reads a local file as a table, whole or in chunks, with the reader for its extension."""
 
 import lzma
 import zipfile
@@ -16,16 +16,11 @@ from zlib_ng import zlib_ng
 
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.io import size_limits
-from mlflow_imbalance.io.delimited import read_delimited, read_measurements
-from mlflow_imbalance.io.excel import read_workbook, shown_as_percent
+from mlflow_imbalance.io.delimited import read_delimited, read_delimited_fast
+from mlflow_imbalance.io.excel import find_percent_columns, read_workbook
 from mlflow_imbalance.io.json_lines import read_json_lines
-from mlflow_imbalance.io.layout import UNNAMED, without_last_rows
-from mlflow_imbalance.io.number_formats import (
-    DECIMAL_HINT,
-    UNSETTLED,
-    table_decimal,
-    typed_if_plain,
-)
+from mlflow_imbalance.io.layout import UNNAMED, drop_last_rows
+from mlflow_imbalance.io.number_formats import DECIMAL_HINT, UNSETTLED, find_decimal, typed_if_plain
 from mlflow_imbalance.io.parquet import check_parquet_size, read_parquet
 from mlflow_imbalance.io.streams import check_text_size, format_suffix, is_compressed
 from mlflow_imbalance.settings import ReadOptions
@@ -53,7 +48,7 @@ _OTHER_PROGRAMS = {
     ".orc": ("an ORC file", "pandas.read_orc"),
     ".arrow": ("an Arrow file", "pandas.read_feather"),
 }
-_DAMAGE: tuple[Any, ...] = (
+_CORRUPT_FILE_ERRORS: tuple[Any, ...] = (
     OSError,
     EOFError,
     zlib.error,
@@ -70,24 +65,21 @@ DEMO_TARGET = "digit"
 
 
 def read_table(path: Path, options: ReadOptions, as_text: Collection[str] = ()) -> pd.DataFrame:
-    """The whole table, with unique trimmed column names.
+    """Reads the whole table for training, with unique trimmed column names.
 
-    Cells of delimited text stay strings, except in columns of plain numbers that `as_text` does
-    not name. The decimal mark that the file shows goes with the frame, in its `attrs`, to the
-    functions that decide the columns' kinds.
+    Cells of delimited text stay strings, except in columns of plain numbers that `as_text` does not
+    name. The decimal mark that the file shows is stored in the frame's `attrs`, for type inference.
     """
-    with _failures_explained(path):
-        reader = _sized_reader(path)
-        whole = read_measurements(path, options, as_text) if reader is read_delimited else None
-        table = _whole(reader(path, options) if whole is None else [whole], reader, options)
-    decimal = _decimal_mark(table, reader, options, points_seen=whole is not None)
+    with _explain_failures(path):
+        reader = _checked_reader(path)
+        whole = read_delimited_fast(path, options, as_text) if reader is read_delimited else None
+        table = _join(reader(path, options) if whole is None else [whole], reader, options)
+    decimal = _decimal_mark(table, reader, options, has_points=whole is not None)
     if reader is read_delimited:
-        columns = {
-            name: values
-            if name in as_text or values.dtype == float
-            else typed_if_plain(values, decimal)
-            for name, values in table.items()
-        }
+        columns = dict(table.items())
+        for name, values in columns.items():
+            if name not in as_text and values.dtype != float:
+                columns[name] = typed_if_plain(values, decimal)
         table = pd.DataFrame(columns, copy=False)
     table.attrs[DECIMAL_HINT] = decimal
     # Arrow would hold on to its scratch space, several times the table, for the whole study.
@@ -96,23 +88,24 @@ def read_table(path: Path, options: ReadOptions, as_text: Collection[str] = ()) 
 
 
 def read_cells(path: Path, options: ReadOptions) -> pd.DataFrame:
-    """The whole table, with its cells as `read_chunks` gives them."""
-    with _failures_explained(path):
-        reader = _sized_reader(path)
-        table = _whole(reader(path, options), reader, options)
-    table.attrs[DECIMAL_HINT] = _decimal_mark(table, reader, options, points_seen=False)
+    """Reads the whole table, with its cells unconverted, as `read_chunks` gives them."""
+    with _explain_failures(path):
+        reader = _checked_reader(path)
+        table = _join(reader(path, options), reader, options)
+    table.attrs[DECIMAL_HINT] = _decimal_mark(table, reader, options, has_points=False)
     return table
 
 
 def percent_columns(path: Path, options: ReadOptions) -> set[str]:
-    """The columns whose cells hold fractions, and show them as percentages."""
-    with _failures_explained(path):
-        return shown_as_percent(path, options) if _reader(path) is read_workbook else set()
+    """Returns the columns of a workbook that hold fractions and display them as percentages."""
+    with _explain_failures(path):
+        is_workbook = _choose_reader(path) is read_workbook
+        return find_percent_columns(path, options) if is_workbook else set()
 
 
-def _sized_reader(path: Path) -> Reader:
-    """The file's reader, once the file is known to fit in memory."""
-    reader = _reader(path)
+def _checked_reader(path: Path) -> Reader:
+    """Returns the file's reader, after checking that the file fits in memory."""
+    reader = _choose_reader(path)
     if reader is read_parquet:
         check_parquet_size(path)
     elif reader is not read_workbook:
@@ -120,37 +113,44 @@ def _sized_reader(path: Path) -> Reader:
     return reader
 
 
-def _whole(chunks: Iterable[pd.DataFrame], reader: Reader, options: ReadOptions) -> pd.DataFrame:
-    table = _joined(_checked(chunks, reader, options))
+def _join(chunks: Iterable[pd.DataFrame], reader: Reader, options: ReadOptions) -> pd.DataFrame:
+    """Joins the chunks into one table, and stops as soon as it passes a size limit."""
+    parts, rows, size = [], 0, 0
+    for chunk in _check_chunks(chunks, reader, options):
+        parts.append(chunk)
+        rows, size = rows + len(chunk), size + chunk.memory_usage().sum()
+        # Each cell takes eight bytes beside its text, and the limit on cells covers those.
+        size_limits.check_table_size(rows, chunk.shape[1], size - 8 * rows * chunk.shape[1])
+    table = parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True)
     if table.empty:
         raise InputError("it has a header but no rows.")
-    # Left by a separator at the end of every line.
+    # A separator at the end of every line leaves an empty, unnamed column.
     unused = [name for name in table if UNNAMED.fullmatch(name) and table[name].isna().all()]
     return table.drop(columns=unused)
 
 
 def _decimal_mark(
-    table: pd.DataFrame, reader: Reader, options: ReadOptions, points_seen: bool
+    table: pd.DataFrame, reader: Reader, options: ReadOptions, has_points: bool
 ) -> str | None:
-    # Text in a workbook was typed by hand, in anyone's spelling.
+    # Text in a workbook was typed by hand, in any number format.
     default = UNSETTLED if reader is read_workbook else table.attrs.pop(DECIMAL_HINT, None)
-    return options.decimal or table_decimal(table, points_seen) or default
+    return options.decimal or find_decimal(table, has_points) or default
 
 
 def read_chunks(path: Path, options: ReadOptions) -> Iterator[pd.DataFrame]:
-    """The same rows in bounded memory, in at least one chunk, each indexed from zero.
+    """Yields the table in bounded memory, in at least one chunk, each indexed from zero.
 
-    Every cell of delimited text stays a string: a few rows say too little about a column, so
-    the trained `Column` reads them.
+    Every cell of delimited text stays a string: a few rows say too little about a column, so the
+    trained `Column` parses them.
     """
-    with _failures_explained(path):
-        reader = _reader(path)
-        for chunk in _checked(reader(path, options), reader, options):
+    with _explain_failures(path):
+        reader = _choose_reader(path)
+        for chunk in _check_chunks(reader(path, options), reader, options):
             chunk.attrs.clear()
             yield chunk
 
 
-def _reader(path: Path) -> Reader:
+def _choose_reader(path: Path) -> Reader:
     if not path.is_file():
         raise InputError("it is not a regular file." if path.exists() else "there is no such file.")
     suffix = format_suffix(path)
@@ -168,14 +168,15 @@ def _reader(path: Path) -> Reader:
     return reader
 
 
-def _checked(
+def _check_chunks(
     chunks: Iterable[pd.DataFrame], reader: Reader, options: ReadOptions
 ) -> Iterator[pd.DataFrame]:
-    # Only what people edit as a sheet gets a row of totals.
+    """Yields the chunks without the rows to skip at the end, and refuses oversized cells."""
+    # Only files that people edit as spreadsheets are checked for a row of totals.
     skipped = options.skip_last_rows
     if skipped is None and reader not in (read_delimited, read_workbook):
         skipped = 0
-    for chunk in without_last_rows(chunks, skipped):
+    for chunk in drop_last_rows(chunks, skipped):
         for _, values in chunk.items():
             size_limits.check_cell(_longest_cell(values))
         yield chunk
@@ -187,47 +188,38 @@ def _longest_cell(values: pd.Series) -> int:
     if isinstance(values.dtype, pd.StringDtype):
         text = pa.array(values.array)
         size = pc.max(pc.binary_length(text)).as_py() or 0  # Bytes are faster to count.
-        return (
-            size
-            if size <= size_limits.MAX_CELL_CHARACTERS
-            else pc.max(pc.utf8_length(text)).as_py()
-        )
+        is_short = size <= size_limits.MAX_CELL_CHARACTERS
+        return size if is_short else pc.max(pc.utf8_length(text)).as_py()
     if values.dtype == object:
         return max((len(cell) for cell in values if isinstance(cell, str | bytes)), default=0)
     return 0
 
 
-def _joined(chunks: Iterator[pd.DataFrame]) -> pd.DataFrame:
-    parts, rows, size = [], 0, 0
-    for chunk in chunks:
-        parts.append(chunk)
-        rows, size = rows + len(chunk), size + chunk.memory_usage().sum()
-        # Each cell takes eight bytes beside its text, and the limit on cells covers those.
-        size_limits.check_table_size(rows, chunk.shape[1], size - 8 * rows * chunk.shape[1])
-    return parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True)
-
-
 @contextmanager
-def _failures_explained(path: Path) -> Iterator[None]:
+def _explain_failures(path: Path) -> Iterator[None]:
+    """Turns any failure to read the file into an `InputError` that names it."""
     try:
         yield
     except InputError as error:
         raise InputError(f"Cannot read {path}: {error}") from None
     except UnicodeError:
         raise InputError(
-            f"Cannot read {path}: it is in another encoding than was expected, or in several. "
-            "Name its encoding with --encoding."
+            f"Cannot read {path}: it is in another encoding than was expected, or in a mix of "
+            "encodings. Name its encoding with --encoding."
         ) from None
     except PermissionError:
         raise InputError(f"Cannot read {path}: permission denied.") from None
-    except _DAMAGE as error:
+    except _CORRUPT_FILE_ERRORS as error:
         raise InputError(
             f"Cannot read {path}: it is damaged, or not what its extension says ({error})."
         ) from None
 
 
 def demo_table() -> pd.DataFrame:
-    """Alpaydin and Kaynak's handwritten digits, as scikit-learn bundles them: find the eights."""
+    """Returns the demo data, in which the task is to find the eights.
+
+    These are Alpaydin and Kaynak's handwritten digits, as scikit-learn bundles them.
+    """
     from sklearn.datasets import load_digits
 
     pixels, digit = load_digits(return_X_y=True, as_frame=True)

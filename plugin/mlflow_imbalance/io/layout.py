@@ -1,4 +1,4 @@
-"""Where the table sits in a grid of cells: titles above it, its header, totals below it."""
+"""Finds the table in a grid of cells: the titles above it, its header, and totals below it."""
 
 import re
 from collections import Counter
@@ -21,7 +21,7 @@ UNNAMED = re.compile(r"Unnamed: \d+")
 
 Row = Sequence[str]
 
-_TELLING_COLUMNS = 200
+_MAX_CHECKED_COLUMNS = 200
 _TOTAL = re.compile(
     r"(?:grand |sub-?)?(?:totals?|sum|summe|gesamt|totale|totaal|suma|итого|合计|合計)"
     r"(?: general| général)?:?",
@@ -30,13 +30,18 @@ _TOTAL = re.compile(
 
 
 @dataclass(frozen=True)
-class Heading:
+class Header:
+    """Holds the column names, and the number of rows above the data, the header included."""
+
     names: list[str]
-    rows_above: int  # Rows before the first row of data, the header included.
+    rows_above: int
 
 
-def column_names(header: Iterable[str]) -> list[str]:
-    """Trimmed and unique. A blank one is named as pandas names it, so that requests match."""
+def clean_names(header: Iterable[str]) -> list[str]:
+    """Returns the trimmed names in a header, and refuses duplicates.
+
+    A blank name becomes what pandas would call it, so that serving requests match.
+    """
     names = [
         normalize("NFC", name).strip() or f"Unnamed: {position}"
         for position, name in enumerate(header)
@@ -53,8 +58,11 @@ def column_names(header: Iterable[str]) -> list[str]:
     return names
 
 
-def find_layout(head: Sequence[Row], header: bool | None) -> Heading:
-    """Looks at the first rows, whose cells are trimmed text."""
+def find_header(head: Sequence[Row], header: bool | None) -> Header:
+    """Finds the header among the first rows, whose cells are trimmed text.
+
+    With `header=False` the columns are numbered. With None, a doubtful header is refused.
+    """
     filled = [position for position, row in enumerate(head) if any(row)]
     if not filled:
         raise InputError("it is empty.")
@@ -63,29 +71,29 @@ def find_layout(head: Sequence[Row], header: bool | None) -> Heading:
     if header is False:
         width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
         first = next(n for n, row in enumerate(rows) if len(row) > 1 or width == 1)
-        return Heading(numbered_names(width), filled[first])
+        return Header(numbered_names(width), filled[first])
     if _has_row_names(rows):
         rows[0] = ["", *rows[0]]
     first = _header_position(rows)
     if header is None:
         _refuse_doubtful_header(rows[first], rows[first + 1 :])
-    return Heading(column_names(rows[first]), filled[first] + 1)
+    return Header(clean_names(rows[first]), filled[first] + 1)
 
 
 def _has_row_names(rows: Sequence[Row]) -> bool:
-    """Whether the header is one cell short because each row begins with its name, as R writes."""
+    """Tells whether the header is one cell short because the rows have names, as R writes them."""
     header, *body = rows
     if len(header) < 2 or not all(header) or any(len(row) != len(header) + 1 for row in body):
         return False
-    # An empty last cell is a separator at the end of the line, and words all along are a header.
+    # An empty last cell only means a trailing separator, and a row of words may be the real header.
     ends_filled, names = any(row[-1] for row in body), {row[0] for row in body}
-    # Fractions are measurements, so there it is the last column's name that is missing.
+    # Fractions are not row names: with them, it is the last column that lacks a name.
     are_names = not any(is_number(name) and not name.isdigit() for name in names)
     return ends_filled and are_names and len(names) == len(body) and _is_data(body[0], body[1:])
 
 
 def _header_position(rows: Sequence[Row]) -> int:
-    """The first row that names every column in use; titles and group names leave some blank."""
+    """Returns the first row that names every column in use, as titles and group names do not."""
     uses = Counter(column for row in rows for column, cell in enumerate(row) if cell)
     # The first column is exempt, because a saved index has no name.
     used = {column for column, count in uses.items() if column and 2 * count >= len(rows)}
@@ -105,21 +113,22 @@ def _is_quantity(cell: str) -> bool:
     )
 
 
-def _column(rows: Sequence[Row], position: int) -> list[str]:
+def _present_cells(rows: Sequence[Row], position: int) -> list[str]:
     cells = (row[position] for row in rows if position < len(row))
     return [cell for cell in cells if cell.lower() not in MISSING_WORDS]
 
 
 def _above_quantities(row: Row, below: Sequence[Row]) -> Iterator[str]:
-    """The cells of `row` that have numbers or dates under them."""
-    for position, cell in enumerate(row[:_TELLING_COLUMNS]):
+    """Yields the cells of `row` that have numbers or dates under them."""
+    for position, cell in enumerate(row[:_MAX_CHECKED_COLUMNS]):
         if cell.lower() not in MISSING_WORDS:
-            column = _column(below[:20], position)
+            column = _present_cells(below[:20], position)
             if column and all(map(_is_quantity, column)):
                 yield cell
 
 
 def _is_data(row: Row, below: Sequence[Row]) -> bool:
+    """Tells whether `row` looks like the rows below it, and so is not a header."""
     numbered = [cell for cell in row if _is_quantity(cell)]
     if len(numbered) > 2 and numbered == [str(n) for n in range(len(numbered))]:
         return False  # The names that pandas gives to the columns of an array.
@@ -128,7 +137,7 @@ def _is_data(row: Row, below: Sequence[Row]) -> bool:
     if cells := list(_above_quantities(row, below)):
         return all(map(_is_quantity, cells))
     others = [other for other in below if other != row]
-    recurring = sum(cell in _column(others, position) for position, cell in enumerate(row))
+    recurring = sum(cell in _present_cells(others, position) for position, cell in enumerate(row))
     return 2 * recurring >= len(row) or 2 * len(numbered) > len(row)
 
 
@@ -140,33 +149,34 @@ def _refuse_doubtful_header(header: Row, body: Sequence[Row]) -> None:
         )
     if len(body) > 3 and _is_second_header(body[0], body[1:]):
         raise InputError(
-            f"the row under its header, {shown(', '.join(body[0]))}, looks like units or more "
-            "names. Delete that row or, if it is data, pass --header."
+            f"the row under its header, {shown(', '.join(body[0]))}, looks like units or a second "
+            "header. Delete that row or, if it is data, pass --header."
         )
 
 
 def _is_second_header(row: Row, below: Sequence[Row]) -> bool:
+    """Tells whether `row` has words, such as units, above columns of numbers or dates."""
     words = set(_above_quantities(row, below))
     if not words or any(_is_quantity(cell) or cell[:1].isdigit() for cell in row):
         return False
     return all(words.isdisjoint(other) for other in below)
 
 
-def without_last_rows(chunks: Iterable[pd.DataFrame], count: int | None) -> Iterator[pd.DataFrame]:
+def drop_last_rows(chunks: Iterable[pd.DataFrame], count: int | None) -> Iterator[pd.DataFrame]:
     """Drops `count` rows from the end. With None, refuses a last row that holds totals."""
-    held = None
+    pending = None
     for chunk in chunks:
-        if held is None or held.empty:
-            held = chunk
+        if pending is None or pending.empty:
+            pending = chunk
         elif len(chunk) > (count or 0):
-            yield held
-            held = chunk
+            yield pending
+            pending = chunk
         elif not chunk.empty:
-            held = pd.concat([held, chunk], ignore_index=True)
-    if held is not None:
-        if count is None and len(held) > 1:
-            _refuse_totals(held)
-        yield held.iloc[: max(len(held) - (count or 0), 0)]
+            pending = pd.concat([pending, chunk], ignore_index=True)
+    if pending is not None:
+        if count is None and len(pending) > 1:
+            _refuse_totals(pending)
+        yield pending.iloc[: max(len(pending) - (count or 0), 0)]
 
 
 def _refuse_totals(chunk: pd.DataFrame) -> None:

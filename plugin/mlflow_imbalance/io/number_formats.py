@@ -1,4 +1,4 @@
-"""How a column or a table spells its numbers: the decimal mark, a unit, leading zeros."""
+"""Detects how a column or a table writes its numbers: decimal mark, unit and leading zeros."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from mlflow_imbalance.model.numbers import OTHER_MARK, parse_number, shared_unit
 
 # The key in a frame's `attrs` for the decimal mark of the file that it came from.
 DECIMAL_HINT = "imbalance.decimal"
-# Its value where the file gives reason to doubt that a point is a decimal point.
+# Its value when a point in that file could be a thousands separator.
 UNSETTLED = "unsettled"
 # Digits that lose something as a number: zeros in front, or more than an integer can hold.
 CODE = r"^(?:0[0-9]+|[0-9]{20,})$"
@@ -20,8 +20,8 @@ CODE = r"^(?:0[0-9]+|[0-9]{20,})$"
 _SAMPLE_CELLS = 200
 
 
-def possible_marks(texts: Sequence[str], unit: str) -> list[str]:
-    """The decimal marks under which every cell is a number."""
+def decimal_marks(texts: Sequence[str], unit: str) -> list[str]:
+    """Returns the decimal marks under which every cell is a number."""
     return [
         mark
         for mark in OTHER_MARK
@@ -30,23 +30,27 @@ def possible_marks(texts: Sequence[str], unit: str) -> list[str]:
 
 
 def is_number(text: str, unit: str = "") -> bool:
-    return bool(possible_marks([text], unit))
+    return bool(decimal_marks([text], unit))
 
 
-def table_decimal(table: pd.DataFrame, points_seen: bool) -> str | None:
-    """The mark shown by every column that shows one, which settles 1,234 in the others."""
-    shown = {"."} if points_seen else set()
-    some_rows = table.select_dtypes(exclude=float).iloc[:: len(table) // _SAMPLE_CELLS + 1]
-    for _, values in some_rows.items():
+def find_decimal(table: pd.DataFrame, has_points: bool) -> str | None:
+    """Returns the decimal mark that the table's unambiguous columns agree on, or None.
+
+    It decides how 1,234 is read in the other columns. `has_points` says that some columns have
+    already been parsed with a decimal point.
+    """
+    found = {"."} if has_points else set()
+    sample = table.select_dtypes(exclude=float).iloc[:: len(table) // _SAMPLE_CELLS + 1]
+    for _, values in sample.items():
         texts = [cell.strip() for cell in values.tolist() if isinstance(cell, str)]
-        marks = possible_marks(texts, shared_unit(texts))
+        marks = decimal_marks(texts, shared_unit(texts))
         if len(marks) == 1:
-            shown.add(marks[0])
-    return shown.pop() if len(shown) == 1 else None
+            found.add(marks[0])
+    return found.pop() if len(found) == 1 else None
 
 
 def typed_if_plain(values: pd.Series, decimal: str | None) -> pd.Series:
-    """A column of text as numbers, if nothing is lost or guessed by that; else unchanged."""
+    """Converts a text column to numbers, unless that would lose digits or need a guess."""
     text = pa.chunked_array(pa.array(values.array))
     numbers = cast_if_plain(text, pa.float64())
     if numbers is None or _has_codes(text):

@@ -1,4 +1,4 @@
-"""Parquet files."""
+"""Reads Parquet files."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,11 +9,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from mlflow_imbalance.io import size_limits
-from mlflow_imbalance.io.layout import column_names
+from mlflow_imbalance.io.layout import clean_names
 from mlflow_imbalance.settings import ReadOptions
 
 
 def check_parquet_size(path: Path) -> None:
+    """Refuses a file whose metadata shows that it is too large to hold in memory."""
     metadata = pq.read_metadata(path)
     size_limits.check_table_size(metadata.num_rows, metadata.num_columns, _unpacked_size(metadata))
 
@@ -23,8 +24,9 @@ def _unpacked_size(metadata: pq.FileMetaData) -> int:
 
 
 def read_parquet(path: Path, options: ReadOptions) -> Iterator[pd.DataFrame]:
+    """Yields the table in chunks of bounded size. Parquet needs none of the `options`."""
     schema = pq.read_schema(path)
-    names = column_names(schema.names)
+    names = clean_names(schema.names)
     # A repeated string is stored once, so text stays packed until its full size is known.
     text = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
     with pq.ParquetFile(path, read_dictionary=text, buffer_size=1 << 20, pre_buffer=False) as file:
@@ -37,15 +39,16 @@ def read_parquet(path: Path, options: ReadOptions) -> Iterator[pd.DataFrame]:
             step = max(size_limits.CHUNK_BYTES * len(batch) // (_text_size(batch, text) + 1), 1)
             for start in range(0, len(batch), step):
                 columns = batch.slice(start, step).cast(schema).columns
-                yield pd.DataFrame(dict(zip(names, map(_series, columns), strict=True)))
+                yield pd.DataFrame(dict(zip(names, map(_to_series, columns), strict=True)))
 
 
 def _text_size(batch: pa.RecordBatch, names: list[str]) -> int:
+    """Returns the bytes that these dictionary-encoded columns take once they are decoded."""
     lengths = (pc.binary_length(batch[name].dictionary).take(batch[name].indices) for name in names)
     return sum(pc.sum(column).as_py() or 0 for column in lengths)
 
 
-def _series(column: pa.Array) -> pd.Series:
-    # As floats, long identifiers with a gap among them would lose their last digits.
+def _to_series(column: pa.Array) -> pd.Series:
+    # As floats, long identifiers with a null among them would lose their last digits.
     exact = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
     return column.to_pandas(types_mapper=exact.get if column.null_count else None)
