@@ -27,10 +27,10 @@ def varied_table():
     ("options", "expected"),
     [
         ({"cost_fp": 5, "cost_fn": "amount", "weight": "amount"}, "Counts are weighted"),
-        ({"cost_fp": 1, "cost_fn": 0, "cost_tp": -1e9}, "flagging every row"),
-        ({"min_recall": 0.5, "group": "customer"}, "to set the limits"),
+        ({"cost_fp": 1, "cost_fn": 0, "cost_tp": -1e9}, "always predicting “1”"),
+        ({"min_recall": 0.5, "group": "customer"}, "to set the guaranteed threshold"),
         ({"time": "day", "max_alerts": 2, "per": 1}, "ranking each period"),
-        ({"time": "day", "test_size": 0}, "No rows were held out"),
+        ({"time": "day", "test_size": 0}, "There is no test set"),
         ({"prevalence": 0.001, "objective": "log_loss"}, "Log loss"),
     ],
 )
@@ -48,9 +48,9 @@ def test_a_sparse_matrix_has_no_columns_to_shuffle(store):
     assert "no named columns to shuffle" in text_of(report_of(store, fitted.run_id_))
 
 
-def test_the_one_telling_column_of_many_is_found(store):
+def test_the_one_informative_column_of_many_is_found(store):
     table = gaussian_table(400, 0.3, shift=4)
     noise = pd.DataFrame(np.random.default_rng(1).normal(size=(400, 70))).add_prefix("noise")
     text = text_of(report_of(store, search(noise.join(table), cv=2, track=True).run_id_))
     assert "when shuffled x0 +" in text
-    assert "Of 75 columns, the 48 likeliest to matter were tested" in text
+    assert "Of 75 columns, the 48 most likely to matter were tested" in text

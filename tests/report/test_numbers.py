@@ -13,13 +13,13 @@ from sklearn.metrics import confusion_matrix, precision_score, recall_score
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.evaluation.cost_sensitivity import scenarios
-from mlflow_imbalance.evaluation.curves import sweep
+from mlflow_imbalance.evaluation.curves import Curves
 from mlflow_imbalance.evaluation.intervals import paired_effect
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.evaluation.multiclass import class_results
 from mlflow_imbalance.evaluation.subgroups import break_down, grouped, safe_keys, subgroup_metrics
 from mlflow_imbalance.model.rules import Cost, Costs
-from mlflow_imbalance.report.svg import spanning
+from mlflow_imbalance.report.chart_spec import padded_axis
 from mlflow_imbalance.report.text import percent, signed
 from support import gaussian_table, true_probability
 
@@ -30,32 +30,31 @@ def scored(rows=3000, share=0.1, seed=0):
     return table["target"].to_numpy(), Prediction(probability, (probability >= 0.2).astype(int))
 
 
-def test_the_sweep_equals_deciding_at_each_threshold():
+def test_the_counts_and_costs_equal_deciding_at_each_threshold():
     y, prediction = scored()
     weight, amount = np.random.default_rng(0).lognormal(size=(2, len(y)))
     policy = Policy(costs=Costs(Cost(2.0), Cost(9.0, "amount"), Cost(1.0)))
-    swept = sweep(Outcomes(y, 2, weight, amounts={"amount": amount}), prediction, policy, 1, [0.2])
-    assert 0.2 in swept.thresholds
-    assert swept.at.alert_rate[[0, -1]] == pytest.approx([1, 0])
-    for step in range(0, len(swept.thresholds), 15):
-        flagged = prediction.probability >= swept.thresholds[step]
-        _, fp, _, tp = confusion_matrix(y, flagged, sample_weight=weight).ravel()
-        paid = np.where(flagged, np.where(y, 1, 2), y * 9 * amount)
-        found = swept.at.tp[step], swept.at.fp[step], swept.at.cost[step]
+    curves = Curves(Outcomes(y, 2, weight, amounts={"amount": amount}), prediction, policy, 1)
+    thresholds = curves.informative_thresholds()
+    counts, costs = curves.counts_at(thresholds), curves.cost_at(thresholds)
+    assert counts.alert_rate[[0, -1]] == pytest.approx([1, 0])
+    for step in range(0, len(thresholds), 15):
+        alerts = prediction.probability >= thresholds[step]
+        _, fp, _, tp = confusion_matrix(y, alerts, sample_weight=weight).ravel()
+        paid = np.where(alerts, np.where(y, 1, 2), y * 9 * amount)
+        found = counts.tp[step], counts.fp[step], costs[step]
         assert found == pytest.approx((tp, fp, np.average(paid, weights=weight)))
 
 
-def test_net_benefit_is_catches_less_false_alerts_at_the_odds():
+def test_net_benefit_is_true_less_false_positives_at_the_odds():
     y, prediction = scored()
-    thresholds, model, everyone = sweep(
-        outcomes_of(y), prediction, Policy(), 1, [0.2]
-    ).net_benefit()
+    model, everyone = Curves(outcomes_of(y), prediction, Policy(), 1).net_benefit(np.array([0.2]))
     _, fp, _, tp = confusion_matrix(y, prediction.decision).ravel()
-    assert model[thresholds == 0.2] == pytest.approx((tp - fp / 4) / len(y))
-    assert everyone[thresholds == 0.2] == pytest.approx(0.1 - 0.9 / 4)
+    assert model[0] == pytest.approx((tp - fp / 4) / len(y))
+    assert everyone[0] == pytest.approx(0.1 - 0.9 / 4)
 
 
-def test_costs_that_are_off_move_the_threshold_as_bayes_says():
+def test_other_costs_move_the_threshold_as_bayes_says():
     y, prediction = scored(20_000)
     found = scenarios(
         outcomes_of(y), prediction, Policy(threshold_metric="cost", costs=Costs(Cost(1), Cost(4)))
@@ -67,7 +66,7 @@ def test_costs_that_are_off_move_the_threshold_as_bayes_says():
     assert found[2].changed == 0
 
 
-def test_nothing_is_flagged_once_a_miss_costs_less_than_a_review():
+def test_no_alert_is_raised_once_a_false_negative_costs_less_than_a_review():
     y, prediction = scored()
     policy = Policy(threshold_metric="cost", costs=Costs(fp=Cost(1), fn=Cost(8), tp=Cost(3)))
     cheap = scenarios(outcomes_of(y), prediction, policy)[0]
@@ -76,7 +75,7 @@ def test_nothing_is_flagged_once_a_miss_costs_less_than_a_review():
     assert cheap.cost_unchanged == pytest.approx((fp + 0.8 * fn + 3 * tp) / len(y))
 
 
-def test_a_dozen_useless_corrections_seldom_include_a_finding():
+def test_a_dozen_useless_methods_seldom_include_a_finding():
     random = np.random.default_rng(0)
     families = [
         [paired_effect(random.normal(), random.normal(size=50), 1, 12).finding for _ in range(12)]
@@ -110,7 +109,7 @@ def test_subgroup_metrics_equal_scikit_learns():
     assert metrics["subgroup/sex/recall_gap"] == pytest.approx(np.ptp(recalls))
 
 
-def test_the_largest_gap_among_equal_groups_is_seldom_called_real():
+def test_the_largest_disparity_among_equal_groups_is_seldom_called_real():
     called = []
     for seed in range(60):
         y, prediction = scored(2000, 0.2, seed)
@@ -120,7 +119,7 @@ def test_the_largest_gap_among_equal_groups_is_seldom_called_real():
     assert np.mean(called) <= 0.1
 
 
-def test_a_noisy_small_group_does_not_hide_a_sure_gap_between_large_ones():
+def test_a_noisy_small_group_does_not_hide_a_significant_disparity_between_large_ones():
     names = np.repeat(["a", "b", "c", "d", "tiny"], [5000, 5000, 20, 20, 3])
     decision = np.concatenate(
         [np.arange(n) < k for n, k in ((5000, 2500), (5000, 2000), (20, 12), (20, 7), (3, 0))]
@@ -182,10 +181,10 @@ def test_rounding_never_claims_all_or_none():
 
 @given(st.lists(st.floats(-1e12, 1e12, allow_subnormal=False), min_size=1, max_size=3))
 def test_an_axis_has_a_few_ticks_whatever_it_spans(values):
-    assert 1 <= len(spanning("", values).ticks()) <= 7
+    assert 1 <= len(padded_axis("", values).ticks()) <= 7
 
 
-def test_a_small_group_that_is_plainly_missed_counts_in_the_gap():
+def test_a_small_group_that_is_clearly_missed_counts_in_the_disparity():
     region = np.repeat(["a", "b", "c"], [200, 200, 19])
     caught = np.where(region == "c", 0, np.arange(419) % 4 > 0)
     outcomes = outcomes_of(np.append(np.ones(419), 0))

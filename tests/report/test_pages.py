@@ -27,7 +27,7 @@ from mlflow_imbalance.tracking.store import Store
 from mlflow_imbalance.tracking.ui import describe_run, server_address, view_key
 from support import LOGISTIC, gaussian_table, search
 
-SECTIONS = ["verdict", "rebalancing", "threshold", "curves", "subgroups", "search", "data"]
+SECTIONS = ["results", "rebalancing", "threshold", "curves", "subgroups", "search", "data"]
 HOSTILE = ["</script><img src=x>", "{{ 7*7 }} $\\frac$ **[a](b)** '\""]
 
 
@@ -36,10 +36,10 @@ def sections(page):
 
 
 def slider_of(page):
-    return json.loads(re.search(r'id="sweeps"[^>]*>(.*?)</script>', page)[1])
+    return json.loads(re.search(r'id="classes"[^>]*>(.*?)</script>', page)[1])
 
 
-def test_a_study_answers_every_question_in_one_closed_page(store):
+def test_a_study_answers_every_question_in_one_self_contained_page(store):
     table = gaussian_table(2000, 0.1).assign(sex=["F", "M"] * 1000)
     one_learner = {"logistic": {"scaling": "standard", "C": 1}}
     space = {**LOGISTIC, "learners": one_learner, "class_weights": ["none", "balanced"]}
@@ -50,12 +50,11 @@ def test_a_study_answers_every_question_in_one_closed_page(store):
     assert sections(page) == SECTIONS
     assert len(page.encode()) < 3_000_000
     assert not any({"src", "href"} & set(attributes) for _, attributes in Parsed(page).elements)
-    assert f"it catches {40 * run.metrics['test/recall']:.0f} of the 40" in text
-    assert (
-        f"costs {1000 * run.metrics['test/cost']:.0f}, against 1,000 for flagging nothing" in text
-    )
-    assert "90.0% by always answering “0”" in text
-    assert "No. The one correction tested did not improve cost per row" in text
+    assert f"the model finds {40 * run.metrics['test/recall']:.0f} of the 40" in text
+    cost = 1000 * run.metrics["test/cost"]
+    assert f"costs {cost:.0f}, against 1,000 for always predicting “0”" in text
+    assert "90.0% by always predicting “0”" in text
+    assert "No. The one method tested did not significantly improve cost per row" in text
     assert "rise in log loss when shuffled x0 +" in text
     assert "sex dropped with --drop" in text
     assert run.metrics["test/subgroup/sex/F/rows"] + run.metrics["test/subgroup/sex/M/rows"] == 400
@@ -66,7 +65,7 @@ def test_a_study_answers_every_question_in_one_closed_page(store):
     assert slider["thresholds"][slider["start"]] == fitted.threshold_
 
 
-def test_without_held_out_rows_subgroups_line_up_with_the_validation_rows(store):
+def test_without_a_test_set_subgroups_line_up_with_the_validation_rows(store):
     table = gaussian_table(400, 0.2)
     table["copy"], table["day"] = table["target"], np.arange(400)[::-1]
     options = {"subgroups": ["copy"], "drop": ["copy"], "time": "day", "test_size": 0, "cv": 3}
@@ -104,15 +103,15 @@ def test_users_text_stays_text(store, labels):
     assert HOSTILE[0] in "".join(ElementTree.fromstring(fitted.plot("cost").svg()).itertext())
 
 
-def test_another_tools_model_gets_the_sections_that_need_no_search():
+def test_an_external_model_gets_the_sections_that_need_no_search():
     outcomes, policy = outcomes_of([0, 0, 0, 1, 1, 0]), Policy()
     constant = Prediction(np.zeros(6), np.zeros(6, dtype=int))
     metrics = prefixed("test", compute_metrics(outcomes, constant, policy))
     metrics |= prefixed("baseline", baseline_metrics(outcomes, outcomes, policy))
     arguments = outcomes, constant, policy, ["ok", "bad"], metrics
     page = evaluation_page("theirs", *arguments, subgroups={"shop": list("aabbcc")}).decode()
-    assert sections(page) == ["verdict", "threshold", "curves", "subgroups"]
-    assert "it catches 0 of the 2 that are “bad”, misses 2" in text_of(page)
+    assert sections(page) == ["results", "threshold", "curves", "subgroups"]
+    assert "the model finds 0 of the 2 that are “bad” and misses 2" in text_of(page)
     assert "a small 2" in text_of(page)
 
 
@@ -120,10 +119,10 @@ def test_a_notebook_shows_the_summary_and_plots_and_keeps_no_rows():
     small, large = (search(gaussian_table(rows, 0.1), cv=2) for rows in (3000, 30_000))
     assert len(pickle.dumps(large)) < min(1.3 * len(pickle.dumps(small)), 300_000)
     revived = pickle.loads(pickle.dumps(large))
-    assert "On 6,000 held-out rows" in text_of(revived._repr_html_())
+    assert "On 6,000 test rows" in text_of(revived._repr_html_())
     for name in revived.overview_.charts:
         assert ElementTree.fromstring(revived.plot(name)._repr_svg_()).tag.endswith("svg")
-    assert set(revived.plot("roc").frame()["series"]) >= {"Held-out rows", "Chance"}
+    assert set(revived.plot("roc").frame()["series"]) >= {"Test rows", "Chance"}
     with pytest.raises(InputError, match="Choose precision_recall, roc"):
         revived.plot("pie")
 
@@ -135,16 +134,16 @@ def trial(state="complete", score=0.5, shortfall=0.0, c=1, **choices):
     config = TrialConfig(Choice("logistic", {"C": c}))
     rank_key = SimpleNamespace(score=score, in_bag=np.full(50, score), shortfall=shortfall)
     config = replace(config, **{kind: Choice(name, {}) for kind, name in choices.items()})
-    facts = SimpleNamespace(counts_after=[90, 10 if config.resampler.name in NO_CHANGE else 30])
+    stats = SimpleNamespace(counts_after=[90, 10 if config.resampler.name in NO_CHANGE else 30])
     evaluated = SimpleNamespace(rank_key=rank_key)
-    return SimpleNamespace(config=config, state=state, result=evaluated, stats=facts)
+    return SimpleNamespace(config=config, state=state, result=evaluated, stats=stats)
 
 
 def test_a_resampler_that_changed_no_row_counts_as_untested():
     assert paired_trials([trial(), trial(resampler="adasyn")], ranking_only=True) == {}
 
 
-def test_only_trials_that_differ_in_one_correction_are_paired():
+def test_only_trials_that_differ_in_one_rebalancing_method_are_paired():
     plain, smote = trial(), trial(resampler="smote")
     recalibrated = trial(resampler="over", calibration="beta")
     others = [trial(resampler="under", c=2), trial(resampler="smote", class_weight="balanced")]
@@ -153,9 +152,9 @@ def test_only_trials_that_differ_in_one_correction_are_paired():
     assert [name for _, name in paired_trials(trials, ranking_only=True)] == ["over", "smote"]
 
 
-def test_a_gain_is_not_credited_to_survivors_or_to_a_missed_limit():
-    def finding(*corrected):
-        pairs = [(each, trial()) for each in corrected]
+def test_a_gain_is_not_credited_to_survivors_or_to_a_missed_constraint():
+    def finding(*rebalanced):
+        pairs = [(each, trial()) for each in rebalanced]
         return measured("resampler", "smote", pairs, 1, 1).effect.finding
 
     assert finding(trial(score=0.6)) == "better"
@@ -184,7 +183,7 @@ def test_the_command_in_the_report_repeats_the_study(cli, store, tmp_path):
     assert (again["metrics"], again["data"]) == (first["metrics"], first["data"])
 
 
-def test_the_command_holds_no_secret_and_writes_a_file_for_what_it_cannot_spell():
+def test_the_command_holds_no_secret_and_writes_a_file_for_what_it_has_no_argument_for():
     settings = Settings(
         data="https://me:hunter2@localhost/t.csv", target="y", search_space=LOGISTIC
     )

@@ -61,7 +61,9 @@ def move_the_slider(report):
         names = ("tp", "fp", "fn", "tn", "recall", "precision", "alerts", "cost")
         return [report.locator(f"[data-show={name}]").inner_text() for name in names]
 
-    report.get_by_text("Flag from a probability of 0.1", exact=True).wait_for()
+    report.get_by_text(
+        "Predict positive when the probability is at least 0.1", exact=True
+    ).wait_for()
     at_the_start = shown()
     report.locator("#slider").press("Home")
     assert shown() == ["120", "1,080", "0", "0", "100%", "10%", "1,200", "900"]

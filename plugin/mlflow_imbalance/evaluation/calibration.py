@@ -1,4 +1,4 @@
-"""How far probabilities can be taken at their word."""
+"""Measures calibration: how well predicted probabilities match observed rates."""
 
 from dataclasses import dataclass
 
@@ -9,15 +9,13 @@ from mlflow_imbalance.evaluation.intervals import wilson
 from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.calibration import log_odds
 
-BINS = 10
-LEAST_LOG_ODDS_RANGE = 0.01
-
-BINS_OF_CASES = 6
+BINS, BINS_BY_POSITIVES = 10, 8
+MIN_LOG_ODDS_RANGE = 0.01
 
 
 @dataclass(frozen=True)
-class Reliability:
-    """Bins of rows, by probability: mean probability, share of positives, weight and rows."""
+class Bins:
+    """Holds each bin's mean probability, share of positives, total weight and number of rows."""
 
     predicted: Floats
     observed: Floats
@@ -25,36 +23,40 @@ class Reliability:
     rows: Ints
 
 
-def reliability(
-    probability: Floats, y: Ints, weight: Floats, bins: int = BINS, equal: Floats | None = None
-) -> Reliability:
-    """Bins hold equal weight, or equal sums of `equal`. Equal probabilities share a bin."""
+def make_bins(probability: Floats, y: Ints, weight: Floats, bins: int, size: Floats) -> Bins:
+    """Groups the rows by probability into bins with equal sums of `size`. Ties share a bin."""
     order = np.argsort(probability)
-    filled = np.cumsum((weight if equal is None else equal)[order])
+    filled = np.cumsum(size[order])
     last = np.searchsorted(filled, filled[-1] * (np.arange(1, bins) / bins - 1e-12))
-    of_row = np.searchsorted(probability[order[last]], probability, side="left")
-    mass, rows = np.bincount(of_row, weight), np.bincount(of_row)
+    row_bin = np.searchsorted(probability[order[last]], probability, side="left")
+    mass, rows = np.bincount(row_bin, weight), np.bincount(row_bin)
     used = mass > 0
-    predicted, observed = (np.bincount(of_row, weight * each)[used] for each in (probability, y))
-    return Reliability(predicted / mass[used], observed / mass[used], mass[used], rows[used])
+    predicted, observed = (np.bincount(row_bin, weight * each)[used] for each in (probability, y))
+    return Bins(predicted / mass[used], observed / mass[used], mass[used], rows[used])
 
 
-def as_two_classes(probability: Floats, y: Ints) -> tuple[Floats, Ints]:
-    """Of several classes: the likeliest one's probability, and whether it was right."""
+def top_label(probability: Floats, y: Ints) -> tuple[Floats, Ints]:
+    """Returns the most probable class's probability, and whether that class is the true one.
+
+    Two classes are returned unchanged.
+    """
     if probability.ndim == 1:
         return probability, y
     return probability.max(axis=1), (probability.argmax(axis=1) == y).astype(np.int64)
 
 
 def is_constant(probability: Floats) -> bool:
-    """Whether every row gets the same odds, but for a trace that only breaks ties."""
-    return bool(np.ptp(log_odds(probability), axis=0).max() < LEAST_LOG_ODDS_RANGE)
+    """Returns whether every row gets the same probability, apart from noise that breaks ties."""
+    return bool(np.ptp(log_odds(probability), axis=0).max() < MIN_LOG_ODDS_RANGE)
 
 
 def calibration_metrics(probability: Floats, y: Ints, weight: Floats) -> dict[str, float]:
-    """For several classes, these describe the probability of the likeliest one."""
-    probability, y = as_two_classes(probability, y)
-    bins = reliability(probability, y, weight)
+    """Returns the calibration error, slope and intercept, and the terms of the Brier score.
+
+    With more than two classes, they describe the probability of the most probable class.
+    """
+    probability, y = top_label(probability, y)
+    bins = make_bins(probability, y, weight, BINS, weight)
     share, prevalence = bins.weight / bins.weight.sum(), np.average(y, weights=weight)
     score, positive, mass = summarise(log_odds(probability), y, weight)
     slope, intercept = fit_logistic(score[:, None], positive, mass)
@@ -75,17 +77,19 @@ def calibration_metrics(probability: Floats, y: Ints, weight: Floats) -> dict[st
     return {name: float(value) for name, value in metrics.items()}
 
 
-def reliability_bands(
-    probability: Floats, y: Ints, weight: Floats, by_cases: bool
+def reliability_curve(
+    probability: Floats, y: Ints, weight: Floats, by_positives: bool
 ) -> tuple[Floats, Floats, Floats, Floats]:
-    """Predicted, observed, and Wilson's interval. Of several classes, the likeliest counts.
+    """Returns each bin's mean probability, observed rate, and the ends of its Wilson interval.
 
-    Bins hold equally many rows, or with `by_cases` equally many expected positives.
+    Bins hold equally many rows, as for the calibration error. That puts nearly all rare
+    positives in the last bin, so with `by_positives` they hold equally many expected positives.
+    With more than two classes, the curve is that of the most probable class.
     """
-    probability, y = as_two_classes(probability, y)
-    count, equal = (BINS_OF_CASES, weight * probability) if by_cases else (BINS, None)
-    bins = reliability(probability, y, weight, count, equal)
-    worth = weight.mean() ** 2 / (weight**2).mean()
-    ends = [wilson(min(s, 1.0), n * worth) for s, n in zip(bins.observed, bins.rows, strict=True)]
-    low, high = np.array(ends).T
+    probability, y = top_label(probability, y)
+    count, size = (BINS_BY_POSITIVES, weight * probability) if by_positives else (BINS, weight)
+    bins = make_bins(probability, y, weight, count, size)
+    # Unequal weights make a row count for less than one (Kish's effective sample size).
+    effective_rows = bins.rows * weight.mean() ** 2 / (weight**2).mean()
+    low, high = np.transpose(list(map(wilson, bins.observed.clip(max=1), effective_rows)))
     return bins.predicted, bins.observed, low, high

@@ -1,7 +1,8 @@
-"""The numbers behind a model's figures and its classification report."""
+"""Computes the numbers behind a model's charts, and its classification report."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,137 +12,26 @@ from mlflow_imbalance.decision.costs import unit_costs
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.decision.threshold_curve import ThresholdCurve, safe_divide
 from mlflow_imbalance.decision.thresholds import confusion
-from mlflow_imbalance.evaluation.calibration import reliability
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.evaluation.multiclass import against_the_rest
-from mlflow_imbalance.model.array_types import Floats
+from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.rules import Costs
-
-POINTS = 150
-RELIABILITY_BINS = 8
-THRESHOLDS = np.geomspace(1e-6, 1, 6 * 24 + 1)
 
 STEPS = 100
 
 
 @dataclass(frozen=True)
-class Line:
-    """`point` is the operating point. Its x is NaN where the rule has no place on that axis."""
-
-    x: Floats
-    y: Floats
-    point: tuple[float, float]
-
-
-@dataclass(frozen=True)
-class ClassCurves:
-    precision_recall: Line
-    roc: Line
-    reliability: Line
-    cost: Line
-
-
-@dataclass(frozen=True)
-class Curves:
-    """Curves of the positive class, or of each of several against the rest."""
-
-    classes: Sequence[ClassCurves]
-    confusion: Floats
-
-
-def curves(
-    outcomes: Outcomes, prediction: Prediction, policy: Policy, threshold: float | None
-) -> Curves:
-    weight = policy.weights(outcomes)
-    cells = confusion(outcomes, prediction.decision, weight)
-    if outcomes.classes == 2:
-        costs = policy.costs_or_errors(2)
-        return Curves([class_curves(outcomes, prediction, weight, costs, threshold)], cells)
-    each = [
-        class_curves(*against_the_rest(outcomes, prediction, k), weight, unit_costs(2), None)
-        for k in range(outcomes.classes)
-    ]
-    return Curves(each, cells)
-
-
-def class_curves(
-    outcomes: Outcomes, prediction: Prediction, weight: Floats, costs: Any, threshold: float | None
-) -> ClassCurves:
-    y, probability = outcomes.y, prediction.probability
-    curve = ThresholdCurve(prediction.scores, y, weight)
-    grid = np.linspace(0, 1, POINTS)
-    by_recall = np.unique(np.searchsorted(curve.recall, grid).clip(1, len(curve.levels)))
-    by_either = np.union1d(by_recall, np.searchsorted(curve.fpr, grid).clip(0, len(curve.levels)))
-    (tn, fp), (fn, tp) = confusion(outcomes, prediction.decision, weight)
-    precision, recall, fpr = safe_divide(
-        np.array([tp, tp, fp]), np.array([tp + fp, tp + fn, fp + tn])
-    )
-    # Bins of equally many rows would put all rare positives in the last one.
-    bins = reliability(probability, y, weight, RELIABILITY_BINS, equal=weight * probability)
-    place = np.nan if threshold is None else threshold
-    paid = np.average(costs.incurred(y, prediction.decision, outcomes.amounts), weights=weight)
-    return ClassCurves(
-        Line(curve.recall[by_recall], curve.precision[by_recall], (recall, precision)),
-        Line(curve.fpr[by_either], curve.recall[by_either], (fpr, recall)),
-        Line(
-            bins.predicted, bins.observed, (place, np.interp(place, bins.predicted, bins.observed))
-        ),
-        Line(THRESHOLDS, cost_at(THRESHOLDS, outcomes, probability, weight, costs), (place, paid)),
-    )
-
-
-def cost_at(
-    thresholds: Floats, outcomes: Outcomes, probability: Floats, weight: Floats, costs: Costs
-) -> Floats:
-    """Cost per row of flagging by each of some rising thresholds."""
-    y, amounts = outcomes.y, outcomes.amounts
-    flagging_all = weight @ costs.incurred(y, np.ones_like(y), amounts)
-    passed_from = np.searchsorted(thresholds, probability, side="right")
-    forgone = np.bincount(passed_from, weight * costs.gain(y * 1.0, amounts), len(thresholds) + 1)
-    return (flagging_all + np.cumsum(forgone)[:-1]) / weight.sum()
-
-
-def classification_report(cells: Floats, labels: Sequence[Any]) -> dict[str, Any]:
-    """As scikit-learn's, from the confusion matrix."""
-    right, true, predicted = np.diag(cells), cells.sum(axis=1), cells.sum(axis=0)
-    table = np.array(
-        [
-            safe_divide(right, predicted),
-            safe_divide(right, true),
-            safe_divide(2 * right, true + predicted),
-        ]
-    )
-
-    def row(values: Floats, support: float) -> dict[str, float]:
-        names = ("precision", "recall", "f1-score", "support")
-        return dict(zip(names, map(float, (*values, support)), strict=True))
-
-    averages = {
-        "accuracy": float(right.sum() / true.sum()),
-        "macro avg": row(table[:, true + predicted > 0].mean(axis=1), true.sum()),
-        "weighted avg": row(table @ true / true.sum(), true.sum()),
-    }
-    names = [f"class {label}" if str(label) in averages else str(label) for label in labels]
-    return {name: row(table[:, k], true[k]) for k, name in enumerate(names)} | averages
-
-
-@dataclass(frozen=True)
-class Tallies:
-    """Weighted counts and the cost per row, for each of some rules."""
+class Counts:
+    """Holds the weighted true and false positives of one decision rule, or of each of several."""
 
     tp: Floats
     fp: Floats
-    cost: Floats
     positives: float
     negatives: float
 
     @property
     def rows(self) -> float:
         return self.positives + self.negatives
-
-    @property
-    def prevalence(self) -> float:
-        return self.positives / self.rows
 
     @property
     def precision(self) -> Floats:
@@ -161,62 +51,111 @@ class Tallies:
 
     @property
     def lift(self) -> Floats:
-        return safe_divide(self.precision, self.prevalence)
+        return safe_divide(self.precision, self.positives / self.rows)
 
 
-@dataclass(frozen=True)
-class Sweep:
-    """`thresholds` rise from flagging all rows to flagging none. `own` is the model's rule."""
+class Curves:
+    """Computes the curves of class `k` against the rest.
 
-    thresholds: Floats
-    at: Tallies
-    own: Tallies
+    Ranking curves order the rows by `prediction.scores`, as the logged average precision and
+    ROC AUC do. Thresholds apply to the probability, which orders cross-validated rows a little
+    differently. Without costs, or with more than two classes, every error costs 1.
+    """
 
-    def net_benefit(self) -> tuple[Floats, Floats, Floats]:
-        """Vickers and Elkin's decision curve: thresholds, the model, and flagging every row."""
-        inside = (self.thresholds > 0) & (self.thresholds < 1)
-        thresholds, at = self.thresholds[inside], self.at
-        odds = thresholds / (1 - thresholds)
-        model, everyone = at.tp[inside] - odds * at.fp[inside], at.positives - odds * at.negatives
-        return thresholds, model / at.rows, everyone / at.rows
+    def __init__(self, outcomes: Outcomes, prediction: Prediction, policy: Policy, k: int) -> None:
+        costs = policy.costs if isinstance(policy.costs, Costs) else unit_costs(2)
+        assert isinstance(costs, Costs)
+        self.costs, self.weight = costs, policy.weights(outcomes)
+        self.scores = prediction.scores if outcomes.classes == 2 else prediction.scores[:, k]
+        self.outcomes, self.prediction = against_the_rest(outcomes, prediction, k)
+
+    @cached_property
+    def operating_point(self) -> Counts:
+        """The counts of the model's own decisions."""
+        (tn, fp), (fn, tp) = confusion(self.outcomes, self.prediction.decision, self.weight)
+        return Counts(tp, fp, tp + fn, tn + fp)
+
+    @cached_property
+    def own_cost(self) -> float:
+        """The cost per row of the model's own decisions."""
+        return self._cost_of(self.prediction.decision)
+
+    @cached_property
+    def ranking(self) -> Counts:
+        """The counts at a few hundred points down the ranking, from no alerts to all rows."""
+        curve = ThresholdCurve(self.scores, self.outcomes.y, self.weight)
+        points = informative_points(curve)
+        tp = curve.tp[points]
+        fp = np.maximum(curve.flagged[points] - tp, 0)
+        return Counts(tp, fp, tp[-1], fp[-1])
+
+    def informative_thresholds(self) -> Floats:
+        """Returns a few hundred rising thresholds, from alerts on every row to no alerts."""
+        curve = ThresholdCurve(self.prediction.probability, self.outcomes.y, self.weight)
+        return np.unique([curve.threshold(point) for point in informative_points(curve).tolist()])
+
+    def counts_at(self, thresholds: Floats) -> Counts:
+        """Returns the counts at each of some rising thresholds."""
+        y, totals = self.outcomes.y, self.operating_point
+        tp, fp = (self._sum_over_alerts(each, thresholds) for each in (y, 1 - y))
+        return Counts(tp, fp, totals.positives, totals.negatives)
+
+    def cost_at(self, thresholds: Floats) -> Floats:
+        """Returns the cost per row at each of some rising thresholds."""
+        gain = self.costs.gain(self.outcomes.y * 1.0, self.outcomes.amounts)
+        return self._cost_of(0) - self._sum_over_alerts(gain, thresholds) / self.weight.sum()
+
+    def net_benefit(self, thresholds: Floats) -> tuple[Floats, Floats]:
+        """Returns Vickers and Elkin's decision curve of the model, and of alerts on every row.
+
+        The thresholds must be below 1.
+        """
+        at, odds = self.counts_at(thresholds), thresholds / (1 - thresholds)
+        return (at.tp - odds * at.fp) / at.rows, (at.positives - odds * at.negatives) / at.rows
+
+    def _cost_of(self, decision: Any) -> float:
+        """Returns the cost per row of a decision for each row, or of one for all of them."""
+        costs = self.costs.incurred(self.outcomes.y, decision, self.outcomes.amounts)
+        return float(np.average(costs, weights=self.weight))
+
+    def _sum_over_alerts(self, values: Floats | Ints, thresholds: Floats) -> Floats:
+        reached = np.searchsorted(thresholds, self.prediction.probability, side="right")
+        sums = np.bincount(reached, self.weight * values, len(thresholds) + 1)
+        return np.cumsum(sums[:0:-1])[::-1]
 
 
-def sweep(
-    outcomes: Outcomes, prediction: Prediction, policy: Policy, k: int, marks: Sequence[float] = ()
-) -> Sweep:
-    """Class k against the rest. `marks` are thresholds that must be among those tried."""
-    costs = policy.costs if isinstance(policy.costs, Costs) else unit_costs(2)
-    assert isinstance(costs, Costs)
-    weight = policy.weights(outcomes)
-    outcomes, prediction = against_the_rest(outcomes, prediction, k)
-    y, amounts = outcomes.y, outcomes.amounts
-    curve = ThresholdCurve(prediction.probability, y, weight)
-    thresholds = np.union1d(telling_thresholds(curve), marks)
-    at = curve.index_of(thresholds)
-
-    def cost_of(decision: np.ndarray) -> float:
-        return float(np.average(costs.incurred(y, decision, amounts), weights=weight))
-
-    saved = curve.accumulate(weight * costs.gain(y * 1.0, amounts))[at] / weight.sum()
-    (tn, fp), (fn, tp) = confusion(outcomes, prediction.decision, weight)
-    false_alerts = np.maximum(curve.flagged[at] - curve.tp[at], 0)
-    own_cost = np.array([cost_of(prediction.decision)])
-    return Sweep(
-        thresholds,
-        Tallies(curve.tp[at], false_alerts, cost_of(np.zeros_like(y)) - saved, tp + fn, tn + fp),
-        Tallies(np.array([tp]), np.array([fp]), own_cost, tp + fn, tn + fp),
-    )
-
-
-def telling_thresholds(curve: ThresholdCurve) -> Floats:
-    """Even steps in recall, in the share of rows flagged, and in its logarithm."""
-    last, shares = len(curve.levels), np.linspace(0, 1, STEPS + 1)
-    chosen = [
+def informative_points(curve: ThresholdCurve) -> Ints:
+    """Returns indices into the curve at even steps in recall, FPR and log(alerts)."""
+    # The tolerance keeps a recall of exactly 15% from missing its step by a rounding error.
+    last, shares = len(curve.levels), np.linspace(0, 1, STEPS + 1) - 1e-12
+    points = [
         np.searchsorted(curve.recall, shares),
-        np.searchsorted(curve.alert_rate, shares[::2]),
+        np.searchsorted(curve.fpr, shares),
         np.geomspace(1, last, STEPS).round().astype(np.int64),
         np.array([0, last]),
     ]
-    return np.array(
-        [curve.threshold(cut) for cut in np.unique(np.concatenate(chosen).clip(0, last)).tolist()]
+    return np.unique(np.concatenate(points).clip(0, last))
+
+
+def classification_report(cells: Floats, labels: Sequence[Any]) -> dict[str, Any]:
+    """Returns scikit-learn's classification report as a dict, from a confusion matrix."""
+    correct, true, predicted = np.diag(cells), cells.sum(axis=1), cells.sum(axis=0)
+    table = np.array(
+        [
+            safe_divide(correct, predicted),
+            safe_divide(correct, true),
+            safe_divide(2 * correct, true + predicted),
+        ]
     )
+
+    def row(values: Floats, support: float) -> dict[str, float]:
+        names = ("precision", "recall", "f1-score", "support")
+        return dict(zip(names, map(float, (*values, support)), strict=True))
+
+    averages = {
+        "accuracy": float(correct.sum() / true.sum()),
+        "macro avg": row(table[:, true + predicted > 0].mean(axis=1), true.sum()),
+        "weighted avg": row(table @ true / true.sum(), true.sum()),
+    }
+    names = [f"class {label}" if str(label) in averages else str(label) for label in labels]
+    return {name: row(table[:, k], true[k]) for k, name in enumerate(names)} | averages

@@ -1,1 +1,1 @@
-"""Figures, text and HTML."""
+"""Presents results as charts, terminal text and an HTML report."""

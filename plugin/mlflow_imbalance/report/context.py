@@ -1,4 +1,4 @@
-"""What a page is told: plain numbers and names, with no model and nothing of the search."""
+"""Defines the inputs of a report: plain numbers and names, with no model or search objects."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,26 +10,35 @@ import numpy as np
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.decision.thresholds import confusion
-from mlflow_imbalance.evaluation.curves import Sweep, sweep
+from mlflow_imbalance.evaluation.curves import Curves
 from mlflow_imbalance.evaluation.importance import Importances
 from mlflow_imbalance.evaluation.intervals import Ablation, Effect
 from mlflow_imbalance.evaluation.metrics import Metrics, Prediction
 from mlflow_imbalance.evaluation.multiclass import rarest_first
 from mlflow_imbalance.evaluation.permutation_test import SIGNIFICANCE
 from mlflow_imbalance.model.array_types import Floats
+from mlflow_imbalance.model.rules import Rule, probability_threshold
 
-CLASSES_DRAWN = 7
+MAX_CLASSES_IN_REPORT = 7
 
 
 @dataclass(frozen=True)
-class Rows:
-    """A model's answers on some rows. `name` says which: held-out, validation or evaluated."""
+class ScoredRows:
+    """Holds a model's predictions for some rows, which `name` calls test, validation or evaluated.
+
+    `rule` is None for an external model, whose decision rule is unknown.
+    """
 
     name: str
     outcomes: Outcomes
     prediction: Prediction
     policy: Policy
-    threshold: float | None
+    rule: Rule | None
+
+    @property
+    def threshold(self) -> float | None:
+        """The decision rule, if it is one known threshold on the probability."""
+        return probability_threshold(self.rule) if self.rule else None
 
     @cached_property
     def weight(self) -> Floats:
@@ -40,17 +49,18 @@ class Rows:
         return confusion(self.outcomes, self.prediction.decision, self.weight)
 
     @cached_property
-    def measures(self) -> Metrics:
+    def metrics(self) -> Metrics:
         return Metrics(self.outcomes, self.prediction, self.policy)
 
     @cached_property
-    def sweeps(self) -> dict[int, Sweep]:
-        """By class: the positive one, or the rarest few."""
-        marks = [] if self.threshold is None else [self.threshold]
-        return {
-            k: sweep(self.outcomes, self.prediction, self.policy, k, marks)
-            for k in rarest_first(self.outcomes)[:CLASSES_DRAWN]
-        }
+    def curves(self) -> dict[int, Curves]:
+        """The curves of the positive class, or of every class that has rows, rarest first."""
+        classes = rarest_first(self.outcomes)
+        return {k: Curves(self.outcomes, self.prediction, self.policy, k) for k in classes}
+
+    @property
+    def rarest_curves(self) -> dict[int, Curves]:
+        return dict(list(self.curves.items())[:MAX_CLASSES_IN_REPORT])
 
     @property
     def is_weighted(self) -> bool:
@@ -59,29 +69,29 @@ class Rows:
 
 @dataclass(frozen=True)
 class ModelContext:
-    """One model's results.
+    """Holds one model's results.
 
     Attributes
     ----------
-    shown : The rows that the figures in `metrics` under `prefix` come from.
-    tuning : The rows on which thresholds may be tried. They are `shown` if there are no others.
+    reported : The rows on which the `metrics` under `prefix` were computed.
+    tuning : The rows on which thresholds may be tried. They are `reported` if there are no others.
     uncalibrated : The probabilities of the `tuning` rows before calibration.
-    notes : Sentences on the decision rule and its limits.
+    notes : Sentences about the decision rule and its constraints.
     """
 
     name: str
     labels: tuple[str, ...]
     metrics: Mapping[str, float]
     prefix: str
-    shown: Rows
-    tuning: Rows
+    reported: ScoredRows
+    tuning: ScoredRows
     uncalibrated: Floats | None = None
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
 
     @property
     def policy(self) -> Policy:
-        return self.shown.policy
+        return self.reported.policy
 
     @property
     def binary(self) -> bool:
@@ -93,43 +103,46 @@ class ModelContext:
 
     @cached_property
     def scores(self) -> dict[str, float]:
-        """The shown rows' metrics and the ends of their intervals, without the prefix."""
-        return under(self.prefix, self.metrics)
-
-    @cached_property
-    def baseline(self) -> dict[str, float]:
-        return under("baseline", self.metrics)
-
-
-def under(prefix: str, metrics: Mapping[str, float]) -> dict[str, float]:
-    stem = f"{prefix}/"
-    return {key.removeprefix(stem): value for key, value in metrics.items() if key.startswith(stem)}
+        """The reported rows' metrics and the ends of their intervals, without the prefix."""
+        stem = f"{self.prefix}/"
+        return {k.removeprefix(stem): v for k, v in self.metrics.items() if k.startswith(stem)}
 
 
 @dataclass(frozen=True)
 class LeaderboardRow:
-    """A row of the leaderboard. `gap` is to the best single trial, and None for that one."""
+    """Holds the cross-validated result of a trial or of the blend.
+
+    `difference` compares it with the best single trial, and is None for that trial.
+    """
 
     name: str
     number: int | None
     learner: str
     objective: float
     metrics: Mapping[str, float]
-    gap: Effect | None
+    difference: Effect | None
     misses_constraints: bool
-    served: bool
+    chosen: bool
     seconds: float | None
 
     @property
     def tied(self) -> bool:
-        return (
-            self.gap is not None and self.gap.finding == "unclear" and not self.misses_constraints
-        )
+        """Whether it meets the constraints and is not significantly worse than the best trial."""
+        unclear = self.difference is not None and self.difference.finding == "unclear"
+        return unclear and not self.misses_constraints
 
 
 @dataclass(frozen=True)
 class StudyContext:
-    """`leaderboard` are sorted, best first, and `data` is as `Problem.describe` gives it."""
+    """Holds what the report says about the search.
+
+    Attributes
+    ----------
+    leaderboard : The best comes first.
+    blend : The weight of each member, if the blend was chosen.
+    untested : The rebalancing methods that no pair of trials measured.
+    data : The result of `Problem.describe`.
+    """
 
     subject: str
     trial_counts: Mapping[str, int]
@@ -139,7 +152,7 @@ class StudyContext:
     untested: Sequence[str]
     calibrations: Sequence[Ablation]
     calibration: str
-    parameters: Mapping[str, float]
-    importances: Importances
+    parameter_importances: Mapping[str, float]
+    column_importances: Importances
     command: str
     data: Mapping[str, Any]

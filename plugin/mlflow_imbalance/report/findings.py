@@ -1,6 +1,6 @@
-"""A model's results in sentences that need no statistics."""
+"""Puts a model's results into words, for the terminal, report, notebook and run description."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,193 +9,205 @@ from mlflow_imbalance.decision.metric_properties import METRICS
 from mlflow_imbalance.evaluation.intervals import Ablation
 from mlflow_imbalance.report.context import ModelContext, StudyContext
 from mlflow_imbalance.report.text import (
-    component_name,
+    capital,
+    component_title,
     count,
-    no_better_than_chance,
     number,
     percent,
-    shortened,
+    quoted,
     title,
     with_interval,
 )
 
-PER_ROWS = 1000
-LONGEST_LABEL = 40
-TABLED = ("average_precision", "roc_auc", "precision", "recall", "f1", "fpr", "alert_rate")
-RANKED = ("ranked_precision", "ranked_recall", "ranked_cost")
+BASELINE = "The baseline predicts the same for every row."
+TABLE_METRICS = ("average_precision", "roc_auc", "precision", "recall", "f1", "fpr", "alert_rate")
+RANKED_METRICS = ("ranked_precision", "ranked_recall", "ranked_cost")
 
 
 @dataclass(frozen=True)
-class Card:
+class MetricDisplay:
+    """Holds a metric as text: its name, value, 95% interval and what to compare it with."""
+
     name: str
     value: str
     interval: str
-    context: str = ""
+    reference: str
 
 
-def quoted(label: str) -> str:
-    return f"“{shortened(label, LONGEST_LABEL)}”"
+def per_thousand(per_row: float) -> str:
+    return count(1000 * per_row)
 
 
-def money(per_row: float) -> str:
-    return count(PER_ROWS * per_row)
+def interval_ends(model: ModelContext, metric: str) -> list[float]:
+    """Returns the two ends of a metric's interval, or an empty list if it has none."""
+    return [model.scores[key] for key in (f"{metric}_low", f"{metric}_high") if key in model.scores]
 
 
-def interval_of(model: ModelContext, metric: str) -> list[float]:
-    """Its two ends, or nothing."""
-    keys = f"{metric}_low", f"{metric}_high"
-    return [model.scores[key] for key in keys if key in model.scores]
+def interval(model: ModelContext, metric: str, as_text: Callable[[float], str] = number) -> str:
+    return " to ".join(map(as_text, interval_ends(model, metric)))
 
 
-def interval(model: ModelContext, metric: str, shown: Callable[[float], str] = number) -> str:
-    return " to ".join(map(shown, interval_of(model, metric)))
+def baseline_value(model: ModelContext, metric: str) -> str:
+    """Returns the baseline's value of a metric, or an empty string if that is not informative."""
+    key = f"baseline/{metric}"
+    informative = METRICS[metric].baseline or metric == model.policy.objective.metric
+    return number(model.metrics[key]) if informative and key in model.metrics else ""
 
 
-def outcome_sentence(model: ModelContext) -> str:
-    cells, rows = model.shown.confusion, f"{len(model.shown.outcomes):,} {model.shown.name} rows"
-    weighted = " (counts are weighted)" * model.shown.is_weighted
+def against_baseline(model: ModelContext, metric: str) -> str:
+    """Returns a metric's value and interval, followed by the baseline's value if informative."""
+    value, baseline = with_interval(model.scores, metric), baseline_value(model, metric)
+    return f"{value}, against {baseline} for the baseline" if baseline else value
+
+
+def trials_sentence(trial_counts: Mapping[str, int]) -> str:
+    return f"Trials: {', '.join(f'{n} {state}' for state, n in trial_counts.items() if n)}."
+
+
+def confusion_sentence(model: ModelContext) -> str:
+    rows, cells = model.reported, model.reported.confusion
+    weighted = " (counts are weighted)" if rows.is_weighted else ""
+    start = f"On {len(rows.outcomes):,} {rows.name} rows{weighted}, the model"
     if not model.binary:
-        k, right = next(iter(model.shown.sweeps)), float(np.trace(cells))
+        k = next(iter(rows.curves))
         return (
-            f"On {rows}{weighted}, it names the right class for {count(right)}. In the "
-            f"rarest class, {quoted(model.labels[k])}, it finds {count(cells[k, k])} of "
+            f"{start} predicts the right class for {count(float(np.trace(cells)))}. In the rarest "
+            f"class, {quoted(model.labels[k])}, it finds {count(cells[k, k])} of "
             f"{count(cells[k].sum())}."
         )
     (_, fp), (fn, tp) = cells
     return (
-        f"On {rows}{weighted}, it catches {count(tp)} of the {count(tp + fn)} that are "
-        f"{quoted(model.labels[1])}, misses {count(fn)}, and raises {count(fp)} false "
-        f"alert{'s' * bool(fp != 1)}."
+        f"{start} finds {count(tp)} of the {count(tp + fn)} that are {quoted(model.labels[1])} and "
+        f"misses {count(fn)}, with {count(fp)} false {'positive' if fp == 1 else 'positives'}."
     )
 
 
-def constant_rule(model: ModelContext, k: int) -> str:
-    if model.binary:
-        return ("flagging nothing", "flagging every row")[k]
-    return f"always answering {quoted(model.labels[k])}"
+def always(model: ModelContext, k: int) -> str:
+    """Names the rule that predicts class `k` for every row."""
+    return f"always predicting {quoted(model.labels[k])}"
 
 
-def money_sentence(model: ModelContext) -> str | None:
+def cost_sentence(model: ModelContext) -> str:
+    """Compares the cost with that of constant predictions. It is empty without costs."""
     if model.policy.costs is None:
-        return None
-    measures = model.shown.measures
-    constant, savings = measures.constant_costs[:, 0], float(measures.savings[0])
-    cheapest = int(constant.argmin())
-    rivals = dict.fromkeys([0, cheapest] if model.binary else [cheapest])
-    against = " and ".join(f"{money(constant[k])} for {constant_rule(model, k)}" for k in rivals)
-    text = f"Per {PER_ROWS:,} rows it costs {money(measures.cost[0])}, against {against}"
+        return ""
+    metrics = model.reported.metrics
+    constant, savings = metrics.constant_costs[:, 0], float(metrics.savings[0])
+    cost, cheapest = per_thousand(metrics.cost[0]), int(constant.argmin())
+    classes = dict.fromkeys([0, cheapest] if model.binary else [cheapest])
+    others = [f"{per_thousand(constant[k])} for {always(model, k)}" for k in classes]
+    text = f"Per 1,000 rows it costs {cost}, against {' and '.join(others)}"
     if savings <= 0:
-        return f"{text}: it saves nothing."
-    text += f": a saving of {money(savings)}"
+        return f"{text}, so it saves nothing."
+    text += f", so it saves {per_thousand(savings)}"
     if "savings_low" not in model.scores:
         return f"{text}."
-    doubt = ", which could be luck" * (model.scores["savings_low"] <= 0)
-    return f"{text} (95% interval {interval(model, 'savings', money)}){doubt}."
+    doubt = ", which could be due to chance" if model.scores["savings_low"] <= 0 else ""
+    return f"{text} (95% interval {interval(model, 'savings', per_thousand)}){doubt}."
 
 
-def chance_sentence(model: ModelContext) -> str | None:
-    return no_better_than_chance(model.metrics["chance_p_value"]) if model.at_chance else None
-
-
-def optimism_sentence(model: ModelContext) -> str | None:
-    """What the best of many trials owes to luck."""
-    metric = model.policy.objective.metric
-    if f"cv/{metric}_corrected" not in model.metrics:
-        return None
-    fair = with_interval(model.metrics, f"cv/{metric}_corrected")
-    if model.prefix == "cv":
-        return (
-            "No rows were held out, so these figures come from the rows that chose the model, and "
-            f"flatter it. Allowing for most of that, expect {title(metric)} of {fair}."
-        )
+def chance_sentence(p_value: float) -> str:
     return (
-        f"Cross-validated {title(metric)} was {number(model.metrics[f'cv/{metric}'])}, or {fair} "
-        "after allowing for picking the best."
+        "This model is no better than chance: shuffled labels score as well (permutation test, "
+        f"p = {p_value:.2f}). Do not act on it."
     )
 
 
-def objective_sentence(model: ModelContext) -> str:
+def selection_bias_sentence(model: ModelContext) -> str:
+    """Gives the cross-validated objective corrected for picking the best trial, if it is known."""
     metric = model.policy.objective.metric
-    text = f"Its {title(metric)} is {with_interval(model.scores, metric)}"
-    if METRICS[metric].baseline and metric in model.baseline:
-        text += f", against {number(model.baseline[metric])} with no model"
-    return f"{text}."
+    if f"cv/{metric}_corrected" not in model.metrics:
+        return ""
+    text = (
+        f"Cross-validated {title(metric)} is {number(model.metrics[f'cv/{metric}'])}, or "
+        f"{with_interval(model.metrics, f'cv/{metric}_corrected')} after correcting for the "
+        "selection bias of picking the best trial."
+    )
+    if model.prefix != "cv":
+        return text
+    return (
+        "There is no test set, so all metrics come from the rows that chose the model and are "
+        f"optimistic. {text} That removes most of the bias, and no other metric is corrected."
+    )
 
 
-def cards(model: ModelContext) -> list[Card]:
-    scores, shares = model.shown.measures, model.shown.confusion.sum(axis=1)
-    common, mean = int(shares.argmax()), "" if model.binary else "mean over the classes"
+def headline_metrics(model: ModelContext) -> list[MetricDisplay]:
+    """Returns the four metrics at the top of the report."""
+    metrics, support = model.reported.metrics, model.reported.confusion.sum(axis=1)
+    majority, macro = int(support.argmax()), "" if model.binary else "mean over the classes"
 
-    def share(name: str, metric: str, context: str) -> Card:
-        ends = interval_of(model, metric)
+    def share(metric: str, reference: str) -> MetricDisplay:
+        ends = interval_ends(model, metric)
         between = " to ".join(percent(end, *ends) for end in ends)
-        return Card(name, percent(scores[metric][0]), between, context)
+        return MetricDisplay(capital(metric), percent(metrics[metric][0]), between, reference)
 
-    by_chance = percent(model.baseline["average_precision"])
-    always = f"always answering {quoted(model.labels[common])}"
-    found = [
-        share("Caught (recall)", "recall", mean or f"of all {quoted(model.labels[1])} rows"),
-        share("Alerts that are right (precision)", "precision", mean or f"{by_chance} at random"),
-        share("Accuracy", "accuracy", f"{percent(shares[common] / shares.sum())} by {always}"),
+    metric, by_chance = "average_precision", model.metrics["baseline/average_precision"]
+    trivial = f"{percent(support[majority] / support.sum())} by {always(model, majority)}"
+    shares = [
+        share("recall", macro or f"of all {quoted(model.labels[1])} rows are found"),
+        share("precision", macro or f"against {percent(by_chance)} for random alerts"),
+        share("accuracy", trivial),
     ]
     if model.policy.costs is None:
-        metric, value = "average_precision", number(scores.average_precision[0])
-        context = f"{number(model.baseline[metric])} with no model"
-        return [*found, Card("Average precision", value, interval(model, metric), context)]
-    against = f"against {constant_rule(model, int(scores.constant_costs[:, 0].argmin()))}"
-    saved = money(scores.savings[0]), interval(model, "savings", money)
-    return [Card(f"Saved per {PER_ROWS:,} rows", *saved, against), *found]
+        values = number(metrics[metric][0]), interval(model, metric)
+        reference = f"{baseline_value(model, metric)} for the baseline"
+        return [*shares, MetricDisplay("Average precision", *values, reference)]
+    values = per_thousand(metrics.savings[0]), interval(model, "savings", per_thousand)
+    reference = f"against {always(model, int(metrics.constant_costs[:, 0].argmin()))}"
+    return [MetricDisplay("Savings per 1,000 rows", *values, reference), *shares]
 
 
-def score_rows(model: ModelContext) -> list[Card]:
-    """Every metric but accuracy, which is only shown beside that of the common class."""
-    names = [model.policy.objective.metric, *TABLED, *RANKED, "log_loss", "brier"]
-    names += ["cost", "savings"] * (model.policy.costs is not None)
+def table_metrics(model: ModelContext) -> list[MetricDisplay]:
+    """Returns the report's table. Accuracy is left out, since it misleads when shown alone."""
+    names = [model.policy.objective.metric, *TABLE_METRICS, *RANKED_METRICS, "log_loss", "brier"]
+    if model.policy.costs is not None:
+        names += ["cost", "savings"]
+    scores = {name: number(model.scores[name]) for name in names if name in model.scores}
     return [
-        Card(
-            title(name),
-            number(model.scores[name]),
-            interval(model, name),
-            number(model.baseline[name])
-            if METRICS[name].baseline and name in model.baseline
-            else "",
-        )
-        for name in dict.fromkeys(names)
-        if name in model.scores
+        MetricDisplay(title(name), value, interval(model, name), baseline_value(model, name))
+        for name, value in scores.items()
     ]
 
 
-def names_of(corrections: Sequence[Ablation], finding: str) -> str:
-    found = [each for each in corrections if each.effect.finding == finding]
-    return ", ".join(component_name(each.kind, each.name) for each in found)
+def methods_found(ablations: Sequence[Ablation], finding: str) -> str:
+    """Lists the methods whose effect is `finding`, as "a, b and c"."""
+    names = [component_title(a.kind, a.name) for a in ablations if a.effect.finding == finding]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
-def rebalancing_sentence(corrections: Sequence[Ablation], metric: str) -> str:
-    if not corrections:
+def rebalancing_sentence(ablations: Sequence[Ablation], metric: str) -> str:
+    """Answers the question "Did rebalancing help?"."""
+    if not ablations:
         return "Not measured: no two complete trials differ only in class weight or resampler."
-    better, worse = names_of(corrections, "better"), names_of(corrections, "worse")
-    harm = f" These made it worse: {worse}." * bool(worse)
+    better, worse = methods_found(ablations, "better"), methods_found(ablations, "worse")
+    harm = f" {capital(worse)} made it worse." if worse else ""
     if better:
-        return f"Yes: {title(metric)} improved beyond noise with {better}.{harm}"
-    tried = "The one correction" if len(corrections) == 1 else f"The {len(corrections)} corrections"
-    return f"No. {tried} tested did not improve {title(metric)} beyond noise.{harm}"
+        return f"Yes. {capital(better)} significantly improved {title(metric)}.{harm}"
+    tested = "The one method" if len(ablations) == 1 else f"The {len(ablations)} methods"
+    return f"No. {tested} tested did not significantly improve {title(metric)}.{harm}"
 
 
-def calibration_sentence(corrections: Sequence[Ablation]) -> str:
-    if not corrections:
+def calibration_sentence(ablations: Sequence[Ablation]) -> str:
+    """Answers the question "Did calibration help?"."""
+    if not ablations:
         return "No calibrator was tried."
-    if better := names_of(corrections, "better"):
-        return f"Yes: log loss fell beyond noise with {better}."
-    return "No. No calibrator lowered log loss clearly, and by enough to matter."
+    if better := methods_found(ablations, "better"):
+        return f"Yes. {capital(better)} significantly lowered log loss."
+    return "No. No calibrator lowered log loss significantly and by enough to matter."
 
 
 def description_lines(model: ModelContext, study: StudyContext) -> list[str]:
-    """The whole study in three lines: the choice, what it does, and what to make of it."""
-    score = optimism_sentence(model) if model.prefix == "cv" else None
-    helped = rebalancing_sentence(study.rebalancing, model.policy.objective.metric)
-    warned = f" Warnings in the report: {len(model.warnings)}." * bool(model.warnings)
+    """Returns the run's description: the chosen model, its results, and what rebalancing did."""
+    metric = model.policy.objective.metric
+    if model.at_chance:
+        chosen = chance_sentence(model.metrics["chance_p_value"])
+    elif model.prefix == "cv":
+        chosen = f"Chosen: {model.name}. {selection_bias_sentence(model)}"
+    else:
+        chosen = f"Chosen: {model.name}. Its {title(metric)} is {against_baseline(model, metric)}."
+    warned = f" Warnings in the report: {len(model.warnings)}." if model.warnings else ""
     return [
-        chance_sentence(model) or f"Chosen: {model.name}. {score or objective_sentence(model)}",
-        " ".join(filter(None, [outcome_sentence(model), money_sentence(model)])),
-        f"Did rebalancing help? {helped}{warned}",
+        chosen,
+        f"{confusion_sentence(model)} {cost_sentence(model)}".strip(),
+        f"Did rebalancing help? {rebalancing_sentence(study.rebalancing, metric)}{warned}",
     ]

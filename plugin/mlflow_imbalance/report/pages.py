@@ -1,4 +1,4 @@
-"""The self-contained HTML report, of a study or of any classifier on given rows."""
+"""Builds the self-contained HTML report, of a study or of any classifier on given rows."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,16 +10,15 @@ from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.cost_sensitivity import scenarios
-from mlflow_imbalance.evaluation.curves import Tallies
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.evaluation.multiclass import class_results
 from mlflow_imbalance.evaluation.rates import FEW_ROWS
 from mlflow_imbalance.evaluation.subgroups import COMPARED, Breakdown, break_down
-from mlflow_imbalance.model.rules import Rule, probability_threshold
+from mlflow_imbalance.model.rules import Rule
 from mlflow_imbalance.report import findings
-from mlflow_imbalance.report.charts import history_chart, model_charts
-from mlflow_imbalance.report.context import LeaderboardRow, ModelContext, Rows, StudyContext
-from mlflow_imbalance.report.svg import Chart
+from mlflow_imbalance.report.chart_spec import Chart
+from mlflow_imbalance.report.charts import history_chart, report_charts
+from mlflow_imbalance.report.context import ModelContext, ScoredRows, StudyContext
 from mlflow_imbalance.report.templating import render
 
 
@@ -33,12 +32,12 @@ def evaluation_page(
     rule: Rule | None = None,
     subgroups: Mapping[str, Any] | None = None,
 ) -> bytes:
-    """`metrics` have the prefix `test/`; `subgroups` maps a column to its values for these rows.
+    """Returns the report of a model on labelled rows, without the sections about a search.
 
-    `rule` is None for another tool's model, whose threshold is not known.
+    `metrics` have the prefix `test/`, and `subgroups` maps a column to its values for these
+    rows. `rule` is None for an external model, whose rule is unknown.
     """
-    threshold = probability_threshold(rule) if rule else None
-    rows = Rows("evaluated", outcomes, prediction, policy, threshold)
+    rows = ScoredRows("evaluated", outcomes, prediction, policy, rule)
     model = ModelContext(name, tuple(map(str, labels)), metrics, "test", rows, rows)
     return report_page(model, break_down(subgroups or {}, outcomes, prediction, policy))
 
@@ -46,14 +45,15 @@ def evaluation_page(
 def report_page(
     model: ModelContext, breakdowns: Sequence[Breakdown], study: StudyContext | None = None
 ) -> bytes:
-    shown, tuning = model.shown, model.tuning
+    """Returns the report as HTML. Without `study`, it has no sections about the search."""
+    rows, tuning = model.reported, model.tuning
     page = render(
         "page.html",
         model=model,
         study=study,
-        say=findings,
-        charts=model_charts(model),
-        classes=model.binary or class_results(shown.outcomes, shown.prediction, model.policy),
+        findings=findings,
+        charts=report_charts(model),
+        classes=model.binary or class_results(rows.outcomes, rows.prediction, model.policy),
         slider=slider_data(model),
         scenarios=scenarios(tuning.outcomes, tuning.prediction, model.policy),
         breakdowns=breakdowns,
@@ -65,25 +65,24 @@ def report_page(
 
 
 def slider_data(model: ModelContext) -> list[dict[str, Any]]:
-    """Counts at each threshold, for each class that can be chosen. No single row is in the page."""
-
-    def columns(tallies: Tallies) -> dict[str, list[float]]:
-        return {name: getattr(tallies, name).tolist() for name in ("tp", "fp", "cost")}
-
-    rows, data = model.tuning, []
-    for k, swept in rows.sweeps.items():
-        start = np.abs(swept.at.alert_rate - swept.own.alert_rate[0]).argmin()
-        if rows.threshold is not None:
-            start = np.searchsorted(swept.thresholds, rows.threshold)
+    """Returns each class's counts at each step of the slider, so that no row is in the page."""
+    threshold, data = model.tuning.threshold, []
+    for k, curves in model.tuning.rarest_curves.items():
+        own = [] if threshold is None else [threshold]
+        thresholds = np.union1d(curves.informative_thresholds(), own)
+        counts = curves.counts_at(thresholds)
+        start = np.abs(counts.alert_rate - curves.operating_point.alert_rate).argmin()
         data.append(
             {
                 "label": model.labels[k],
                 "other": model.labels[0] if model.binary else "another class",
-                "positives": swept.at.positives,
-                "negatives": swept.at.negatives,
-                "thresholds": swept.thresholds.tolist(),
-                "start": int(start),
-                **columns(swept.at),
+                "positives": counts.positives,
+                "negatives": counts.negatives,
+                "thresholds": thresholds.tolist(),
+                "start": int(start if threshold is None else thresholds.searchsorted(threshold)),
+                "tp": counts.tp.tolist(),
+                "fp": counts.fp.tolist(),
+                "cost": curves.cost_at(thresholds).tolist(),
             }
         )
     return data
@@ -91,28 +90,14 @@ def slider_data(model: ModelContext) -> list[dict[str, Any]]:
 
 @dataclass(frozen=True, repr=False)
 class Overview:
+    """Holds the summary and the charts with which a fitted estimator displays itself."""
+
     name: str
     sentences: Sequence[str]
     warnings: Sequence[str]
-    cards: Sequence[findings.Card]
+    metrics: Sequence[findings.MetricDisplay]
     charts: Mapping[str, Chart]
     links: Mapping[str, str]
-
-    @classmethod
-    def of(
-        cls, model: ModelContext, leaderboard: Sequence[LeaderboardRow], links: Mapping[str, str]
-    ) -> "Overview":
-        sentences = [
-            findings.outcome_sentence(model),
-            findings.money_sentence(model),
-            *model.notes,
-            findings.optimism_sentence(model),
-        ]
-        charts = model_charts(model) | {
-            "history": history_chart(leaderboard, model.policy.objective)
-        }
-        said = list(filter(None, sentences))
-        return cls(model.name, said, model.warnings, findings.cards(model), charts, links)
 
     def plot(self, name: str = "precision_recall") -> Chart:
         if name not in self.charts:

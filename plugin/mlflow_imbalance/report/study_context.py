@@ -12,12 +12,13 @@ from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 from mlflow_imbalance.evaluation.importance import Importances, permutation_importance
 from mlflow_imbalance.evaluation.intervals import paired_effect
 from mlflow_imbalance.evaluation.subgroups import Breakdown, break_down
-from mlflow_imbalance.model.rules import probability_threshold
 from mlflow_imbalance.redaction import redact
-from mlflow_imbalance.report.context import LeaderboardRow, ModelContext, Rows, StudyContext
+from mlflow_imbalance.report import findings
+from mlflow_imbalance.report.charts import history_chart, report_charts
+from mlflow_imbalance.report.context import LeaderboardRow, ModelContext, StudyContext
 from mlflow_imbalance.report.pages import Overview
-from mlflow_imbalance.report.summary import rule_lines, study_warnings
-from mlflow_imbalance.report.text import component_name
+from mlflow_imbalance.report.summary import model_context
+from mlflow_imbalance.report.text import component_title
 from mlflow_imbalance.search.ablation import (
     calibration_effects,
     ranks_only,
@@ -25,113 +26,90 @@ from mlflow_imbalance.search.ablation import (
     untested,
 )
 from mlflow_imbalance.search.cross_validation import CVResult
-from mlflow_imbalance.search.final_model import Scored, StudyResult
+from mlflow_imbalance.search.final_model import StudyResult
 from mlflow_imbalance.search.fold_data import FoldData
-from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.sampler import as_optuna_study, quiet_optuna
 from mlflow_imbalance.search.trials import Trial, ranked
 from mlflow_imbalance.settings import Settings, flag_name, options_with, parameter_name
 
-FEWEST_TRIALS_FOR_IMPORTANCE, MOST_TRIALS_FOR_IMPORTANCE = 10, 200
-LEAST_SHUFFLING_SECONDS, MOST_SHUFFLING_SECONDS, SHUFFLING_SECONDS_PER_ROW = 0.2, 0.7, 2e-6
+MIN_TRIALS_FOR_IMPORTANCE, MAX_TRIALS_FOR_IMPORTANCE = 10, 200
+MIN_SHUFFLING_SECONDS, MAX_SHUFFLING_SECONDS, SHUFFLING_SECONDS_PER_ROW = 0.2, 0.7, 2e-6
 
-CONFIG = "repeat-study.json"
+CONFIG_FILE = "repeat-study.json"
 FIT_ARGUMENTS = {"(groups)": "groups", "(sample_weight)": "sample_weight"}
 
 
-def model_context(result: StudyResult) -> ModelContext:
-    final, problem = result.final, result.problem
-    threshold = probability_threshold(final.predictor.rule)
-
-    def rows(name: str, scored: Scored) -> Rows:
-        return Rows(name, scored.outcomes, scored.prediction, problem.policy, threshold)
-
-    tuning = rows("validation", final.validation)
-    return ModelContext(
-        name=final.name,
-        labels=tuple(map(str, problem.roles.labels)),
-        metrics=final.metrics,
-        prefix=final.prefix,
-        shown=rows("held-out", final.test) if final.test else tuning,
-        tuning=tuning,
-        uncalibrated=result.selection.calibrations["none"][1].probability,
-        notes=rule_lines(result),
-        warnings=list(map(redact, study_warnings(result))),
-    )
-
-
 def overview(result: StudyResult, links: Mapping[str, str] | None = None) -> Overview:
-    """What a fitted estimator keeps to show itself."""
-    return Overview.of(model_context(result), leaderboard(result), links or {})
+    """Returns what a fitted estimator keeps in order to display itself. It holds no rows."""
+    model = model_context(result)
+    sentences = [findings.confusion_sentence(model), findings.cost_sentence(model), *model.notes]
+    sentences = list(filter(None, [*sentences, findings.selection_bias_sentence(model)]))
+    history = history_chart(leaderboard(result), model.policy.objective)
+    metrics, charts = findings.headline_metrics(model), report_charts(model) | {"history": history}
+    return Overview(model.name, sentences, model.warnings, metrics, charts, links or {})
 
 
 def study_context(result: StudyResult, fold_data: FoldData) -> tuple[ModelContext, StudyContext]:
+    """Returns the report's inputs, including the ablations and importances that only it needs."""
     problem, selection = result.problem, result.selection
     versions = {name: each.probability for name, (_, each) in selection.calibrations.items()}
     rebalancing = rebalancing_effects(fold_data, result.trials)
-    served = selection.blend.members if selection.blend and selection.serves_blend else []
+    members = selection.blend.members if selection.blend and selection.serves_blend else []
+    # Arrays and frames given in Python have no name to show.
+    unnamed = problem.settings.data is None
     return model_context(result), StudyContext(
-        subject=subject(problem),
+        subject=f"A study of {problem.counts.sum():,} rows" if unnamed else problem.name,
         trial_counts=result.trial_counts,
         leaderboard=leaderboard(result),
-        blend={each.trial.name: each.weight for each in served},
+        blend={each.trial.name: each.weight for each in members},
         rebalancing=rebalancing,
-        untested=[component_name(*each) for each in untested(problem.space, rebalancing)],
+        untested=[component_title(*each) for each in untested(problem.space, rebalancing)],
         calibrations=calibration_effects(fold_data, versions, selection.best.config.learner.name),
         calibration=selection.calibration,
-        parameters=parameter_importance(result),
-        importances=column_importance(result),
+        parameter_importances=parameter_importance(result),
+        column_importances=column_importance(result),
         command=repeat_command(problem.settings, len(result.trials)),
         data=problem.describe(),
     )
 
 
-def subject(problem: Problem) -> str:
-    """Arrays and frames given in Python have no name to show."""
-    if problem.settings.data is None:
-        return f"A study of {problem.counts.sum():,} rows"
-    return problem.name
-
-
 def leaderboard(result: StudyResult) -> list[LeaderboardRow]:
+    """Returns the complete trials and the blend, best first, each compared with the best trial."""
     selection, sign = result.selection, result.problem.policy.objective.sign
     candidates: list[tuple[Trial | None, CVResult]]
     candidates = [(trial, trial.result) for trial in ranked(result.trials)]
     candidates += [(None, selection.blend.cv_result)] if selection.blend else []
-    best, served = (
-        selection.best.result.rank_key,
-        None if selection.serves_blend else selection.best,
-    )
+    candidates.sort(key=lambda each: each[1].rank_key.sort_key)
+    best = selection.best.result.rank_key
+    chosen = None if selection.serves_blend else selection.best
 
     def leaderboard_row(trial: Trial | None, cv_result: CVResult) -> LeaderboardRow:
-        rank_key, gap = cv_result.rank_key, None
+        rank_key, difference = cv_result.rank_key, None
         if trial is not selection.best:
             gain, draws = rank_key.score - best.score, rank_key.in_bag - best.in_bag
-            gap = paired_effect(gain, draws, sign, len(candidates) - 1)
+            difference = paired_effect(gain, draws, sign, len(candidates) - 1)
         return LeaderboardRow(
             name=trial.name if trial else "blend",
             number=trial.number if trial else None,
             learner=trial.config.learner.name if trial else "blend",
             objective=sign * rank_key.score,
             metrics=cv_result.metrics,
-            gap=gap,
+            difference=difference,
             misses_constraints=rank_key.shortfall > 0,
-            served=trial is served,
+            chosen=trial is chosen,
             seconds=trial.seconds if trial else None,
         )
 
-    return [
-        leaderboard_row(*each)
-        for each in sorted(candidates, key=lambda each: each[1].rank_key.sort_key)
-    ]
+    return [leaderboard_row(*each) for each in candidates]
 
 
 def parameter_importance(result: StudyResult) -> dict[str, float]:
+    """Returns each hyperparameter's PED-ANOVA importance, or nothing if too few trials differ."""
     complete, problem = ranked(result.trials), result.problem
-    if len({trial.result.rank_key.score for trial in complete}) < FEWEST_TRIALS_FOR_IMPORTANCE:
+    if len({trial.result.rank_key.score for trial in complete}) < MIN_TRIALS_FOR_IMPORTANCE:
         return {}
-    spread = complete[:: -(-len(complete) // MOST_TRIALS_FOR_IMPORTANCE)]
-    study = as_optuna_study(problem.space, problem.policy.objective, spread)
+    sample = complete[:: -(-len(complete) // MAX_TRIALS_FOR_IMPORTANCE)]
+    study = as_optuna_study(problem.space, problem.policy.objective, sample)
     with quiet_optuna(), warnings.catch_warnings(action="ignore"):
         shares = get_param_importances(
             study, evaluator=PedAnovaImportanceEvaluator(target_quantile=0.25)
@@ -143,31 +121,34 @@ def parameter_importance(result: StudyResult) -> dict[str, float]:
 
 
 def column_importance(result: StudyResult) -> Importances:
+    """Returns permutation importances on the test set, or on the training rows without one."""
     problem = result.problem
     part = problem.test or problem.train
-    seconds = LEAST_SHUFFLING_SECONDS + SHUFFLING_SECONDS_PER_ROW * problem.counts.sum()
+    seconds = MIN_SHUFFLING_SECONDS + SHUFFLING_SECONDS_PER_ROW * problem.counts.sum()
     return permutation_importance(
         result.final.predictor,
         part,
         problem.policy.weights(part.outcomes),
-        min(seconds, MOST_SHUFFLING_SECONDS),
+        min(seconds, MAX_SHUFFLING_SECONDS),
         problem.settings.seed,
     )
 
 
 def subgroups(result: StudyResult) -> list[Breakdown]:
-    """On the held-out rows, or on the validation rows of a study that has none."""
-    problem, shown = result.problem, result.final.headline
+    """Returns the results by subgroup on the test set, or on the validation rows without one."""
+    problem, folds, scored = result.problem, result.problem.folds, result.final.headline
     part = problem.test or problem.train
-    rows = (
-        part.rows if problem.test else part.rows[problem.folds.scored_rows][problem.folds.evaluated]
-    )
+    rows = part.rows if problem.test else part.rows[folds.scored_rows][folds.evaluated]
     values = {name: part.source.frame[name].iloc[rows] for name in problem.settings.subgroups}
-    return break_down(values, shown.outcomes, shown.prediction, problem.policy)
+    return break_down(values, scored.outcomes, scored.prediction, problem.policy)
 
 
 def repeat_command(settings: Settings, trials: int) -> str:
-    """Trials replace a time budget, and the workers are named, since proposals depend on both."""
+    """Returns the shell command or Python call that repeats the study.
+
+    It states the number of trials instead of a time budget, and the number of workers, since
+    the sampler's proposals depend on both.
+    """
     defaults = Settings.parse({}).recorded()
     options = {
         name: value
@@ -178,18 +159,18 @@ def repeat_command(settings: Settings, trials: int) -> str:
     options |= {"trials": trials, "jobs": settings.jobs or cpu_count()}
     if settings.data is None:
         return redact(python_call(options))
-    words = ["mlflow-imbalance", "tune", "./" * settings.data.startswith("-") + settings.data]
-    spelt = {name: as_words(name, value) for name, value in options.items()}
-    words += [word for each in spelt.values() for word in each or []]
-    command = shlex.join(map(redact, words))
-    if filed := {name: options[name] for name, each in spelt.items() if each is None}:
-        content = shlex.quote(redact(json.dumps(filed)))
-        return f"printf %s {content} > {CONFIG}\n{command} --config {CONFIG}"
+    path = f"./{settings.data}" if settings.data.startswith("-") else settings.data
+    arguments = {name: as_arguments(name, value) for name, value in options.items()}
+    words = [word for each in arguments.values() for word in each or []]
+    command = shlex.join(map(redact, ["mlflow-imbalance", "tune", path, *words]))
+    if in_file := {name: options[name] for name, each in arguments.items() if each is None}:
+        content = shlex.quote(redact(json.dumps(in_file)))
+        return f"printf %s {content} > {CONFIG_FILE}\n{command} --config {CONFIG_FILE}"
     return command
 
 
-def as_words(name: str, value: Any) -> list[str] | None:
-    """None for a value that only a file can hold."""
+def as_arguments(name: str, value: Any) -> list[str] | None:
+    """Returns an option's command-line arguments, or None if only a config file can hold it."""
     if isinstance(value, bool) and name != "positive":
         return [flag_name(name if value else f"no_{name}")]
     if name == "kinds":
@@ -200,13 +181,13 @@ def as_words(name: str, value: Any) -> list[str] | None:
 
 
 def python_call(options: dict[str, Any]) -> str:
-    given, fitted = [], ["X", "y"]
+    init_arguments, fit_arguments = [], ["X", "y"]
     for name, value in options.items():
         if isinstance(value, str) and value in FIT_ARGUMENTS:
-            fitted.append(f"{FIT_ARGUMENTS[value]}={FIT_ARGUMENTS[value]}")
+            fit_arguments.append(f"{FIT_ARGUMENTS[value]}={FIT_ARGUMENTS[value]}")
         elif name != "target":
-            given.append(f"{parameter_name(name)}={value!r}")
+            init_arguments.append(f"{parameter_name(name)}={value!r}")
     return (
         "# Pass your own estimator, splitter, objective or test_data again, if you gave any.\n"
-        f"ImbalancedSearchCV({', '.join(given)}).fit({', '.join(fitted)})"
+        f"ImbalancedSearchCV({', '.join(init_arguments)}).fit({', '.join(fit_arguments)})"
     )

@@ -1,10 +1,8 @@
-"""One look for every figure. The colours are Okabe and Ito's, which suit colour-blind readers."""
-
-from mlflow_imbalance.report.text import shortened
+"""Defines the look of every chart. The colours, Okabe and Ito's, suit colour-blind readers."""
 
 BLUE, ORANGE, GREEN, VERMILION = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 PALETTE = (BLUE, ORANGE, GREEN, VERMILION, "#CC79A7", "#56B4E9", "#000000")
-# As matplotlib and SVG spell them.
+# Each dash pattern in the notation of matplotlib, and of SVG.
 DASHES = (("-", "none"), ("--", "6 3"), (":", "2 2"), ("-.", "6 2 2 2"))
 # SVG paths around the pen's position: a circle, a square, a triangle and a diamond.
 MARKERS = (
@@ -14,7 +12,6 @@ MARKERS = (
     "m0,-4.2l4.2,4.2l-4.2,4.2l-4.2,-4.2z",
 )
 INK, MUTED, GRID = "#222222", "#777777", "#E6E6E6"
-LONGEST_LABEL = 18
 
 
 def colour(index: int) -> str:
@@ -22,18 +19,9 @@ def colour(index: int) -> str:
 
 
 def dashes(index: int, svg: bool = True) -> str:
-    """Past seven series, the dash tells them apart."""
+    """Returns a series' dash pattern, which tells series apart once the colours repeat."""
     return DASHES[index // len(PALETTE) % len(DASHES)][svg]
 
 
 def marker(index: int) -> str:
     return MARKERS[index % len(MARKERS)]
-
-
-def series_style(index: int) -> dict[str, str]:
-    return {"color": colour(index), "linestyle": dashes(index, svg=False)}
-
-
-def plain(label: object) -> str:
-    """A user's label, short enough for a figure and never read as mathematics."""
-    return shortened(label, LONGEST_LABEL).replace("$", r"\$")

@@ -1,4 +1,4 @@
-"""Fills the templates. Everything is escaped, so users' text stays text."""
+"""Renders the templates. Everything is escaped, so that a user's text is never read as markup."""
 
 from functools import cache
 from typing import Any
@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mlflow_imbalance.report import style, text
 
-FILTERS = ("capital", "count", "number", "percent", "shortened", "signed")
+FILTERS = ("capital", "count", "number", "percent", "quoted", "shortened", "signed")
 
 
 @cache
@@ -23,7 +23,7 @@ def environment() -> Environment:
     )
     templates.filters |= {name: getattr(text, name) for name in FILTERS}
     templates.filters["metric"] = text.title
-    templates.globals |= {"style": style, "zip": zip}
+    templates.globals |= {"style": style, "zip": zip, "component_title": text.component_title}
     return templates
 
 

@@ -1,4 +1,4 @@
-"""Names of metrics, and numbers as people read them."""
+"""Formats numbers, and the names of metrics and components, for people to read."""
 
 import math
 import re
@@ -7,28 +7,46 @@ from collections.abc import Mapping, Sequence
 from mlflow_imbalance.decision.metric_properties import METRICS
 from mlflow_imbalance.decision.policy import Policy
 
+MAX_LABEL_LENGTH = 40
 ONE_PROBABILITY = "This model gives practically the same probability to every row."
+COMPONENT_TITLES = {
+    "class_weight": {"balanced": "balanced class weights", "ratio": "tuned class weights"},
+    "resampler": {
+        "under": "undersampling",
+        "over": "oversampling",
+        "smote": "SMOTE",
+        "borderline_smote": "borderline SMOTE",
+        "adasyn": "ADASYN",
+        "tomek": "Tomek links",
+        "enn": "edited nearest neighbours",
+        "smote_under": "SMOTE with undersampling",
+        "smote_tomek": "SMOTE with Tomek links",
+        "smote_enn": "SMOTE with edited nearest neighbours",
+    },
+    "calibration": {"isotonic": "isotonic regression", "temperature": "temperature scaling"},
+}
 
 
 def title(metric: str) -> str:
+    """Returns a metric's name as it is written in a sentence."""
     return METRICS[metric].title if metric in METRICS else metric.replace("_", " ")
 
 
-def component_name(kind: str, name: str) -> str:
-    return f"{name} weights" if kind == "class_weight" else name
-
-
-def no_better_than_chance(p_value: float) -> str:
-    return (
-        "This model is no better than chance: shuffled labels score as well (permutation test, "
-        f"p = {p_value:.2f}). Do not act on it."
-    )
+def component_title(kind: str, name: str) -> str:
+    """Returns a class weight's, resampler's or calibrator's name as it is written in a sentence."""
+    return COMPONENT_TITLES[kind].get(name, f"{name} {kind.replace('_', ' ')}")
 
 
 def dearer_than_no_model(savings: float) -> str:
+    """Returns the warning for negative savings per row."""
     return (
-        f"These decisions cost {number(-savings)} a row more than giving every row the same answer."
+        f"These decisions cost {number(-savings)} more per row than the baseline, which predicts "
+        "the same for every row."
     )
+
+
+def quoted(label: object) -> str:
+    return f"“{shortened(label, MAX_LABEL_LENGTH)}”"
 
 
 def capital(text: str) -> str:
@@ -36,7 +54,7 @@ def capital(text: str) -> str:
 
 
 def number(value: float) -> str:
-    """Three decimals only up to 1, since 38.807 could be taken for thousands."""
+    """Formats a metric. It has three decimals only up to 1, since 38.807 looks like thousands."""
     size = abs(value)
     if size >= 100:
         return with_minus(f"{value:,.0f}")
@@ -50,6 +68,7 @@ def with_minus(digits: str) -> str:
 
 
 def with_interval(metrics: Mapping[str, float], key: str) -> str:
+    """Formats the metric under `key`, followed by its interval if it has one."""
     if f"{key}_low" not in metrics:
         return number(metrics[key])
     value, low, high = (number(metrics[key + end]) for end in ("", "_low", "_high"))
@@ -57,19 +76,23 @@ def with_interval(metrics: Mapping[str, float], key: str) -> str:
 
 
 def signed(value: float) -> str:
+    """Formats a difference with its sign, or as 0 if it rounds to nothing."""
     size = f"{abs(value):.5f}" if abs(value) < 0.001 else number(abs(value))
     return ("+" if value > 0 else "−") + size if size.strip("0.") else "0"
 
 
 def count(value: float) -> str:
-    """A number of rows or a sum of money. Weights and prices may leave a fraction."""
+    """Formats a number of rows or a sum of money. Weights and prices may leave a fraction."""
     if abs(value) >= 100 or math.isclose(value, round(value), abs_tol=1e-9):
         return with_minus(f"{round(value):,}")
     return with_minus(f"{value:.3g}")
 
 
 def percent(share: float, *beside: float) -> str:
-    """Never rounds to 0% or 100% what is not. It has as many decimals as those `beside` it."""
+    """Formats a share with as many decimals as those `beside` it.
+
+    Only an exact 0 or 1 is written as 0% or 100%.
+    """
     if math.isnan(share):
         return "–"
     return f"{100 * share:.{max(map(percent_decimals, (share, *beside)))}f}%"
@@ -80,12 +103,14 @@ def percent_decimals(share: float) -> int:
     return 0 if distance < 1e-9 else max(1, -math.floor(math.log10(100 * distance)) + 1)
 
 
-def shortened(text: object, longest: int) -> str:
+def shortened(text: object, max_length: int) -> str:
+    """Returns the text on one line, ending in an ellipsis if it had to be cut."""
     line = " ".join(str(text).split())
-    return line if len(line) <= longest else line[: longest - 1] + "…"
+    return line if len(line) <= max_length else line[: max_length - 1] + "…"
 
 
-def shown_metrics(policy: Policy) -> list[str]:
+def summary_metrics(policy: Policy) -> list[str]:
+    """Returns the metrics that terminal output lists where they exist, the objective first."""
     names = [policy.objective.metric, "average_precision", "precision", "recall"]
     names += ["cost", "savings"] if policy.costs else ["f1"]
     names += [constraint.metric for constraint in policy.constraints]
@@ -94,13 +119,16 @@ def shown_metrics(policy: Policy) -> list[str]:
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Returns the rows of a table as indented lines with aligned columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def metric_table(policy: Policy, models: Mapping[str, Mapping[str, float]]) -> list[str]:
+    """Returns the lines of a table with a row for each metric and a column for each model."""
     rows = [["", *models]]
-    for name in shown_metrics(policy):
+    for name in summary_metrics(policy):
         cells = [with_interval(each, name) if name in each else "" for each in models.values()]
-        rows += [[title(name), *cells]] * any(cells)
+        if any(cells):
+            rows.append([title(name), *cells])
     return aligned(rows)

@@ -1,5 +1,5 @@
 "use strict";
-const sweeps = JSON.parse(document.getElementById("sweeps").textContent);
+const classes = JSON.parse(document.getElementById("classes").textContent);
 const slider = document.getElementById("slider");
 const chooser = document.getElementById("class");
 
@@ -16,28 +16,28 @@ const probability = (value) =>
     ? value.toFixed(Math.min(2 - Math.floor(Math.log10(1 - value)), 16))
     : String(Number(value.toPrecision(3)));
 
-function figures(sweep, step) {
-  const tp = sweep.tp[step];
-  const fp = sweep.fp[step];
+function formatStep(counts, step) {
+  const tp = counts.tp[step];
+  const fp = counts.fp[step];
   const rest = (all, part) => count(all - part < 1e-9 * all ? 0 : all - part);
   return {
-    label: `“${sweep.label}”`,
-    other: sweeps.length > 1 ? sweep.other : `“${sweep.other}”`,
-    threshold: probability(sweep.thresholds[step]),
+    label: `“${counts.label}”`,
+    other: classes.length > 1 ? counts.other : `“${counts.other}”`,
+    threshold: probability(counts.thresholds[step]),
     tp: count(tp),
     fp: count(fp),
-    fn: rest(sweep.positives, tp),
-    tn: rest(sweep.negatives, fp),
-    recall: percent(tp, sweep.positives),
+    fn: rest(counts.positives, tp),
+    tn: rest(counts.negatives, fp),
+    recall: percent(tp, counts.positives),
     precision: percent(tp, tp + fp),
     alerts: count(tp + fp),
-    rate: percent(tp + fp, sweep.positives + sweep.negatives),
-    cost: count(Number((1000 * sweep.cost[step]).toFixed(9))),
+    rate: percent(tp + fp, counts.positives + counts.negatives),
+    cost: count(Number((1000 * counts.cost[step]).toFixed(9))),
   };
 }
 
 function show(slot, step) {
-  const shown = figures(sweeps[chooser.selectedIndex], step);
+  const shown = formatStep(classes[chooser.selectedIndex], step);
   for (const element of document.querySelectorAll(`[data-${slot}]`)) {
     element.textContent = shown[element.dataset[slot]];
   }
@@ -45,11 +45,11 @@ function show(slot, step) {
 }
 
 function reset() {
-  const sweep = sweeps[chooser.selectedIndex];
-  slider.max = sweep.thresholds.length - 1;
-  slider.value = sweep.start;
-  show("start", sweep.start);
-  show("show", sweep.start);
+  const counts = classes[chooser.selectedIndex];
+  slider.max = counts.thresholds.length - 1;
+  slider.value = counts.start;
+  show("start", counts.start);
+  show("show", counts.start);
 }
 
 slider.addEventListener("input", () => show("show", slider.valueAsNumber));
