@@ -129,7 +129,7 @@ def test_a_limit_out_of_reach_is_said_plainly(confidence):
     found = search(gaussian_table(3000, 0.08, 0.5), min_precision=0.8, confidence=confidence)
     assert not found.limits_["met"]
     assert any("NOT met" in text and "nearest" in text for text in found.warnings_)
-    assert "within the limit" not in found.summary_
+    assert "within the constraint" not in found.summary_
     assert "holds" not in found.summary_
 
 
@@ -144,12 +144,12 @@ def test_drift_that_breaks_a_promise_is_pointed_out():
     table.loc[table["day"] > table["day"].quantile(0.8), "x0"] -= 1.5
     found = search(table, time="day", min_recall=0.7)
     assert "drift" in found.limits_["text"]
-    assert any("clearly miss the limit recall" in text for text in found.warnings_)
+    assert any("clearly miss the constraint recall" in text for text in found.warnings_)
 
 
 def test_a_limit_that_loses_money_is_pointed_out():
     found = search(TABLE, cost_fp=50, cost_fn="amount", min_recall=0.9)
-    assert any("more than giving every row the same answer" in text for text in found.warnings_)
+    assert any("more per row than the baseline" in text for text in found.warnings_)
 
 
 def test_a_stated_prevalence_moves_probabilities_decisions_and_figures():
@@ -164,7 +164,7 @@ def test_a_stated_prevalence_moves_probabilities_decisions_and_figures():
 
 
 def test_too_few_negatives_for_a_prevalence_are_pointed_out():
-    assert any("comes out too high" in text for text in search(TABLE, prevalence=1e-4).warnings_)
+    assert any("is optimistic" in text for text in search(TABLE, prevalence=1e-4).warnings_)
     assert search(TABLE, prevalence=0.05).warnings_ == []
 
 
@@ -173,7 +173,7 @@ def test_capacity_figures_say_what_they_assume():
     assert found.metrics_["test/alert_rate"] == pytest.approx(3 * DAYS / 3000, rel=0.4)
     assert 0 < found.metrics_["test/overflow_share"] < 1
     assert "recall, ranking each period" in found.summary_
-    assert "fixed threshold, which overflows" in found.summary_
+    assert "fixed threshold, which raises more alerts" in found.summary_
 
 
 def test_beta_and_k_move_the_threshold():
@@ -203,7 +203,7 @@ def test_the_luckiest_of_many_trials_on_noise_is_not_reported_as_a_gain():
     assert found.best_score_ < found.metrics_["cv/average_precision"] - 0.005
     assert found.metrics_["cv/average_precision_corrected_low"] < 0.1
     assert any("no better than chance" in text for text in found.warnings_)
-    assert "With no test rows, the estimate" in found.summary_
+    assert "There is no test set, so all metrics" in found.summary_
 
 
 @pytest.fixture

@@ -10,9 +10,10 @@ from sklearn.linear_model import LogisticRegression
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.metric_properties import METRICS, metric_name
 from mlflow_imbalance.decision.policy import Objective, Policy
+from mlflow_imbalance.decision.thresholds import confusion
 from mlflow_imbalance.evaluation.bootstrap import bootstrap
 from mlflow_imbalance.evaluation.calibration import calibration_metrics
-from mlflow_imbalance.evaluation.curves import classification_report, curves
+from mlflow_imbalance.evaluation.curves import Curves, classification_report
 from mlflow_imbalance.evaluation.metrics import Metrics, Prediction
 from mlflow_imbalance.evaluation.subgroups import break_down, subgroup_metrics
 from mlflow_imbalance.model.rules import Cost, Costs
@@ -122,7 +123,7 @@ def test_precision_at_k_counts_rows_tied_at_the_cut_in_part():
 @given(cases())
 def test_the_classification_report_equals_scikit_learns(case):
     outcomes, prediction = case
-    cells = curves(outcomes, prediction, Policy(), None).confusion
+    cells = confusion(outcomes, prediction.decision, outcomes.weight)
     expected = sk.classification_report(
         outcomes.y,
         prediction.decision,
@@ -135,31 +136,32 @@ def test_the_classification_report_equals_scikit_learns(case):
     assert all(ours[name] == pytest.approx(row) for name, row in expected.items())
 
 
-def lies_on(line, x, y):
-    close = np.isclose(line.x[:, None], x) & np.isclose(line.y[:, None], y)
+def lies_on(xs, ys, x, y):
+    close = np.isclose(xs[:, None], x) & np.isclose(ys[:, None], y)
     return close.any(axis=1).all()
 
 
 @given(cases())
 def test_every_point_of_a_curve_is_one_of_scikit_learns(case):
     outcomes, prediction = case
-    drawn = curves(outcomes, prediction, Policy(), None).classes
     columns = prediction.probability.reshape(len(outcomes), -1).T
     labels = [1] if outcomes.classes == 2 else range(outcomes.classes)
-    for label, score, ours in zip(labels, columns, drawn, strict=True):
+    for label, score in zip(labels, columns, strict=True):
+        ours = Curves(outcomes, prediction, Policy(), label).ranking
         y, options = outcomes.y == label, {"sample_weight": outcomes.weight}
         precision, recall, _ = sk.precision_recall_curve(y, score, **options)
         fpr, tpr, _ = sk.roc_curve(y, score, drop_intermediate=False, **options)
-        assert lies_on(ours.precision_recall, recall, precision)
-        assert lies_on(ours.roc, fpr, tpr)
-        assert ours.precision_recall.x[-1] == pytest.approx(1)
+        assert lies_on(ours.recall[1:], ours.precision[1:], recall, precision)
+        assert lies_on(ours.fpr, ours.recall, fpr, tpr)
+        assert ours.recall[-1] == pytest.approx(1)
 
 
 @given(cases(classes=[2]))
 def test_the_cost_curve_is_the_cost_at_each_threshold(case):
     outcomes, prediction = case
-    line = curves(outcomes, prediction, Policy(costs=PER_ROW), None).classes[0].cost
-    for threshold, cost in zip(line.x[-20:], line.y[-20:], strict=True):
+    thresholds = np.linspace(0, 1, 21)
+    costs = Curves(outcomes, prediction, Policy(costs=PER_ROW), 1).cost_at(thresholds)
+    for threshold, cost in zip(thresholds, costs, strict=True):
         paid = PER_ROW.incurred(outcomes.y, prediction.probability >= threshold, outcomes.amounts)
         assert cost == pytest.approx(np.average(paid, weights=outcomes.weight))
 

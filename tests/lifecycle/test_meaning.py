@@ -264,7 +264,7 @@ def test_evaluate_records_the_version_and_says_when_no_model_is_cheaper(
 
     assert (found["model_version"], f"models:/{found['model_id']}") == (1, model)
     assert (tags["imbalance.model_version"], tags["imbalance.model_id"]) == ("1", found["model_id"])
-    assert "more than giving every row the same answer" in " ".join(found["warnings"])
+    assert "more per row than the baseline" in " ".join(found["warnings"])
 
 
 @pytest.mark.parametrize("roles", [[], ["--group=customer"], ["--time=customer"]])

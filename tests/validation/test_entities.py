@@ -40,7 +40,7 @@ def test_the_score_on_unseen_customers_is_given(ids, options, named):
     fitted = search(table, search_space=FOREST, **options)
     assert fitted.metrics_["test/average_precision"] > 0.6
     assert fitted.metrics_[NEW_ONES] == pytest.approx(table["target"].mean(), abs=0.1)
-    assert "rest on knowing" in fitted.warnings_[-1]
+    assert "depend on having seen" in fitted.warnings_[-1]
     assert fitted.warnings_[-1].endswith(f"--group {named}.")
 
 

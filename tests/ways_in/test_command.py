@@ -44,7 +44,14 @@ def test_the_command_line_wins_over_the_config_and_the_summary_says_where_to_loo
     Path("study.yaml").write_text(yaml.safe_dump(config))
     answer = cli("tune", "--config", "study.yaml", "--trials", 1, "--cost-fn", 9)
     assert answer.status == 0, answer.err
-    for said in ("1 complete", "3 features", "of 0.1,", "with no model", "models:/", "mlflow"):
+    for said in (
+        "1 complete",
+        "3 features",
+        "at least 0.1.",
+        "for the baseline",
+        "models:/",
+        "mlflow",
+    ):
         assert said in answer.out
 
 

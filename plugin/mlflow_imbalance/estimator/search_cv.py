@@ -31,9 +31,9 @@ from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.parsing import ScoringParser
 from mlflow_imbalance.model.rules import probability_threshold
 from mlflow_imbalance.model.schema import as_frame
+from mlflow_imbalance.report.chart_spec import Chart
 from mlflow_imbalance.report.study_context import overview
 from mlflow_imbalance.report.summary import study_json, study_warnings, summary_lines
-from mlflow_imbalance.report.svg import Chart
 from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.sampler import as_optuna_study
 from mlflow_imbalance.workers import start_workers

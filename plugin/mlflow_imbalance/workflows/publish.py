@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from mlflow_imbalance.evaluation.scoring import prefixed
 from mlflow_imbalance.evaluation.subgroups import subgroup_metrics
-from mlflow_imbalance.report.artifacts import frame_for
+from mlflow_imbalance.report.charts import frame_for
 from mlflow_imbalance.report.context import ModelContext, StudyContext
 from mlflow_imbalance.report.findings import description_lines
 from mlflow_imbalance.report.pages import report_page
