@@ -1,7 +1,7 @@
 """Whether a study over time finds the better learner while the base rate swings.
 
-The tables are simulated. The day is a column, as the month often is, so boosting can recall a
-burst. Each study is then judged on new rows at the usual base rate.
+The tables are simulated. The day is a column, as the month often is, so boosting can memorise a
+burst of positives. Each study is then evaluated on new rows at the usual base rate.
 
     python benchmarks/base_rates.py [--repeats 20]
 """
@@ -58,8 +58,8 @@ def one_study(scenario, seed, **options):
     search = ImbalancedSearchCV(
         search_space=SPACE, trials=2, no_blend=True, time="time", n_jobs=1, track=False, **options
     ).fit(*draw(random, scenario(random)))
-    later, y = draw(random, np.zeros(30), DAYS)
-    probability = search.predict_proba(later)[:, 1]
+    new_rows, y = draw(random, np.zeros(30), DAYS)
+    probability = search.predict_proba(new_rows)[:, 1]
     low, high = np.quantile(probability, [0.1, 0.9])
     objective = "cv/cost" if options else "cv/average_precision"
     return {

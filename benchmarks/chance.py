@@ -42,7 +42,7 @@ def small_groups(random):
 
 
 def groups_whose_size_is_the_score(random):
-    """As with patients, where earlier visits tell of the next."""
+    """As with patients, whose number of earlier visits predicts the next."""
     _, shock, roles = small_groups(random)
     size = np.log(np.bincount(roles["group"]))[roles["group"]]
     return (size - size.mean()) / size.std() + 0.3 * random.normal(size=ROWS), shock, roles
@@ -68,7 +68,7 @@ def groups_and_bursts(random):
 
 
 def tied_scores_in_groups(random):
-    """As from a model that gives only labels, and flags most rows."""
+    """Scores from a model that gives only labels, and predicts positive for most rows."""
     score, shock, roles = small_groups(random)
     return 3.0 * (score > -1.3) - 2.7, shock - 2, roles
 

@@ -1,4 +1,4 @@
-"""Costs, promises and intervals against known truth, through whole studies. Seeded.
+"""Checks costs, guarantees and intervals of whole studies on simulated tables. Seeded.
 
 Usage: python benchmarks/decisions.py [--scale 0.1] [SECTION ...]
 """
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from unittest.mock import patch
 
 import numpy as np
-from known_truth import World
+from known_truth import Simulation
 from threadpoolctl import threadpool_limits
 
 import common  # noqa: F401 (keeps MLflow offline)
@@ -50,121 +50,129 @@ def without_intervals():
         yield
 
 
-def served(search, world):
-    """What the model that ships says about the whole population."""
-    answer = search.predictor_.predict(world.population)
-    return answer["probability"].to_numpy(), answer["prediction"].to_numpy() == 1
+def predictions(search, simulation):
+    """Returns the final model's probabilities and decisions for the whole population."""
+    output = search.predictor_.predict(simulation.population)
+    return output["probability"].to_numpy(), output["prediction"].to_numpy() == 1
 
 
-def miss_costs(world, ratio, per_row):
-    """The option's value, and the cost of missing each row of the population."""
+def false_negative_costs(simulation, ratio, per_row):
+    """Returns the value of `cost_fn`, and the false-negative cost of each row of the population."""
     if per_row:
-        return f"{ratio}*amount", ratio * world.population["amount"].to_numpy()
+        return f"{ratio}*amount", ratio * simulation.population["amount"].to_numpy()
     return ratio, ratio
 
 
 @without_intervals()
 def costs(repeats):
     print("Expected cost over the Bayes rule's, at 20,000 rows and 2% positives")
-    world = World(0.02, 1.5)
+    simulation = Simulation(0.02, 1.5)
     for ratio, per_row in ((5, False), (20, False), (100, False), (20, True)):
-        option, miss = miss_costs(world, ratio, per_row)
+        option, cost_fn = false_negative_costs(simulation, ratio, per_row)
         excess = []
         for seed in range(repeats(20)):
-            search = study(*world.draw(20_000, seed)[:2], seed, cost_fp=1, cost_fn=option)
-            excess.append(world.cost(served(search, world)[1], miss) / world.bayes_cost(miss) - 1)
-        print(f"  a miss costs {option}: mean {np.mean(excess):+.1%}, worst {max(excess):+.1%}")
+            search = study(*simulation.draw(20_000, seed)[:2], seed, cost_fp=1, cost_fn=option)
+            _, alerts = predictions(search, simulation)
+            excess.append(simulation.cost(alerts, cost_fn) / simulation.bayes_cost(cost_fn) - 1)
+        print(f"  cost_fn={option}: mean {np.mean(excess):+.1%}, worst {max(excess):+.1%}")
 
 
 @without_intervals()
-def limit_line(world, rows, repeats, group_size=1, confidence=0.95, **options):
-    limits = read_constraints(DecisionOptions.parse(options))
+def constraint_line(simulation, rows, repeats, group_size=1, confidence=0.95, **options):
+    required = read_constraints(DecisionOptions.parse(options))
 
-    def kept(rates):
-        return not any(limit.shortfall(rates[limit.metric]) for limit in limits)
+    def meets_constraints(rates):
+        return not any(each.shortfall(rates[each.metric]) for each in required)
 
     results = []
     for seed in range(repeats):
-        X, y, group = world.draw(rows, seed, group_size=group_size)
+        X, y, group = simulation.draw(rows, seed, group_size=group_size)
         groups = group if group_size > 1 else None
         search = study(X, y, seed, groups, confidence=confidence, **options)
-        rates = world.rates(served(search, world)[1])
-        results.append((kept(rates), search.limits_["met"], rates["recall"]))
-    held, promised, recall = np.mean(results, axis=0)
+        rates = simulation.rates(predictions(search, simulation)[1])
+        results.append((meets_constraints(rates), search.limits_["met"], rates["recall"]))
+    held, reported_met, recall = np.mean(results, axis=0)
     print(
-        f"  {options}, {rows * world.prevalence:.0f} positives, groups of {group_size}, confidence "
-        f"{confidence}: held {held:.1%}, reported met {promised:.1%}, mean recall {recall:.3f} "
-        f"({recall / world.best_recall(kept):.0%} of the best possible)"
+        f"  {options}, {rows * simulation.prevalence:.0f} positives, groups of {group_size}, "
+        f"confidence {confidence}: held {held:.1%}, reported met {reported_met:.1%}, "
+        f"mean recall {recall:.3f} "
+        f"({recall / simulation.best_recall(meets_constraints):.0%} of the best possible)"
     )
 
 
-def limits(repeats):
-    print(f"Limits on new data, over {repeats(200)} repeats")
-    world = World(0.05, 2.0)
-    limit_line(world, 8000, repeats(200), min_recall=0.85)
-    limit_line(world, 8000, repeats(200), max_fpr=0.01)
-    limit_line(world, 8000, repeats(200), max_alert_rate=0.03)
-    limit_line(world, 20_000, repeats(200), min_precision=0.5)
+def constraints(repeats):
+    print(f"Constraints on new data, over {repeats(200)} repeats")
+    simulation = Simulation(0.05, 2.0)
+    constraint_line(simulation, 8000, repeats(200), min_recall=0.85)
+    constraint_line(simulation, 8000, repeats(200), max_fpr=0.01)
+    constraint_line(simulation, 8000, repeats(200), max_alert_rate=0.03)
+    constraint_line(simulation, 20_000, repeats(200), min_precision=0.5)
 
 
-def harder_limits(repeats):
-    print(f"Limits in harder cases, over {repeats(200)} repeats")
-    world = World(0.05, 2.0)
-    limit_line(world, 8000, repeats(200), min_recall=0.85, confidence=0)
-    limit_line(world, 8000, repeats(200), min_precision=0.5)
-    limit_line(world, 8000, repeats(200), min_precision=0.3, max_fpr=0.03)
-    limit_line(world, 8000, repeats(200), min_recall=0.7, cost_fp=1, cost_fn="10*amount")
-    limit_line(World(0.2, 2.0), 8000, repeats(200), group_size=8, min_recall=0.8)
+def harder_constraints(repeats):
+    print(f"Constraints in harder cases, over {repeats(200)} repeats")
+    simulation = Simulation(0.05, 2.0)
+    constraint_line(simulation, 8000, repeats(200), min_recall=0.85, confidence=0)
+    constraint_line(simulation, 8000, repeats(200), min_precision=0.5)
+    constraint_line(simulation, 8000, repeats(200), min_precision=0.3, max_fpr=0.03)
+    constraint_line(simulation, 8000, repeats(200), min_recall=0.7, cost_fp=1, cost_fn="10*amount")
+    constraint_line(Simulation(0.2, 2.0), 8000, repeats(200), group_size=8, min_recall=0.8)
 
 
-def coverage_line(world, repeats, ratio, per_row=False, sampled_at=None, group_size=1, time=None):
-    option, miss = miss_costs(world, ratio, per_row)
-    share, covered = sampled_at or world.prevalence, []
+def coverage_line(
+    simulation, repeats, ratio, per_row=False, sampled_at=None, group_size=1, time=None
+):
+    option, cost_fn = false_negative_costs(simulation, ratio, per_row)
+    share, covered = sampled_at or simulation.prevalence, []
     for seed in range(repeats):
-        X, y, group = world.draw(round(250 * group_size / share), seed, sampled_at, group_size)
-        options = {"cost_fp": 1, "cost_fn": option, "prevalence": sampled_at and world.prevalence}
+        X, y, group = simulation.draw(round(250 * group_size / share), seed, sampled_at, group_size)
+        options = {
+            "cost_fp": 1,
+            "cost_fn": option,
+            "prevalence": sampled_at and simulation.prevalence,
+        }
         if time is None:
             search = study(X, y, seed, group if group_size > 1 else None, **options)
         else:
             search = study(X.assign(**{time: np.arange(len(y))}), y, seed, time=time, **options)
-        probability, flagged = served(search, world)
-        truth = world.ranking(probability) | {"cost": world.cost(flagged, miss)}
-        truth |= world.rates(flagged)
+        probability, alerts = predictions(search, simulation)
+        truth = simulation.ranking(probability) | {"cost": simulation.cost(alerts, cost_fn)}
+        truth |= simulation.rates(alerts)
         ends = search.metrics_
         covered.append(
             [ends[f"test/{n}_low"] <= v <= ends[f"test/{n}_high"] for n, v in truth.items()]
         )
     shares = ", ".join(f"{n} {s:.1%}" for n, s in zip(truth, np.mean(covered, 0), strict=True))
     runs = f"{'groups' if time is None else 'bursts in time'} of {group_size}"
-    print(f"  {world}, a miss costs {option}, sampled at {share}, {runs}: {shares}")
+    print(f"  {simulation}, cost_fn={option}, sampled at {share}, {runs}: {shares}")
 
 
 def coverage(repeats):
     print(f"95% intervals that cover the truth, at 50 test positives, over {repeats(300)} repeats")
-    coverage_line(World(0.05, 1.5), repeats(300), 20)
-    coverage_line(World(0.05, 2.5), repeats(300), 20, per_row=True)
+    coverage_line(Simulation(0.05, 1.5), repeats(300), 20)
+    coverage_line(Simulation(0.05, 2.5), repeats(300), 20, per_row=True)
 
 
 def harder_coverage(repeats):
     print(f"Coverage in harder cases, over {repeats(200)} repeats")
-    coverage_line(World(0.05, 3.5), repeats(200), 100)
-    coverage_line(World(0.005, 2.0), repeats(200), 50, sampled_at=0.1)
-    coverage_line(World(0.2, 1.5), repeats(200), 5, group_size=4)
-    coverage_line(World(0.2, 1.5), repeats(200), 5, group_size=4, time="moment")
+    coverage_line(Simulation(0.05, 3.5), repeats(200), 100)
+    coverage_line(Simulation(0.005, 2.0), repeats(200), 50, sampled_at=0.1)
+    coverage_line(Simulation(0.2, 1.5), repeats(200), 5, group_size=4)
+    coverage_line(Simulation(0.2, 1.5), repeats(200), 5, group_size=4, time="moment")
 
 
 def selection(repeats):
-    print(f"The best of 20 trees on noise, with no test rows, over {repeats(40)} repeats")
+    print(f"The best of 20 trees on noise, with no test set, over {repeats(40)} repeats")
     results = []
     for seed in range(repeats(40)):
-        X, y, _ = World(0.05, 0.0).draw(1000, seed)
+        X, y, _ = Simulation(0.05, 0.0).draw(1000, seed)
         options = {"search_space": TREES, "trials": 20, "sampler": "random", "no_prune": True}
         metrics = study(X, y, seed, test_size=0, **options).metrics_
         scores = [metrics[f"cv/average_precision{end}"] for end in ("", "_corrected")]
         results.append([y.mean(), *scores, metrics["chance_p_value"] <= SIGNIFICANCE])
-    prevalence, raw, corrected, fooled = np.mean(results, axis=0)
+    prevalence, raw, corrected, beat_chance = np.mean(results, axis=0)
     print(f"  AP {raw:.3f}, corrected {corrected:.3f}, prevalence {prevalence:.3f}")
-    print(f"  said to beat chance: {fooled:.1%}")
+    print(f"  said to beat chance: {beat_chance:.1%}")
 
 
 def cpu_seconds(function, *arguments):
@@ -178,7 +186,7 @@ def cpu_seconds(function, *arguments):
 
 def speed(repeats):
     print("Choosing a threshold on a million scores, in calls of np.argsort on them")
-    X, y, _ = World(0.02, 1.5).draw(1_000_000, 0)
+    X, y, _ = Simulation(0.02, 1.5).draw(1_000_000, 0)
     outcomes = Outcomes(y, 2, np.ones(len(y)), amounts={"amount": X["amount"].to_numpy()})
     probability = 1 / (1 + np.exp(5 - 1.5 * X["x0"].to_numpy()))
     two = Constraint("precision", 0.3), Constraint("fpr", 0.01)
@@ -187,10 +195,10 @@ def speed(repeats):
         "empirical cost": Policy(
             threshold_metric="cost", costs=Costs(Cost(1), Cost(20)), empirical_costs=True
         ),
-        "a recall floor": Policy(
+        "a minimum recall": Policy(
             threshold_metric="precision", constraints=(Constraint("recall", 0.8),)
         ),
-        "per-row costs and two limits": Policy(
+        "per-row costs and two constraints": Policy(
             threshold_metric="cost", costs=Costs(Cost(1), Cost(20, "amount")), constraints=two
         ),
     }
@@ -199,8 +207,8 @@ def speed(repeats):
         print(f"  {name}: {cpu_seconds(choose_rule, policy, outcomes, probability) / sort:.1f}")
 
 
-USUAL = [costs, limits, coverage, speed]
-SECTIONS = {f.__name__: f for f in [*USUAL, harder_limits, harder_coverage, selection]}
+USUAL = [costs, constraints, coverage, speed]
+SECTIONS = {f.__name__: f for f in [*USUAL, harder_constraints, harder_coverage, selection]}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

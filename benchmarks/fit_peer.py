@@ -34,7 +34,7 @@ def fit_flaml(train, seconds, output):
     automl.fit(X, y, task="classification", metric="ap", time_budget=seconds, seed=0, verbose=0)
 
     def validation():
-        # FLAML keeps no validation scores, so its winner is refitted by fold, off the clock.
+        # FLAML keeps no validation scores, so its best model is refitted by fold, untimed.
         scores, name = np.empty(len(y)), automl.best_estimator
         for fit, held in StratifiedKFold(3, shuffle=True, random_state=0).split(X, y):
             refit = AutoML()

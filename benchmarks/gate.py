@@ -1,7 +1,7 @@
 """How often the gate promotes: an independently trained equal, and a model that is better.
 
-Each repeat trains two logistic regressions on tables of their own and judges them on new rows
-with 3% positives. Every column is standard normal and shifted for positives, so a linear
+Each repeat trains two logistic regressions on separate simulated tables, and evaluates them on
+new rows with 3% positives. Every column is standard normal and shifted for positives, so a linear
 model's true AP follows from its coefficients.
 
     python benchmarks/gate.py [--repeats 500]
@@ -28,8 +28,8 @@ TRAINING_POSITIVES = 600
 
 def true_ap(separation):
     recall = (np.arange(4000) + 0.5) / 4000
-    false_alerts = (1 - SHARE) * norm.sf(separation + norm.isf(recall))
-    return float(np.mean(SHARE * recall / (SHARE * recall + false_alerts)))
+    false_positives = (1 - SHARE) * norm.sf(separation + norm.isf(recall))
+    return float(np.mean(SHARE * recall / (SHARE * recall + false_positives)))
 
 
 def separation_for(ap):
@@ -58,19 +58,19 @@ def one_repeat(random, scenario, positives):
     """Whether the challenger passed, and the champion's and the challenger's true AP."""
     shifts, *views = map(np.array, scenario)
     rows, y = draw(random, positives, shifts)
-    answers, truths = {}, []
+    outputs, true_aps = {}, []
     for name, columns in zip((CHAMPION, CHALLENGER), views, strict=True):
         model = LogisticRegression().fit(*draw(random, TRAINING_POSITIVES, shifts[columns]))
         probability, slopes = model.predict_proba(rows[:, columns])[:, 1], model.coef_[0]
-        answers[name] = ModelOutput(Prediction(probability, (probability > 0.2).astype(np.int64)))
-        truths.append(true_ap(slopes @ shifts[columns] / np.linalg.norm(slopes)))
+        outputs[name] = ModelOutput(Prediction(probability, (probability > 0.2).astype(np.int64)))
+        true_aps.append(true_ap(slopes @ shifts[columns] / np.linalg.norm(slopes)))
     source = Source("simulated", pd.DataFrame({"target": y}))
     eval_set = make_eval_set(source, None, EvalOptions(target="target"))
-    # With no limits or floors, the gate consults no figure but the paired difference.
-    figures = {name: {} for name in answers}
+    # With no constraints or floors, the gate uses no metric but the paired difference.
+    metrics = {name: {} for name in outputs}
     return against_champion(
-        evaluate_outputs(eval_set, answers), GateCriteria(), figures
-    ).passed, *truths
+        evaluate_outputs(eval_set, outputs), GateCriteria(), metrics
+    ).passed, *true_aps
 
 
 def simulate(scenario, positives, repeats):
@@ -83,7 +83,8 @@ if __name__ == "__main__":
     parser.add_argument("--repeats", type=int, default=500)
     parser.add_argument("--positives", type=int, default=200)
     options = parser.parse_args()
-    print("| Challenger | True AP of champion | of challenger | Promoted |\n|---|---|---|---|")
+    print("| Challenger | Champion's true AP | Challenger's true AP | Promoted |")
+    print("|---|---|---|---|")
     for title, scenario in scenarios().items():
         promoted, champion, challenger = simulate(scenario, options.positives, options.repeats)
         print(f"| {title} | {champion:.3f} | {challenger:.3f} | {promoted:.1%} |", flush=True)

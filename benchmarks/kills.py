@@ -32,13 +32,13 @@ def writes(database):
         return int.from_bytes(file.read(28)[24:], "big")
 
 
-def run_until(options, database, last_write, chance):
+def run_until(options, database, last_write, rng):
     """Returns whether the kill came before the command's end."""
     process = multiprocessing.get_context("forkserver").Process(target=command, args=[options])
     process.start()
     while process.is_alive() and writes(database) < last_write:
         time.sleep(0.002)
-    time.sleep(chance.uniform(0, 0.005))
+    time.sleep(rng.uniform(0, 0.005))
     if not process.is_alive():
         assert process.exitcode == 0, options
         return False
@@ -99,19 +99,20 @@ def main(work, studies=20):
     pd.DataFrame(X).add_prefix("x").assign(target=y).to_parquet(data)
     multiprocessing.set_forkserver_preload(["__main__", *PRELOADED])
     options = {"data": str(data), **OPTIONS}
-    client, chance, rows = MlflowClient(), random.Random(0), []
-    client.create_experiment("unbroken")
+    client, rng, rows = MlflowClient(), random.Random(0), []
+    # An uninterrupted study is the reference for the killed ones.
+    client.create_experiment("reference")
     before = writes(database)
-    tune_here(options | {"experiment": "unbroken"})
+    tune_here(options | {"experiment": "reference"})
     total = writes(database) - before
-    unbroken, _, unbroken_runs = study_in(client, "unbroken")
+    reference, _, reference_runs = study_in(client, "reference")
 
     while len(rows) < int(studies):
         name = f"killed {time.time_ns()}"
         client.create_experiment(name)
-        moment = chance.randint(1, total)
+        moment = rng.randint(1, total)
         last_write = writes(database) + moment
-        if not run_until(options | {"experiment": name}, database, last_write, chance):
+        if not run_until(options | {"experiment": name}, database, last_write, rng):
             continue
         parent, kept, _ = study_in(client, name)
         # A kill in the study's first milliseconds comes before its options are stored.
@@ -124,9 +125,9 @@ def main(work, studies=20):
                 "finished before": len(kept),
                 "lost": len(kept.items() - finished.items()),
                 "trials": len(finished),
-                "extra runs": len(runs) - len(unbroken_runs),
+                "extra runs": len(runs) - len(reference_runs),
                 "running": sum(run.info.status == "RUNNING" for run in runs),
-                "same metrics": parent.data.metrics == unbroken.data.metrics,
+                "same metrics": parent.data.metrics == reference.data.metrics,
             }
         )
         print(rows[-1], flush=True)
@@ -134,7 +135,7 @@ def main(work, studies=20):
     print(table.to_string(index=False))
     print(
         f"{len(table)} kills lost {table['lost'].sum()} of {table['finished before'].sum()} "
-        f"finished trials; {table['same metrics'].sum()} ended with the unbroken study's metrics."
+        f"finished trials; {table['same metrics'].sum()} ended with the reference study's metrics."
     )
 
 

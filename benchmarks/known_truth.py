@@ -21,7 +21,7 @@ def features(normal, y, shift):
 
 
 @dataclass(frozen=True)
-class World:
+class Simulation:
     """Five standard normal columns, the first shifted for positives."""
 
     prevalence: float
@@ -54,13 +54,13 @@ class World:
         prior = np.log(self.prevalence / (1 - self.prevalence))
         return expit(prior + self.shift * self.population["x0"].to_numpy() - self.shift**2 / 2)
 
-    def rates(self, flagged):
-        recall, alerts = flagged[POINTS:].mean(), self.weight @ flagged
+    def rates(self, alerts):
+        recall, alert_rate = alerts[POINTS:].mean(), self.weight @ alerts
         return {
             "recall": recall,
-            "fpr": flagged[:POINTS].mean(),
-            "alert_rate": alerts,
-            "precision": self.prevalence * recall / alerts if alerts else 0.0,
+            "fpr": alerts[:POINTS].mean(),
+            "alert_rate": alert_rate,
+            "precision": self.prevalence * recall / alert_rate if alert_rate else 0.0,
         }
 
     def ranking(self, scores):
@@ -71,14 +71,14 @@ class World:
             "roc_auc": roc_auc_score(self.labels, scores),
         }
 
-    def cost(self, flagged, miss):
-        """A false alert costs 1. `miss` is a number, or one for each row of the population."""
-        return self.weight @ np.where(self.labels == 1, miss * ~flagged, flagged)
+    def cost(self, alerts, cost_fn):
+        """A false positive costs 1. `cost_fn` is a number, or one for each population row."""
+        return self.weight @ np.where(self.labels == 1, cost_fn * ~alerts, alerts)
 
-    def bayes_cost(self, miss):
-        return self.cost(self.probability * miss > 1 - self.probability, miss)
+    def bayes_cost(self, cost_fn):
+        return self.cost(self.probability * cost_fn > 1 - self.probability, cost_fn)
 
-    def best_recall(self, keeps_limits):
+    def best_recall(self, meets_constraints):
         curve = np.quantile(self.probability[POINTS:], np.linspace(0, 1, 1000, endpoint=False))
-        each = (self.rates(self.probability >= cut) for cut in curve)
-        return max(rates["recall"] for rates in each if keeps_limits(rates))
+        each = (self.rates(self.probability >= threshold) for threshold in curve)
+        return max(rates["recall"] for rates in each if meets_constraints(rates))

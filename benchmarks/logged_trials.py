@@ -15,8 +15,8 @@ from common import PRODUCT, data_folder, run_timed, write_split
 CLASSIC = "--search-space classic --sampler grid --no-prune --no-blend --test-size 0 --json"
 
 
-def held_out_ap(folder, test, model_uri=None):
-    """Of our chosen model, or of the script's best trial."""
+def average_precision_on_test(folder, test, model_uri=None):
+    """Returns the test AP of our final model, or of the script's best trial."""
     import mlflow
 
     mlflow.set_tracking_uri(f"sqlite:///{folder / 'mlflow.db'}")
@@ -38,7 +38,13 @@ def compare(name, work, styles):
     )
     study = json.loads(ours.output)
     assert study["trials"]["complete"] == 48
-    yield name, "ours", ours.seconds, 1.0, held_out_ap(split / "ours", test, study["model_uri"])
+    yield (
+        name,
+        "ours",
+        ours.seconds,
+        1.0,
+        average_precision_on_test(split / "ours", test, study["model_uri"]),
+    )
     script = [sys.executable, data_folder().parent / "baselines" / "diy_search.py", train]
     for style in styles:
         timed = run_timed([*script, "--style", style, "--trials", 48, "--jobs", 2], split / style)
@@ -47,7 +53,7 @@ def compare(name, work, styles):
             style,
             timed.seconds,
             timed.seconds / ours.seconds,
-            held_out_ap(split / style, test),
+            average_precision_on_test(split / style, test),
         )
 
 
@@ -56,7 +62,7 @@ def main(work, *names):
     # The textbook style takes minutes, so it runs on the first table alone.
     styles = {name: ["expert"] + ["textbook"] * (name == names[0]) for name in names}
     rows = [row for name in names for row in compare(name, Path(work).resolve(), styles[name])]
-    columns = ["table", "system", "seconds", "times ours", "held-out AP"]
+    columns = ["table", "system", "seconds", "time relative to ours", "test AP"]
     print(pd.DataFrame(rows, columns=columns).round(3).to_string(index=False))
 
 

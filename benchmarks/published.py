@@ -27,7 +27,7 @@ from mlflow_imbalance import ImbalancedSearchCV
 
 AUC_TOLERANCE, AP_TOLERANCE, SHARE_TOLERANCE = 0.02, 0.06, 0.03
 LOGISTIC = {"logistic": {"C": 1, "scaling": "standard"}}
-THINNED_SVC = {"svc": {"C": 1, "gamma": 1, "scaling": "standard"}}
+SUBSAMPLED_SVC = {"svc": {"C": 1, "gamma": 1, "scaling": "standard"}}
 # scikit-learn's defaults for six columns; the built-in forests are otherwise regularised.
 TREES = {"n_estimators": 100, "max_features": 1 / 3, "min_samples_leaf": 1, "criterion": "gini"}
 REBALANCING = {
@@ -106,9 +106,9 @@ def one_trial(learner, rebalancing, train, test=None, cv=ONE_FIT):
 
 
 def unfitted(learner, rebalancing, y, cv):
-    """Uncalibrated, and cut where the published model's own probability is 0.5."""
+    """Returns an uncalibrated search whose threshold matches 0.5 in the published model."""
     rare, common = sorted(y.value_counts())
-    # Served probabilities have the rebalancing undone, so its 0.5 is their prevalence.
+    # A study corrects its probabilities for rebalancing, which maps 0.5 to the prevalence.
     costs = {"cost_fp": 1, "cost_fn": 1 if rebalancing == "plain" else common / rare}
     space = {"learners": learner, "calibrations": "none", **REBALANCING[rebalancing]}
     return ImbalancedSearchCV(
@@ -127,10 +127,10 @@ def card_fraud_figures(work):
     names = ("true negatives", "false positives", "false negatives", "true positives")
     for name, published, ours in zip(names, (59700, 8, 38, 64), cells, strict=True):
         yield Figure(f"logistic pipeline, {name}", published, ours, 1)
-    flagged = logistic.predict_proba(X)[:, 1] >= 0.1
-    yield Figure("at 0.1, recall", 0.76, recall_score(y, flagged), SHARE_TOLERANCE)
-    yield Figure("at 0.1, precision", 0.77, precision_score(y, flagged), SHARE_TOLERANCE)
-    svc = one_trial(THINNED_SVC, "plain", train, validation)
+    alerts = logistic.predict_proba(X)[:, 1] >= 0.1
+    yield Figure("at 0.1, recall", 0.76, recall_score(y, alerts), SHARE_TOLERANCE)
+    yield Figure("at 0.1, precision", 0.77, precision_score(y, alerts), SHARE_TOLERANCE)
+    svc = one_trial(SUBSAMPLED_SVC, "plain", train, validation)
     yield Figure("thinned SVC, AP", 0.790, svc.metrics_["test/average_precision"], AP_TOLERANCE)
     for rebalancing, ap, recall in (("plain", 0.744, 0.60), ("balanced", 0.730, 0.89)):
         found = one_trial(LOGISTIC, rebalancing, first, cv=StratifiedKFold(5)).metrics_
@@ -149,8 +149,8 @@ def full_svc_figures(work):
 def by_sex(search, X, y):
     for sex in ("Female", "Male"):
         rows = X["sex"] == sex
-        truth, flagged = y[rows] == ">50K", search.predict(X[rows]) == ">50K"
-        yield sex, recall_score(truth, flagged), precision_score(truth, flagged)
+        truth, alerts = y[rows] == ">50K", search.predict(X[rows]) == ">50K"
+        yield sex, recall_score(truth, alerts), precision_score(truth, alerts)
 
 
 def adult_figures():
@@ -170,7 +170,7 @@ def mammography_figures(learner, rebalancing):
 
 
 def undersampled_mean_of_folds():
-    """As the lecture computes it; a study pools the folds' scores, which gives less."""
+    """Averages the folds' APs, as the lecture does. A study pools their scores, for a lower AP."""
     (X, y), _ = mammography()
     search = unfitted(LOGISTIC, "undersampled", y, ONE_FIT)
     each = cross_val_score(search, X, y, cv=10, scoring="average_precision", error_score="raise")
@@ -189,8 +189,8 @@ def every_figure(work):
 def print_figures(studies):
     for table, figures in studies.items():
         for figure in figures:
-            verdict = "" if figure.agrees else "beyond the tolerance"
-            print(f"{table:12}{figure.name:40}{figure.published:8g}{figure.ours:11.3f} {verdict}")
+            note = "" if figure.agrees else "beyond the tolerance"
+            print(f"{table:12}{figure.name:40}{figure.published:8g}{figure.ours:11.3f} {note}")
 
 
 def print_default_studies(work, tables, trials, jobs):

@@ -2,7 +2,7 @@
 
 usage: quality.py WORK_FOLDER [--tables check|tuning] [--only NAME...] [--systems NAME...]
 
-Each result is kept in WORK_FOLDER, so an interrupted run goes on where it stopped.
+Each result is kept in WORK_FOLDER, so an interrupted run resumes where it stopped.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from common import PRODUCT, real_tables, run_timed, write_split
 
 HERE = Path(__file__).resolve().parent
 SYSTEMS = ["autogluon-60", "flaml-60", "ours-15", "ours-60"]
-MISS_COSTS = (5, 20, 100)
+FALSE_NEGATIVE_COSTS = (5, 20, 100)
 
 
 def peer_python(work):
@@ -55,8 +55,8 @@ def run_ours(seconds, split, folder):
 
     blends = mlflow.search_runs([study["experiment_id"]], "tags.imbalance.role = 'blend'")
     blend = blends["tags.imbalance.model_uri"][0] if len(blends) else study["model_uri"]
-    served = probability(study["model_uri"], "model")
-    np.savez(folder / "scores.npz", probability=served, blend=probability(blend, "blend"))
+    final = probability(study["model_uri"], "model")
+    np.savez(folder / "scores.npz", probability=final, blend=probability(blend, "blend"))
     return {
         "seconds": timed.seconds,
         "peak_megabytes": timed.peak_megabytes,
@@ -66,23 +66,26 @@ def run_ours(seconds, split, folder):
     }
 
 
-def relative_cost(y, flagged, miss):
-    paid = np.mean(flagged & (y == 0)) + miss * np.mean(~flagged & (y == 1))
-    return paid / min(np.mean(y == 0), miss * np.mean(y == 1))
+def relative_cost(y, alerts, cost_fn):
+    paid = np.mean(alerts & (y == 0)) + cost_fn * np.mean(~alerts & (y == 1))
+    return paid / min(np.mean(y == 0), cost_fn * np.mean(y == 1))
 
 
-def cost_at(y, probability, scores, miss):
-    """A peer gets the better, on the test rows, of the Bayes cut and its best validation cut."""
-    thresholds = [1 / (1 + miss)]
+def cost_at(y, probability, scores, cost_fn):
+    """Returns the test cost at the Bayes threshold, or a peer's validation one if cheaper."""
+    thresholds = [1 / (1 + cost_fn)]
     if "validation_scores" in scores:
         validation = scores["validation_labels"], scores["validation_scores"]
         _, fp, fn, _, curve = confusion_matrix_at_thresholds(*validation)
-        thresholds.append(curve[np.argmin(fp + miss * fn)])
-    return min(relative_cost(y, probability >= cut, miss) for cut in thresholds)
+        thresholds.append(curve[np.argmin(fp + cost_fn * fn)])
+    return min(relative_cost(y, probability >= threshold, cost_fn) for threshold in thresholds)
 
 
 def quality(y, probability, scores):
-    costs = {f"cost_1_{miss}": cost_at(y, probability, scores, miss) for miss in MISS_COSTS}
+    costs = {
+        f"cost_1_{cost_fn}": cost_at(y, probability, scores, cost_fn)
+        for cost_fn in FALSE_NEGATIVE_COSTS
+    }
     return {
         "ap": average_precision_score(y, probability),
         "cost": np.mean(list(costs.values())),
@@ -92,7 +95,7 @@ def quality(y, probability, scores):
 
 
 def measure(system, split):
-    """A study also gives a row for its logged blend, whether or not that was served."""
+    """A study also gives a row for its logged blend, whether or not that is the final model."""
     name, seconds = system.split("-")
     folder = split / system
     record = folder / "timing.json"
@@ -105,8 +108,8 @@ def measure(system, split):
         record.write_text(json.dumps(timing))
     y = pd.read_parquet(split / "test.parquet")["target"].to_numpy()
     scores = np.load(folder / "scores.npz")
-    served = quality(y, scores["probability"].astype(float), scores)
-    yield {"table": split.name, "system": system, **served, **json.loads(record.read_text())}
+    final = quality(y, scores["probability"].astype(float), scores)
+    yield {"table": split.name, "system": system, **final, **json.loads(record.read_text())}
     if "blend" in scores:
         blend = quality(y, scores["blend"], scores)
         yield {"table": split.name, "system": f"{system} blend", **blend}

@@ -26,7 +26,8 @@ def study(train, test, trials, **options):
     metrics = search.fit(X, y, test_data=held).metrics_
     print(
         f"  {len(test):,} test rows: cost per row {with_interval(metrics, 'test/cost')}, against "
-        f"{metrics['baseline/cost']:.3f} with no model; saves {metrics['test/savings_share']:.1%}"
+        f"{metrics['baseline/cost']:.3f} for the baseline; "
+        f"saves {metrics['test/savings_share']:.1%}"
     )
     return search.predict(test) == 1, search.predict_proba(test)[:, 1]
 
@@ -39,7 +40,7 @@ def german_credit(trials):
     train, test = at_random(pd.read_parquet(data_folder() / "features/german_credit.parquet"))
     _, probability = study(train, test, trials, cost_fp=1, cost_fn=5)
     paid = np.where(test["target"] == 1, 5 * (probability < 0.5), probability >= 0.5)
-    print(f"  cut at 0.5: cost per row {paid.mean():.3f}")
+    print(f"  threshold 0.5: cost per row {paid.mean():.3f}")
 
 
 def tv_churn(trials):
@@ -47,23 +48,23 @@ def tv_churn(trials):
     costs = pd.read_parquet(data_folder() / "features/tv_churn_costs.parquet")
     train, test = at_random(pd.read_parquet(data_folder() / "tuning/tv_churn.parquet").join(costs))
     cells = {f"cost_{name[2:].lower()}": name for name in costs}
-    flagged, probability = study(train, test, trials, drop=list(costs), **cells)
+    alerts, probability = study(train, test, trials, drop=list(costs), **cells)
     y = test["target"].to_numpy()
     saved = np.where(y == 1, test["C_FN"] - test["C_TP"], test["C_TN"] - test["C_FP"])
-    compare_rules(y, saved, flagged, probability)
+    compare_rules(y, saved, alerts, probability)
 
 
 def card_fraud(trials):
     with tempfile.TemporaryDirectory() as work:
         table = pd.read_csv(card_fraud_file(Path(work))).rename(columns={"Class": "target"})
-    later = table["Time"] >= table["Time"].quantile(0.6)
-    train, test = table[~later], table[later]
+    in_test = table["Time"] >= table["Time"].quantile(0.6)
+    train, test = table[~in_test], table[in_test]
     costs = {"cost_fp": ALERT_COST, "cost_tp": ALERT_COST, "cost_fn": "Amount"}
-    flagged, probability = study(train, test, trials, time="Time", **costs)
+    alerts, probability = study(train, test, trials, time="Time", **costs)
     y, amount = test["target"].to_numpy(), test["Amount"].to_numpy()
     saved = y * amount - ALERT_COST
     print(f"  all fraud is worth {y @ amount:,.0f}")
-    compare_rules(y, saved, flagged, probability)
+    compare_rules(y, saved, alerts, probability)
     for top in TOPS:
         by_gain, by_probability = (
             saved[np.argsort(-key)[:top]].sum() for key in (probability * amount, probability)
@@ -71,14 +72,14 @@ def card_fraud(trials):
         print(f"  the top {top} save {by_gain:,.0f} by gain, {by_probability:,.0f} by probability")
 
 
-def compare_rules(y, saved, flagged, probability):
+def compare_rules(y, saved, alerts, probability):
     """The single threshold is the best in hindsight, which no user could have picked."""
     single = ThresholdCurve(probability, y, np.ones(len(y)))
-    by_cut = single.accumulate(saved)
+    by_threshold = single.accumulate(saved)
     print(
-        f"  against flagging nothing, each row's own costs save {saved[flagged].sum():,.0f} with "
-        f"{flagged.sum():,} alerts; the best single threshold in hindsight, {by_cut.max():,.0f} "
-        f"with {single.rows_flagged[by_cut.argmax()]:,}"
+        f"  against raising no alerts, per-row costs save {saved[alerts].sum():,.0f} with "
+        f"{alerts.sum():,} alerts; the best single threshold in hindsight, "
+        f"{by_threshold.max():,.0f} with {single.rows_flagged[by_threshold.argmax()]:,}"
     )
 
 

@@ -70,7 +70,7 @@ def cpu_seconds(processes):
 
 
 def tiny_trials(folder, uri, trials, server=()):
-    """What has been spent by the time that each trial is in the store."""
+    """Returns the time and memory used, measured as each trial is logged."""
     from mlflow_imbalance.search.problem import define_problem
     from mlflow_imbalance.settings import Settings
     from mlflow_imbalance.tracking.study_log import StudyLog
@@ -83,7 +83,7 @@ def tiny_trials(folder, uri, trials, server=()):
     table(300, 8).to_parquet("tiny.parquet")
     options = {"search_space": "linear", "folds": 2, "no_prune": True, "trials": trials}
     settings = Settings.parse({"data": "tiny.parquet", "target": "target", **options})
-    me, marks, log_trial = psutil.Process(), [], StudyLog.log_trial
+    me, timings, log_trial = psutil.Process(), [], StudyLog.log_trial
     others = set(me.children())
     workers = start_workers(2, None)
     family = [me, *set(me.children()) - others]
@@ -91,7 +91,7 @@ def tiny_trials(folder, uri, trials, server=()):
     def timed(*arguments):
         wall, cpu = time.perf_counter(), time.thread_time()
         log_trial(*arguments)
-        marks.append(
+        timings.append(
             {
                 "wall": time.perf_counter(),
                 "logging": time.thread_time() - cpu,
@@ -108,15 +108,15 @@ def tiny_trials(folder, uri, trials, server=()):
         run_study(define_problem(settings, *study_sources(settings)), workers, time.time())
     finally:
         StudyLog.log_trial = log_trial
-    return pd.DataFrame(marks)
+    return pd.DataFrame(timings)
 
 
-def long_study(marks):
-    tenth = len(marks) // 10
-    first, last = marks.iloc[:tenth], marks.iloc[-tenth:]
+def long_study(timings):
+    tenth = len(timings) // 10
+    first, last = timings.iloc[:tenth], timings.iloc[-tenth:]
     seconds = [part["wall"].diff().mean() * tenth for part in (first, last)]
     rows = [
-        (f"{len(marks):,} tiny trials", f"First {tenth}", f"Last {tenth}", "Ratio"),
+        (f"{len(timings):,} tiny trials", f"First {tenth}", f"Last {tenth}", "Ratio"),
         ("Seconds", *(f"{each:.1f}" for each in seconds), f"{seconds[1] / seconds[0]:.2f}"),
     ]
     for name, column in (("Coordinator", "megabytes"), ("With its workers", "all megabytes")):
@@ -125,10 +125,10 @@ def long_study(marks):
     return rows
 
 
-def costs(marks_by_store):
-    """From the second half of each study, when proposals cost all that they ever will."""
-    rows = [("For each trial", *marks_by_store)]
-    halves = [marks.iloc[len(marks) // 2 :] for marks in marks_by_store.values()]
+def costs(timings_by_store):
+    """Returns the time per trial in each study's second half, when proposals are slowest."""
+    rows = [("For each trial", *timings_by_store)]
+    halves = [timings.iloc[len(timings) // 2 :] for timings in timings_by_store.values()]
     cost = pd.DataFrame(
         {
             "search": half["coordinator"].diff().mean() - half["logging"].mean(),
@@ -163,13 +163,13 @@ def measure(work, small):
     local, served = work / "sqlite", work / "server"
     local.mkdir()
     served.mkdir()
-    marks = tiny_trials(local, f"sqlite:///{local / 'mlflow.db'}", 20 if small else 1000)
-    yield "long", long_study(marks)
+    timings = tiny_trials(local, f"sqlite:///{local / 'mlflow.db'}", 20 if small else 1000)
+    yield "long", long_study(timings)
     with tracking_server(served) as uri:
         family = psutil.Process().children(recursive=True)
         server = [each for each in family if each.cwd() == str(served)]
         through_server = tiny_trials(served, uri, 20 if small else 100, server)
-    yield "costs", costs({"SQLite file": marks, "`mlflow server` on loopback": through_server})
+    yield "costs", costs({"SQLite file": timings, "`mlflow server` on loopback": through_server})
 
 
 def main():

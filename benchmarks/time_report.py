@@ -10,11 +10,11 @@ import time
 
 import common  # noqa: F401 (turns telemetry off)
 from mlflow_imbalance.cli.main import main
-from mlflow_imbalance.workflows import tune
+from mlflow_imbalance.workflows import tracked_study
 
 
 def time_report(arguments):
-    publish, seconds = tune.publish, []
+    publish, seconds = tracked_study.publish, []
 
     def timed(*given):
         started = time.perf_counter()
@@ -22,7 +22,7 @@ def time_report(arguments):
         seconds.append(time.perf_counter() - started)
         return published
 
-    tune.publish, started = timed, time.perf_counter()
+    tracked_study.publish, started = timed, time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{folder}/mlflow.db"
         os.chdir(folder)
