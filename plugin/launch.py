@@ -1,4 +1,4 @@
-"""What `mlflow run` starts: this checkout's code, in the folder of whoever called it.
+"""Runs a command for `mlflow run`, with this checkout's code and in the caller's folder.
 
 MLflow caches environments by their requirements, so an installed copy would go stale.
 Python puts this file's folder first on the path, ahead of any such copy.
@@ -14,7 +14,10 @@ SHELLS = ("bash", "sh", "cmd.exe")
 
 
 def require_libraries() -> None:
-    """MLflow starts whichever `python` is first on PATH, not the one that it runs in itself."""
+    """Exits with a hint if this Python lacks the dependencies.
+
+    MLflow starts whichever `python` is first on PATH, not the one that it runs in itself.
+    """
     missing = [name for name in ("mlflow", "imblearn", "optuna", "psutil") if not find_spec(name)]
     if missing:
         print(
@@ -26,6 +29,7 @@ def require_libraries() -> None:
 
 
 def use_checkout_presets() -> None:
+    """Makes the checkout's search spaces importable, as an installation would."""
     name = "mlflow_imbalance.search_spaces"
     spec = spec_from_file_location(name, CHECKOUT / "search_spaces" / "__init__.py")
     assert spec is not None
@@ -33,15 +37,16 @@ def use_checkout_presets() -> None:
 
 
 def follow_caller() -> None:
+    """Changes to the folder that `mlflow run` was called from, and stops when it stops."""
     import psutil
 
-    from mlflow_imbalance.interrupts import stop_with
+    from mlflow_imbalance.interrupts import stop_with_launcher
 
     caller = next(process for process in psutil.Process().parents() if process.name() not in SHELLS)
-    # MLflow moves into the project, where relative paths and sqlite:///mlflow.db mean others.
+    # MLflow moves into the project, which would redirect relative paths and sqlite:///mlflow.db.
     os.chdir(caller.cwd())
     # SIGTERM ends `mlflow run` without reaching this process.
-    stop_with(lambda: caller.is_running() and caller.status() != psutil.STATUS_ZOMBIE)
+    stop_with_launcher(lambda: caller.is_running() and caller.status() != psutil.STATUS_ZOMBIE)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Failures that reach the user as one message, without a traceback."""
+"""Defines the errors that reach the user as one message, without a traceback."""
 
 from mlflow_imbalance.model.errors import InputError
 
@@ -6,8 +6,8 @@ __all__ = ["InputError", "StoreError", "StudyError"]
 
 
 class StudyError(RuntimeError):
-    """The input was fine, but the work could not be finished."""
+    """Reports that the input was valid, but the work could not be finished."""
 
 
 class StoreError(StudyError):
-    """The tracking store stayed away, is full, or refused a request."""
+    """Reports that the tracking store is unreachable or full, or refused a request."""

@@ -1,4 +1,4 @@
-"""Objects that the user names by import path."""
+"""Imports the objects that users name as `module:name`."""
 
 from pkgutil import resolve_name
 from typing import Any
@@ -7,6 +7,7 @@ from mlflow_imbalance.errors import InputError
 
 
 def import_object(where: str, path: str) -> Any:
+    """Returns the object at `path`. `where` names the option or entry in the error message."""
     try:
         return resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:

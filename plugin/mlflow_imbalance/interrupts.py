@@ -9,89 +9,99 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-# `mlflow run` follows Ctrl-C with SIGTERM, which must not cut the tidying short.
-SECONDS_TO_TIDY = 10.0
-LONGEST_HOLD = 2.0
+# `mlflow run` follows Ctrl-C with SIGTERM, which must not cut the cleanup short.
+CLEANUP_SECONDS = 10.0
+MAX_DEFER_SECONDS = 2.0
 
 
 class Stopped(BaseException):
-    """Not a KeyboardInterrupt, which click would turn into "Aborted!"."""
+    """Reports a stop by signal. It is no KeyboardInterrupt, which click turns into "Aborted!"."""
 
     def __init__(self, number: int) -> None:
         super().__init__(f"Stopped by {signal.Signals(number).name}.")
         self.exit_status = 128 + number
 
 
-class Listener:
+class SignalHandler:
+    """Raises `Stopped` on a signal, unless it is being deferred or cleanup is under way."""
+
     def __init__(self) -> None:
-        self.heard: int | None = None
+        self.received: int | None = None
         self.raised_at: float | None = None
-        self.holding = False
+        self.deferring = False
 
-    def hear(self, number: int, frame: Any = None) -> None:
-        first, self.heard = self.heard is None, self.heard or number
-        if first and self.holding:
-            self.insist_after(LONGEST_HOLD)
-        elif self.raised_at is None or time.monotonic() > self.raised_at + SECONDS_TO_TIDY:
+    def handle(self, number: int, frame: Any = None) -> None:
+        first, self.received = self.received is None, self.received or number
+        if first and self.deferring:
+            self.resend_after(MAX_DEFER_SECONDS)
+        elif self.raised_at is None or time.monotonic() > self.raised_at + CLEANUP_SECONDS:
             self.raised_at = time.monotonic()
-            raise Stopped(self.heard)
+            raise Stopped(self.received)
 
-    def insist_after(self, seconds: float) -> None:
-        def call() -> None:
-            if self.heard is not None and self.raised_at is None:
-                os.kill(os.getpid(), self.heard)
+    def resend_after(self, seconds: float) -> None:
+        """Sends the signal again after a delay, unless `Stopped` has been raised by then."""
 
-        timer = threading.Timer(seconds, call)
+        def resend() -> None:
+            if self.received is not None and self.raised_at is None:
+                os.kill(os.getpid(), self.received)
+
+        timer = threading.Timer(seconds, resend)
         timer.daemon = True
         timer.start()
 
     def on_unraisable(self, unraisable: Any) -> None:
-        """Python drops an exception that is raised in a finalizer."""
+        """Retries a `Stopped` that was raised in a finalizer, where Python drops exceptions."""
         if isinstance(unraisable.exc_value, Stopped):
             self.raised_at = None
-            self.insist_after(0.05)
+            self.resend_after(0.05)
         else:
             sys.__unraisablehook__(unraisable)
 
 
-_listener = Listener()
+_handler = SignalHandler()
 
 
 @contextmanager
 def stopping_on_signals() -> Iterator[None]:
-    """For a command. A library leaves its host's signals alone."""
-    global _listener
-    _listener = listener = Listener()
-    before = {each: signal.signal(each, listener.hear) for each in (signal.SIGINT, signal.SIGTERM)}
-    hook, sys.unraisablehook = sys.unraisablehook, listener.on_unraisable
+    """Turns SIGINT and SIGTERM into `Stopped` within the block.
+
+    Only commands use it, since a library should leave its host's signals alone.
+    """
+    global _handler
+    _handler = handler = SignalHandler()
+    before = {each: signal.signal(each, handler.handle) for each in (signal.SIGINT, signal.SIGTERM)}
+    hook, sys.unraisablehook = sys.unraisablehook, handler.on_unraisable
     try:
         yield
     except Exception as error:
-        if listener.heard is None:
+        if handler.received is None:
             raise
         # An import that is interrupted raises an error of its own.
-        raise Stopped(listener.heard) from error
+        raise Stopped(handler.received) from error
     finally:
-        _listener, sys.unraisablehook = Listener(), hook
-        for each, handler in before.items():
-            signal.signal(each, signal.SIG_IGN if listener.heard else handler)
+        _handler, sys.unraisablehook = SignalHandler(), hook
+        for each, action in before.items():
+            signal.signal(each, signal.SIG_IGN if handler.received else action)
 
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
     """Lets a short write finish before a signal takes effect."""
-    listener = _listener
-    nested, listener.holding = listener.holding, True
+    handler = _handler
+    nested, handler.deferring = handler.deferring, True
     try:
         yield
     finally:
-        listener.holding = nested
-        if not nested and listener.heard is not None and listener.raised_at is None:
-            listener.hear(listener.heard)
+        handler.deferring = nested
+        if not nested and handler.received is not None and handler.raised_at is None:
+            handler.handle(handler.received)
 
 
-def stop_with(is_alive: Callable[[], bool]) -> None:
-    """Takes a launcher's death for SIGTERM, which `mlflow run` dies of without passing it on."""
+def stop_with_launcher(is_alive: Callable[[], bool]) -> None:
+    """Sends this process SIGTERM once its launcher has ended.
+
+    `mlflow run` dies of SIGTERM without passing it on.
+    """
 
     def watch() -> None:
         while is_alive():

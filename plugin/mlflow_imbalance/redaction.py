@@ -17,7 +17,7 @@ PARAMETER = re.compile(rf"((?:[?&;]|%3B){SECRET_NAME}(?:=|%3D))[^\s&;'\"]+", re.
 
 
 def redact(text: str) -> str:
-    """Works on a URI, and on any text that quotes some.
+    """Replaces the secrets in a URI, or in any text that quotes URIs, with `***`.
 
     >>> redact("postgresql://ml:s3cret@db/mlflow?sslpassword=x")
     'postgresql://ml:***@db/mlflow?sslpassword=***'

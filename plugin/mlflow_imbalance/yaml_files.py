@@ -18,6 +18,7 @@ NumberLoader.add_implicit_resolver(
 
 
 def read_yaml(path: Any) -> Any:
+    """Returns the contents of a YAML file, or raises `InputError` if it cannot be read."""
     try:
         return yaml.load(path.read_bytes(), NumberLoader)
     except OSError as error:

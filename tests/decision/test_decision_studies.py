@@ -31,12 +31,12 @@ TABLE, NEW = payments().drop(columns="day"), payments(20_000, seed=1).drop(colum
 
 
 def on_new_rows(found):
-    flagged, y = found.predict(NEW) == 1, NEW["target"].to_numpy() == 1
+    predicted, y = found.predict(NEW) == 1, NEW["target"].to_numpy() == 1
     return {
-        "recall": flagged[y].mean(),
-        "precision": y[flagged].mean(),
-        "fpr": flagged[~y].mean(),
-        "alert_rate": flagged.mean(),
+        "recall": predicted[y].mean(),
+        "precision": y[predicted].mean(),
+        "fpr": predicted[~y].mean(),
+        "alert_rate": predicted.mean(),
     }
 
 
@@ -48,15 +48,15 @@ def on_new_rows(found):
         ({"cost_fp": 1}, "need --cost-fn too"),
         ({"cost_fp": 1, "cost_fn": "inf"}, "must be finite"),
         ({"cost_fp": 1, "cost_fn": "2*amont"}, "Did you mean 'amount'"),
-        ({"cost_matrix": [[1, 0], [5, 0]]}, "cheaper than the right answer"),
+        ({"cost_matrix": [[1, 0], [5, 0]]}, "cheaper than a correct prediction"),
         ({"cost_matrix": [[0, 0], [5, 0]]}, "nothing to decide"),
         ({"cost_matrix": [["a", 1], [5, 0]]}, "2 by 2 finite numbers"),
         ({"min_recall": 1.5}, "--min-recall is 1.5"),
-        ({"min_recall": 1.0}, "by any number of rows. --confidence 0"),
+        ({"min_recall": 1.0}, "by any number of rows. Use --confidence 0"),
         ({"min_recall": 0.99}, "at least 460 positives .* there are 192.*--confidence 0"),
-        ({"min_recall": 0.8, "weight": "amount"}, "cannot be promised with --weight"),
-        ({"min_precision": 0.5, "prevalence": 0.01}, "cannot be promised with --prevalence"),
-        ({"max_alert_rate": 0.1, "prevalence": 0.01}, "cannot be promised with --prevalence"),
+        ({"min_recall": 0.8, "weight": "amount"}, "cannot be guaranteed with --weight"),
+        ({"min_precision": 0.5, "prevalence": 0.01}, "cannot be guaranteed with --prevalence"),
+        ({"max_alert_rate": 0.1, "prevalence": 0.01}, "cannot be guaranteed with --prevalence"),
         ({"max_alerts": 5, "per": "day"}, "--per needs --time"),
         ({"objective": "recall"}, "trivial to maximise alone"),
         ({"objective": "cost"}, "needs --cost-fp and --cost-fn"),
@@ -82,7 +82,7 @@ def test_a_cost_column_of_two_prices_is_not_taken_for_a_leak():
     assert search(table, cost_fp=1, cost_fn="fee").metrics_["test/savings"] > 0
 
 
-def test_a_very_costly_miss_gives_a_very_low_threshold():
+def test_a_very_costly_false_negative_gives_a_very_low_threshold():
     assert search(TABLE, cost_fp=1, cost_fn=5000).threshold_ == pytest.approx(1 / 5001)
 
 
@@ -115,7 +115,7 @@ def test_a_ranking_objective_still_decides_by_each_rows_costs():
         ("max_alert_rate", 0.1, "recall"),
     ],
 )
-def test_a_limit_holds_on_new_rows_and_the_rest_is_optimised(option, bound, free):
+def test_a_constraint_holds_on_new_rows_and_the_rest_is_optimised(option, bound, free):
     found = search(TABLE, confidence=0.95, **{option: bound})
     reached = on_new_rows(found)[option[4:]]
     assert bound <= reached < 1.5 * bound if "min" in option else bound / 2 < reached <= bound
@@ -125,7 +125,7 @@ def test_a_limit_holds_on_new_rows_and_the_rest_is_optimised(option, bound, free
 
 
 @pytest.mark.parametrize("confidence", [0, 0.9])
-def test_a_limit_out_of_reach_is_said_plainly(confidence):
+def test_a_constraint_out_of_reach_is_reported_as_not_met(confidence):
     found = search(gaussian_table(3000, 0.08, 0.5), min_precision=0.8, confidence=confidence)
     assert not found.limits_["met"]
     assert any("NOT met" in text and "nearest" in text for text in found.warnings_)
@@ -133,13 +133,13 @@ def test_a_limit_out_of_reach_is_said_plainly(confidence):
     assert "holds" not in found.summary_
 
 
-def test_no_confidence_sets_no_rows_aside_and_promises_nothing():
+def test_no_confidence_holds_no_rows_back_and_guarantees_nothing():
     found = search(TABLE, min_recall=0.99, confidence=0, weight="amount")
-    assert "Nothing is promised" in found.summary_
+    assert "it is not guaranteed" in found.summary_
     assert found.limits_["checks"][0]["assured"] is None
 
 
-def test_drift_that_breaks_a_promise_is_pointed_out():
+def test_drift_that_breaks_a_guarantee_is_pointed_out():
     table = payments()
     table.loc[table["day"] > table["day"].quantile(0.8), "x0"] -= 1.5
     found = search(table, time="day", min_recall=0.7)
@@ -147,7 +147,7 @@ def test_drift_that_breaks_a_promise_is_pointed_out():
     assert any("clearly miss the constraint recall" in text for text in found.warnings_)
 
 
-def test_a_limit_that_loses_money_is_pointed_out():
+def test_a_constraint_that_loses_money_is_pointed_out():
     found = search(TABLE, cost_fp=50, cost_fn="amount", min_recall=0.9)
     assert any("more per row than the baseline" in text for text in found.warnings_)
 
@@ -155,10 +155,10 @@ def test_a_limit_that_loses_money_is_pointed_out():
 def test_a_stated_prevalence_moves_probabilities_decisions_and_figures():
     found = search(gaussian_table(4000, 0.3), prevalence=0.02, cost_fp=1, cost_fn=10)
     real = gaussian_table(50_000, 0.02, seed=1)
-    said, flagged = found.predict_proba(real)[:, 1], found.predict(real) == 1
-    assert np.abs(said - true_probability(real, 0.02)).mean() < 0.004
+    probability, predicted = found.predict_proba(real)[:, 1], found.predict(real) == 1
+    assert np.abs(probability - true_probability(real, 0.02)).mean() < 0.004
     low, high = (found.metrics_[f"test/precision_{end}"] for end in ("low", "high"))
-    assert low < real["target"][flagged].mean() < high < 0.5
+    assert low < real["target"][predicted].mean() < high < 0.5
     assert found.metrics_["baseline/average_precision"] == pytest.approx(0.02)
     assert "prevalence of 2%" in found.summary_
 
@@ -177,8 +177,8 @@ def test_capacity_figures_say_what_they_assume():
 
 
 def test_beta_and_k_move_the_threshold():
-    keen, wary = (search(TABLE, objective="f_beta", beta=beta) for beta in (3, 0.3))
-    assert keen.threshold_ < 0.2 < 0.4 < wary.threshold_
+    for_recall, for_precision = (search(TABLE, objective="f_beta", beta=beta) for beta in (3, 0.3))
+    assert for_recall.threshold_ < 0.2 < 0.4 < for_precision.threshold_
     top = search(TABLE, objective="precision_at_k", k=30)
     assert on_new_rows(top)["alert_rate"] == pytest.approx(30 / 600, rel=0.2)
 
@@ -195,7 +195,7 @@ def test_a_function_steers_the_search_and_never_meets_a_constant():
     assert found.metrics_["baseline/custom"] == pytest.approx(0, abs=1e-6)
 
 
-def test_the_luckiest_of_many_trials_on_noise_is_not_reported_as_a_gain():
+def test_the_best_of_many_trials_on_noise_is_not_reported_as_a_gain():
     tree = {"use": "sklearn.tree:DecisionTreeClassifier", "min_samples_leaf": list(range(5, 30))}
     space = {"learners": {"tree": {**tree, "max_features": 1}}, "calibrations": ["sigmoid"]}
     options = {"search_space": space, "trials": 20, "sampler": "random", "no_prune": True}
@@ -235,7 +235,7 @@ def test_per_row_costs_and_capacity_travel_in_the_served_model(tune, cli):
 
 
 @pytest.mark.slow
-def test_a_promised_cut_and_a_prevalence_travel_in_the_served_model(tune):
+def test_a_guaranteed_threshold_and_a_prevalence_travel_in_the_served_model(tune):
     study, model = tune(TABLE, "--min-recall 0.8 --confidence 0.95 --prevalence 0.01")
     served = model.predict(NEW)
     assert np.array_equal(served["prediction"], served["probability"] >= study["threshold"])
@@ -261,7 +261,7 @@ def test_a_two_class_cost_matrix_is_the_four_cells(text, tmp_path):
     assert search(TABLE, cost_matrix=tmp_path / "costs.csv").threshold_ == pytest.approx(0.1)
 
 
-def test_several_classes_without_costs_do_not_neglect_the_rare_one():
+def test_a_multiclass_model_without_costs_does_not_neglect_the_rare_class():
     table = three_classes()
     found = search(table, objective="balanced_accuracy")
     rare = table[table["target"] == "rare"]

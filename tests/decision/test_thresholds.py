@@ -46,28 +46,27 @@ def sample(seed, decimals=6, weighted=False, rows=40):
 
 @pytest.mark.parametrize("policy", POLICIES)
 @given(st.integers(0, 10**6), st.sampled_from([1, 6]), st.booleans())
-def test_no_cut_within_the_limits_beats_the_chosen_one(policy, seed, decimals, weighted):
+def test_no_threshold_within_the_constraints_beats_the_chosen_one(policy, seed, decimals, weighted):
     outcomes, probability = sample(seed, decimals, weighted, rows=25)
     rule = choose_rule(policy, outcomes, probability).rule
 
     def score(decision):
-        measures = Metrics(outcomes, Prediction(probability, decision.astype(int)), policy)
+        metrics = Metrics(outcomes, Prediction(probability, decision.astype(int)), policy)
         if any(
-            constraint.shortfall(measures[constraint.metric][0])
-            for constraint in policy.constraints
+            constraint.shortfall(metrics[constraint.metric][0]) for constraint in policy.constraints
         ):
             return -np.inf
-        return measures[policy.threshold_metric][0] * (
+        return metrics[policy.threshold_metric][0] * (
             -1 if policy.threshold_metric == "cost" else 1
         )
 
     priority = rule.priority(probability, outcomes.amounts)
-    best = max(score(priority >= cut) for cut in [*np.unique(priority), np.inf])
+    best = max(score(priority >= threshold) for threshold in [*np.unique(priority), np.inf])
     assert score(rule.decide(probability, outcomes.amounts)) == pytest.approx(best)
 
 
 @given(st.integers(0, 10**6))
-def test_a_precision_floor_takes_the_lowest_cut_that_meets_it(seed):
+def test_a_minimum_precision_takes_the_lowest_threshold_that_meets_it(seed):
     outcomes, probability = sample(seed, rows=200)
     policy = Policy(threshold_metric="recall", constraints=(Constraint("precision", 0.45),))
     chosen = choose_rule(policy, outcomes, probability)
@@ -78,14 +77,14 @@ def test_a_precision_floor_takes_the_lowest_cut_that_meets_it(seed):
         assert outcomes.y[probability >= chosen.rule.threshold].sum() == found[met].max()
 
 
-def test_one_lucky_alert_does_not_meet_a_precision_floor():
+def test_one_correct_alert_does_not_meet_a_minimum_precision():
     y = np.array([1] + [0, 0, 0, 1] * 30)
     policy = Policy(threshold_metric="recall", constraints=(Constraint("precision", 0.9),))
     assert choose_rule(policy, outcomes_of(y), np.linspace(1, 0, len(y))).shortfall > 0.4
 
 
 @pytest.mark.parametrize("costs", [CONSTANT, PER_ROW])
-def test_costs_flag_exactly_when_flagging_is_expected_to_cost_less(costs):
+def test_costs_predict_positive_exactly_when_that_is_expected_to_cost_less(costs):
     outcomes, p = sample(0, rows=500)
     rule = choose_rule(Policy(threshold_metric="cost", costs=costs), outcomes, p).rule
     fp, fn, tp = (cell.of(outcomes.amounts) for cell in (costs.fp, costs.fn, costs.tp))
@@ -97,22 +96,22 @@ def test_saturated_scores_keep_their_ranking(name):
     y, raw = np.array([0, 0, 1, 1]), np.array([40.0, 41, 42, 43])
     probability = calibrate(CALIBRATORS[name], raw, y, np.ones(4))(raw)
     decision = choose_rule(Policy(), outcomes_of(y), probability).rule.decide(probability, {})
-    measures = Metrics(outcomes_of(y), Prediction(probability, decision), Policy())
-    assert (measures.average_precision[0], measures.f1[0]) == (1, 1)
+    metrics = Metrics(outcomes_of(y), Prediction(probability, decision), Policy())
+    assert (metrics.average_precision[0], metrics.f1[0]) == (1, 1)
 
 
 def test_a_partial_period_gets_its_share_of_the_capacity():
     capacity, time = AlertCapacity(4, Period("10", 10)), np.arange(5.0, 30)
-    flagged = capacity.top_of_each_period(-time, time)
-    assert time[flagged == 1].tolist() == [5, 6, 10, 11, 12, 13, 20, 21, 22, 23]
-    assert capacity.overflow_share(flagged, time) == 0
+    alerts = capacity.top_per_period(-time, time)
+    assert time[alerts == 1].tolist() == [5, 6, 10, 11, 12, 13, 20, 21, 22, 23]
+    assert capacity.overflow_share(alerts, time) == 0
     assert capacity.overflow_share((time < 15) * 1, time) == pytest.approx(1.5 / 2.5)
 
 
 def test_ties_in_a_period_do_not_favour_the_rows_that_come_first():
-    flagged = AlertCapacity(100, Period("1", 1)).top_of_each_period(np.ones(1000), np.zeros(1000))
-    assert flagged.sum() == 100
-    assert flagged[:100].sum() < 25
+    alerts = AlertCapacity(100, Period("1", 1)).top_per_period(np.ones(1000), np.zeros(1000))
+    assert alerts.sum() == 100
+    assert alerts[:100].sum() < 25
 
 
 def test_reviewers_rank_by_gain_and_skip_losing_alerts():

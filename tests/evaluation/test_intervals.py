@@ -14,13 +14,13 @@ from mlflow_imbalance.evaluation.permutation_test import permutation_p_value
 from mlflow_imbalance.evaluation.scoring import baseline_metrics
 from mlflow_imbalance.model.rules import Cost, Costs
 
-COSTLY_MISSES = Policy(threshold_metric="cost", costs=Costs(Cost(1), Cost(50)))
+COSTLY_FALSE_NEGATIVES = Policy(threshold_metric="cost", costs=Costs(Cost(1), Cost(50)))
 
 
-def scored(shift, seed=0, rows=250, positives=50, cut=1.0):
+def scored(shift, seed=0, rows=250, positives=50, threshold=1.0):
     y = (np.arange(rows) < positives).astype(int)
     x = np.random.default_rng(seed).normal(size=rows) + shift * y
-    return outcomes_of(y), Prediction(expit(x), (x > cut).astype(int))
+    return outcomes_of(y), Prediction(expit(x), (x > threshold).astype(int))
 
 
 def width(ends):
@@ -36,18 +36,18 @@ def test_proportions_of_independent_rows_get_wilsons_interval():
 
 
 def test_a_flawless_sample_is_not_taken_for_a_flawless_model():
-    found = intervals(*scored(20, cut=10), replace(COSTLY_MISSES, top_share=0.1))
+    found = intervals(*scored(20, threshold=10), replace(COSTLY_FALSE_NEGATIVES, top_share=0.1))
     assert all(found[n][0] < 0.995 for n in ("average_precision", "roc_auc", "f1", "recall"))
     assert found["precision_at_k"][0] < 0.9
     assert found["cost"][0] == 0
     assert found["cost"][1] > 50 / 250
 
 
-def test_no_false_alert_in_a_sample_says_little_of_precision_at_a_low_prevalence():
-    assert intervals(*scored(20, cut=10), Policy(prevalence=0.001))["precision"][0] < 0.2
+def test_no_false_positive_in_a_sample_says_little_of_precision_at_a_low_prevalence():
+    assert intervals(*scored(20, threshold=10), Policy(prevalence=0.001))["precision"][0] < 0.2
 
 
-def test_average_precision_is_covered_when_each_negative_stands_for_many():
+def test_average_precision_is_covered_when_each_negative_represents_many():
     cuts = 2 + ndtri((np.arange(2000) + 0.5) / 2000)
     caught, false = 0.001 * ndtr(2 - cuts), 0.999 * ndtr(-cuts)
     truth = np.mean(caught / (caught + false))
@@ -56,9 +56,12 @@ def test_average_precision_is_covered_when_each_negative_stands_for_many():
 
 
 @pytest.mark.slow
-def test_intervals_cover_cost_and_auc_when_misses_are_few():
+def test_intervals_cover_cost_and_auc_when_false_negatives_are_few():
     truth = {"cost": 0.2 * 50 * ndtr(-1.7) + 0.8 * ndtr(-0.8), "roc_auc": ndtr(2.5 / 2**0.5)}
-    found = [intervals(*scored(2.5, s, cut=0.8), COSTLY_MISSES, s, 10**9) for s in range(300)]
+    found = [
+        intervals(*scored(2.5, s, threshold=0.8), COSTLY_FALSE_NEGATIVES, s, 10**9)
+        for s in range(300)
+    ]
     for name, value in truth.items():
         assert 0.92 <= np.mean([each[name][0] <= value <= each[name][1] for each in found]) <= 0.98
 
@@ -80,9 +83,11 @@ def test_copies_of_a_row_do_not_narrow_an_interval(role):
 
 
 def test_rows_split_off_by_class_have_the_tables_certainty_about_the_prevalence():
-    outcomes, nothing_flagged = scored(1.0, cut=99)
-    own_file = intervals(outcomes, nothing_flagged, COSTLY_MISSES)["cost"]
-    split_off = intervals(outcomes, nothing_flagged, COSTLY_MISSES, table_rows=1000)["cost"]
+    outcomes, nothing_flagged = scored(1.0, threshold=99)
+    own_file = intervals(outcomes, nothing_flagged, COSTLY_FALSE_NEGATIVES)["cost"]
+    split_off = intervals(outcomes, nothing_flagged, COSTLY_FALSE_NEGATIVES, table_rows=1000)[
+        "cost"
+    ]
     assert width(split_off) == pytest.approx(width(own_file) / 2, rel=0.05)
 
 
@@ -107,11 +112,11 @@ def test_a_paired_interval_sees_a_small_steady_gain():
             Policy(threshold_metric="recall", constraints=(Constraint("precision", 0.5),)),
             {"recall": 0},
         ),
-        (COSTLY_MISSES, {"cost": 0.8, "savings": 0}),
+        (COSTLY_FALSE_NEGATIVES, {"cost": 0.8, "savings": 0}),
         (Policy(threshold_metric="f1", costs=Costs(Cost(1), Cost(2))), {"cost": 0.4, "savings": 0}),
     ],
 )
-def test_the_baseline_is_the_best_that_needs_no_model(policy, expected):
+def test_the_baseline_is_the_best_that_ignores_the_features(policy, expected):
     outcomes, _ = scored(0)
     card = baseline_metrics(outcomes, outcomes, policy)
     assert {name: card[name] for name in expected} == pytest.approx(expected)

@@ -114,7 +114,7 @@ def test_bundled_rows_and_coarse_levels_barely_move_a_resampled_ranking():
     assert drawn.roc_auc[0] == pytest.approx(exact, abs=3e-4)
 
 
-def test_precision_at_k_counts_rows_tied_at_the_cut_in_part():
+def test_precision_at_k_counts_rows_tied_at_the_threshold_in_part():
     y, score = np.array([1, 0, 1, 0, 0, 0]), np.array([0.9, 0.8, 0.5, 0.5, 0.1, 0.1])
     measures = Metrics(outcomes_of(y), Prediction(score, y), Policy(top_share=3 / 6))
     assert measures.precision_at_k[0] == pytest.approx(1.5 / 3)
@@ -193,7 +193,7 @@ def test_calibration_figures_of_an_overconfident_model():
         ("subgroup/sex/Male/fpr", -1),
     ],
 )
-def test_a_floor_bars_the_worse_values(floor, sign):
+def test_a_floor_rejects_the_worse_values(floor, sign):
     assert parse_floors([f"{floor}=0.1"])[0].sign == sign
 
 

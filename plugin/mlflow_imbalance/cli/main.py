@@ -1,4 +1,4 @@
-"""The `mlflow-imbalance` command. Heavy libraries are imported only once a command runs."""
+"""Defines the `mlflow-imbalance` command. Heavy libraries are imported only once a command runs."""
 
 import atexit
 import errno
@@ -35,23 +35,25 @@ for command in (tune, predict, *lifecycle.COMMANDS, ui):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs a command, and turns expected errors and signals into a message and an exit status."""
     prepare_process()
     try:
         with stopping_on_signals():
             commands.main(arguments, prog_name="mlflow-imbalance")
     except Stopped as stop:
-        tell(stop, str(stop))
+        print_error(stop, str(stop))
         end_launched_run()
         sys.exit(stop.exit_status)
     except Exception as error:
-        failure = as_message(error)
+        failure = user_error(error)
         if failure is None:
             raise
-        tell(error, f"Error: {failure}")
+        print_error(error, f"Error: {failure}")
         sys.exit(BAD_INPUT if isinstance(failure, InputError) else OTHER_FAILURE)
 
 
 def prepare_process() -> None:
+    """Quietens MLflow, redacts tracebacks, and makes garbage collection less frequent."""
     os.environ.setdefault("MLFLOW_LOGGING_LEVEL", logging.getLevelName(logging.WARNING))
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     sys.excepthook = print_redacted
@@ -60,8 +62,8 @@ def prepare_process() -> None:
     atexit.register(gc.freeze)
 
 
-def as_message(error: Exception) -> Exception | None:
-    """None for a fault of this program, whose traceback is wanted."""
+def user_error(error: Exception) -> Exception | None:
+    """Returns the error to print as one message, or None for a bug, which needs its traceback."""
     if isinstance(error, InputError | StudyError):
         return error
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -73,7 +75,7 @@ def as_message(error: Exception) -> Exception | None:
     return None
 
 
-def tell(error: BaseException, headline: str) -> None:
+def print_error(error: BaseException, headline: str) -> None:
     click.echo(redact("\n".join([headline, *getattr(error, "__notes__", [])])), err=True)
 
 
@@ -82,7 +84,10 @@ def print_redacted(kind: type[BaseException], error: BaseException, trace: objec
 
 
 def end_launched_run() -> None:
-    """`mlflow run` ends its run itself, unless SIGTERM has ended `mlflow run` first."""
+    """Marks the run that `mlflow run` launched as killed, if it is still running.
+
+    `mlflow run` does that itself, unless SIGTERM has ended it first.
+    """
     if launched := os.environ.get("MLFLOW_RUN_ID"):
         from mlflow_imbalance.tracking.retries import STORE_ERRORS, failing_fast, store_error
         from mlflow_imbalance.tracking.store import Store
@@ -91,4 +96,4 @@ def end_launched_run() -> None:
             with failing_fast(exiting=True):
                 Store().end_if_running(launched, "KILLED")
         except STORE_ERRORS as error:
-            tell(error, str(store_error(error)))
+            print_error(error, str(store_error(error)))

@@ -1,4 +1,4 @@
-"""Makes command options from the settings, so that the two cannot drift apart."""
+"""Builds command-line options from the settings, so that the two cannot drift apart."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping
@@ -11,12 +11,23 @@ from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.settings import Options, flag_name, options_with
 
 PROMOTION_REFUSED = 3
+MODEL_HELP = (
+    "MODEL is a model's URI, such as models:/fraud@champion, or its folder, or the id of a study's "
+    "or a trial's run."
+)
 Decorator = Callable[[Any], Any]
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+threshold_option = click.option(
+    "--threshold", type=float, metavar="T", help="A threshold to replace the model's decision rule."
+)
 
 
 def options_from(*models: type[Options], skip: Iterable[str] = ()) -> Decorator:
-    """Values arrive as text, or None when not given; the model validates them."""
+    """Returns a decorator that adds the fields of these models to a command, as options.
+
+    Values arrive as text, or None when not given, and the model validates them.
+    """
     fields = {f.alias or name: f for model in models for name, f in model.model_fields.items()}
 
     def decorate(command: Any) -> Any:
@@ -25,27 +36,26 @@ def options_from(*models: type[Options], skip: Iterable[str] = ()) -> Decorator:
                 continue
             text = field.description or ""
             if field.annotation == bool | None:
-                spelling = f"{flag_name(name)}/{flag_name('no_' + name)}"
-                option = click.option(spelling, name, default=None, help=text)
+                flags = f"{flag_name(name)}/{flag_name('no_' + name)}"
+                option = click.option(flags, name, default=None, help=text)
             elif field.annotation is bool:
                 option = click.option(flag_name(name), is_flag=True, default=None, help=text)
             else:
-                default = (
-                    f" Default: {field.default}." if field.default not in (None, (), {}) else ""
-                )
-                option = click.option(flag_name(name), metavar=field.title, help=text + default)
+                if field.default not in (None, (), {}):
+                    text += f" Default: {field.default}."
+                option = click.option(flag_name(name), metavar=field.title, help=text)
             command = option(command)
         return command
 
     return decorate
 
 
-def given(values: Mapping[str, Any]) -> dict[str, Any]:
+def drop_none(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
 def read_config(path: str | None) -> dict[str, Any]:
-    """Files that the config names are looked for beside it first."""
+    """Reads the options in a `--config` file. Files that it names are sought beside it first."""
     if path is None:
         return {}
     from mlflow_imbalance.yaml_files import read_yaml
@@ -53,7 +63,7 @@ def read_config(path: str | None) -> dict[str, Any]:
     document = read_yaml(Path(path)) or {}
     if not isinstance(document, dict):
         raise InputError(f"{path} must map option names to values, as in `target: fraud`.")
-    values = given({str(key).replace("-", "_"): value for key, value in document.items()})
+    values = drop_none({str(key).replace("-", "_"): value for key, value in document.items()})
     for name in options_with("path"):
         if isinstance(values.get(name), str):
             beside = Path(path).parent / values[name]
@@ -62,5 +72,6 @@ def read_config(path: str | None) -> dict[str, Any]:
     return values
 
 
-def emit(as_json: bool, facts: Mapping[str, Any], lines: Iterable[str]) -> None:
-    click.echo(json.dumps(facts, default=str, allow_nan=False) if as_json else "\n".join(lines))
+def print_result(as_json: bool, document: Mapping[str, Any], lines: Iterable[str]) -> None:
+    """Prints the document as JSON if `as_json`, and otherwise the lines."""
+    click.echo(json.dumps(document, default=str, allow_nan=False) if as_json else "\n".join(lines))

@@ -1,4 +1,4 @@
-"""`mlflow-imbalance predict`."""
+"""Defines `mlflow-imbalance predict`."""
 
 import shutil
 import sys
@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import click
 
-from mlflow_imbalance.cli.options import given, options_from
+from mlflow_imbalance.cli.options import MODEL_HELP, drop_none, options_from, threshold_option
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.settings import BatchOptions, split_names
 
@@ -18,8 +18,8 @@ NOT_CSV = (".parquet", ".xlsx", ".xls", ".json", ".jsonl", ".gz", ".zip", ".tsv"
 
 
 @contextmanager
-def whole_or_nothing(output: Path | None) -> Iterator[IO[bytes]]:
-    """Nothing reaches the file, or standard output, until every row has been scored."""
+def atomic_output(output: Path | None) -> Iterator[IO[bytes]]:
+    """Yields a temporary file, which reaches `output` or standard output only on success."""
     if output is None or (output.exists() and not output.is_file()):
         with tempfile.TemporaryFile() as draft:
             yield draft
@@ -45,13 +45,14 @@ def whole_or_nothing(output: Path | None) -> Iterator[IO[bytes]]:
 
 
 def check_output(output: Path, data: Path) -> None:
+    """Rejects an output path that is the input file, or whose suffix suggests another format."""
     if output.exists() and data.exists() and output.samefile(data):
-        raise InputError("--output is the file being scored, which would be lost. Name another.")
+        raise InputError(f"--output {output} would overwrite the file being scored. Name another.")
     if output.suffix.lower() in NOT_CSV:
-        raise InputError(f"--output is written as CSV, so {output.name} would mislead. Use .csv.")
+        raise InputError(f"--output is {output.name}, but it is always written as CSV. Use .csv.")
 
 
-@click.command()
+@click.command(epilog=MODEL_HELP)
 @click.argument("model")
 @click.argument("data")
 @click.option(
@@ -59,13 +60,13 @@ def check_output(output: Path, data: Path) -> None:
     type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
     help="A CSV file to write. Default: standard output.",
 )
-@click.option("--keep", metavar="COLS", help="Columns to copy to the output, such as an id.")
-@click.option("--threshold", type=float, metavar="T", help="Replaces the model's own rule.")
+@click.option("--keep", metavar="COLS", help="Columns of DATA to copy to the output, such as ids.")
+@threshold_option
 @click.option(
     "--top",
     type=click.IntRange(1),
     metavar="K",
-    help="At most K rows, those most worth reviewing, best first.",
+    help="Write only the top K rows, by probability or (with a cost column) by expected gain.",
 )
 @options_from(BatchOptions)
 def predict(
@@ -77,8 +78,8 @@ def predict(
     top: int | None,
     **values: Any,
 ) -> None:
-    """Score DATA with MODEL: a model URI, or the id of a study's or a trial's run."""
-    options = BatchOptions.parse(given(values))
+    """Score the file DATA with MODEL, and write the predictions as CSV."""
+    options = BatchOptions.parse(drop_none(values))
     output = None if output == Path("-") else output
 
     from tqdm import tqdm
@@ -91,23 +92,19 @@ def predict(
     path = local_file(data)
     if output is not None:
         check_output(output, path)
-    own = open_model(model).native("Use `mlflow models predict`.")
-    scoring = Scoring(own, path, options, list(dict.fromkeys(split_names(keep))), threshold)
+    native = open_model(model).native("Use `mlflow models predict`.")
+    scoring = Scoring(native, path, options, list(dict.fromkeys(split_names(keep))), threshold)
 
     def with_progress() -> Iterator[Any]:
         seconds = 0.1 if sys.stderr.isatty() else 5
-        with tqdm(
-            desc="Scored", unit=" rows", unit_scale=True, delay=1, mininterval=seconds
-        ) as bar:
+        bar = tqdm(desc="Scored", unit=" rows", unit_scale=True, delay=1, mininterval=seconds)
+        with bar:
             for chunk in scoring.chunks(ranked=top is not None):
                 bar.update(len(chunk))
                 yield chunk
         click.echo(f"Scored {bar.n:,} rows.", err=True)
 
-    with whole_or_nothing(output) as file:
-        if top is None:
-            write_csv(with_progress(), file)
-        else:
-            write_csv([scoring.top(with_progress(), top)], file)
+    with atomic_output(output) as file:
+        write_csv(with_progress() if top is None else [scoring.top(with_progress(), top)], file)
     for note in scoring.notes:
         click.echo(f"Note: {note}", err=True)

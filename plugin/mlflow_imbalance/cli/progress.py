@@ -1,4 +1,4 @@
-"""The progress bar of a study, on standard error."""
+"""Shows a study's progress bar on standard error."""
 
 import sys
 import time
@@ -17,7 +17,7 @@ LAYOUT = "{percentage:3.0f}% |{bar:20}| {elapsed} {desc}"
 
 
 class Progress(StudyCallback):
-    """Fills with the trials or with the time, whichever is nearer its end."""
+    """Shows the share of the trials or of the time that is used, whichever is larger."""
 
     def __init__(self, problem: Problem, started_at: float) -> None:
         self.problem, self.started_at = problem, started_at
@@ -28,7 +28,8 @@ class Progress(StudyCallback):
     def on_start(self, run_id: str, earlier: Sequence[Trial]) -> None:
         self.count = len(earlier)
         self.best.add(*earlier)
-        self.on_message(f"Study {run_id}" + f" goes on after {self.count} trials" * bool(earlier))
+        resumed = f" resumes after {self.count} trials" if earlier else ""
+        self.on_message(f"Study {run_id}{resumed}")
         self.bar = tqdm(
             total=1,
             initial=self._share_done(),
@@ -49,7 +50,7 @@ class Progress(StudyCallback):
         tqdm.write(text, sys.stderr)
 
     def _text(self) -> str:
-        text = f"{self.count} trial" + "s" * (self.count != 1)
+        text = "1 trial" if self.count == 1 else f"{self.count} trials"
         for best in self.best.trials:
             score = number(best.result.metrics["objective"])
             text += f", best {title(self.problem.policy.objective.metric)} {score}"

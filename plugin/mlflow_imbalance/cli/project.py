@@ -1,4 +1,4 @@
-"""The commands as `mlflow run` entry points. Run this module to print the MLproject file."""
+"""Exposes the commands as `mlflow run` entry points. Run it to print the MLproject file."""
 
 from collections.abc import Sequence
 
@@ -24,15 +24,16 @@ SWITCH_VALUES = {"true": True, "yes": True, "1": True, "false": False, "no": Fal
 
 
 def parameters(command: str) -> dict[str, click.Parameter]:
-    """Each of a command's arguments and spellings of an option, by its parameter name."""
+    """Returns a command's arguments and options by their MLproject names, one for each flag."""
     return {
-        spelling.lstrip("-").replace("-", "_"): parameter
+        flag.lstrip("-").replace("-", "_"): parameter
         for parameter in commands.commands[command].params
-        for spelling in (*parameter.opts, *parameter.secondary_opts)
+        for flag in (*parameter.opts, *parameter.secondary_opts)
     }
 
 
 def project_file() -> str:
+    """Returns the text of the MLproject file."""
     text = HEADER
     for entry_point, command in ENTRY_POINTS.items():
         names = parameters(command)

@@ -1,4 +1,4 @@
-"""`mlflow-imbalance tune`."""
+"""Defines `mlflow-imbalance tune`."""
 
 import os
 import time
@@ -9,19 +9,14 @@ import click
 
 from mlflow_imbalance.cli.options import (
     PROMOTION_REFUSED,
-    emit,
-    given,
+    drop_none,
     json_option,
     options_from,
+    print_result,
     read_config,
 )
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.settings import (
-    DecisionOptions,
-    ReadOptions,
-    Settings,
-    TableOptions,
-)
+from mlflow_imbalance.settings import DecisionOptions, ReadOptions, Settings, TableOptions
 
 if TYPE_CHECKING:
     from mlflow_imbalance.workflows.tune import TuneResult
@@ -30,12 +25,18 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("data", required=False)
 @options_from(TableOptions, ReadOptions, DecisionOptions, Settings, skip=["data"])
-@click.option("--config", metavar="FILE", help="YAML with these options; the command line wins.")
+@click.option("--config", metavar="FILE", help="YAML of options, which the command line overrides.")
 @json_option
 def tune(config: str | None, as_json: bool, **values: Any) -> None:
-    """Run a study on DATA, a table's path or artifact URI, and log every trial."""
+    """Search for the best classifier for DATA, and log the study to MLflow.
+
+    DATA is a table's path or MLflow artifact URI. A study cross-validates one configuration in each
+    trial, then calibrates the best model, sets its threshold and evaluates it on a test set. Only
+    --target is required. The file's format is detected, so options such as --separator are needed
+    only where it is ambiguous.
+    """
     started_at = time.time()
-    settings = study_settings(read_config(config) | given(values))
+    settings = study_settings(read_config(config) | drop_none(values))
 
     from mlflow_imbalance.workers import start_workers
 
@@ -49,10 +50,11 @@ def tune(config: str | None, as_json: bool, **values: Any) -> None:
         launched = os.environ.get("MLFLOW_RUN_ID")
         with closing(Progress(problem, started_at)) as progress:
             tuned = run_study(problem, workers, started_at, launched=launched, callback=progress)
-    show(tuned, as_json)
+    print_study(tuned, as_json)
 
 
 def study_settings(options: dict[str, Any]) -> Settings:
+    """Validates the options. With `--resume`, it adds those that the study stored."""
     settings = Settings.parse(options)
     if settings.resume is not None:
         from mlflow_imbalance.workflows.tracked_study import resumed_settings
@@ -68,7 +70,8 @@ def study_settings(options: dict[str, Any]) -> Settings:
     return settings
 
 
-def show(tuned: "TuneResult", as_json: bool) -> None:
+def print_study(tuned: "TuneResult", as_json: bool) -> None:
+    """Prints the study's summary or JSON, and exits with 3 if its promotion was refused."""
     from mlflow_imbalance.report.summary import study_json, summary_lines
 
     published = tuned.published
@@ -80,11 +83,11 @@ def show(tuned: "TuneResult", as_json: bool) -> None:
         f"Run:   {published.run_id}",
         f"View:  {published.how_to_view}",
     ]
-    facts, gate = ids | study_json(tuned.result), tuned.promotion
-    facts |= {"links": published.links, "metrics": facts["metrics"] | published.metrics}
+    document, gate = ids | study_json(tuned.result), tuned.promotion
+    document |= {"links": published.links, "metrics": document["metrics"] | published.metrics}
     if gate is not None:
-        facts["promotion"] = gate.to_dict()
+        document["promotion"] = gate.to_dict()
         ending += ["", gate.summary]
-    emit(as_json, facts, [*summary_lines(tuned.result), *ending])
+    print_result(as_json, document, [*summary_lines(tuned.result), *ending])
     if gate is not None and not gate.promoted:
         raise SystemExit(PROMOTION_REFUSED)

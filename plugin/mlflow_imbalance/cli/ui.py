@@ -1,4 +1,4 @@
-"""`mlflow-imbalance ui`."""
+"""Defines `mlflow-imbalance ui`."""
 
 import os
 import socket
@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from mlflow_imbalance.cli.options import emit, json_option
+from mlflow_imbalance.cli.options import json_option, print_result
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.settings import UI_HOST, UI_PORT
 
@@ -18,11 +18,14 @@ from mlflow_imbalance.settings import UI_HOST, UI_PORT
     type=click.IntRange(1, 65535),
     default=UI_PORT,
     metavar="N",
-    help=f"Default: {UI_PORT}.",
+    help=f"The port to serve the UI on. Default: {UI_PORT}.",
 )
 @json_option
 def ui(run_id: str | None, port: int, as_json: bool) -> None:
-    """Start MLflow's UI on this machine, and print the links to a study (the latest by default)."""
+    """Start MLflow's UI on this machine, and print the links to a study.
+
+    RUN_ID is the study's run. By default it is the latest study.
+    """
     from mlflow_imbalance.tracking.store import existing_store
     from mlflow_imbalance.tracking.ui import (
         published_study,
@@ -35,17 +38,17 @@ def ui(run_id: str | None, port: int, as_json: bool) -> None:
     study = published_study(store, run_id)
     address = server_address(store.uri)
     if address is None:
-        require_free(port)
+        require_free_port(port)
     links = study_links(study, port) if study else {"experiments": ui_address(store, port)}
     lines = [f"{name.capitalize() + ':':<13}{link}" for name, link in links.items()]
     if address is None:
         lines.append("The links work in a few seconds. Stop the UI with Ctrl-C.")
-    emit(as_json, {"run_id": study and study.id, "links": links}, lines)
+    print_result(as_json, {"run_id": study and study.id, "links": links}, lines)
     if address is None:
-        become_server(store.uri, port)
+        exec_server(store.uri, port)
 
 
-def require_free(port: int) -> None:
+def require_free_port(port: int) -> None:
     try:
         socket.create_server((UI_HOST, port)).close()
     except OSError as error:
@@ -55,8 +58,8 @@ def require_free(port: int) -> None:
         ) from None
 
 
-def become_server(uri: str, port: int) -> None:
-    """The server takes this process's place, so signals reach it and its memory is freed."""
+def exec_server(uri: str, port: int) -> None:
+    """Replaces this process with MLflow's server, so signals reach it and memory is freed."""
     command = [sys.executable, "-m", "mlflow", "server", "--host", UI_HOST, "--port", str(port)]
     command += ["--workers", "1", "--uvicorn-opts", "--log-level warning"]
     # A password on the command line could be read by every user of the machine.

@@ -1,1 +1,1 @@
-"""Costs, limits and thresholds: from probabilities to a rule."""
+"""Turns probabilities into decisions, using costs, constraints and thresholds."""

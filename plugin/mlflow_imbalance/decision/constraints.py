@@ -1,4 +1,4 @@
-"""Operating limits, and review capacity."""
+"""Defines constraints on a threshold, such as a minimum recall, and alert review capacity."""
 
 import math
 from collections.abc import Mapping
@@ -17,44 +17,48 @@ CONSTRAINT_OPTIONS = {
     "fpr": "max_fpr",
     "alert_rate": "max_alert_rate",
 }
-ROUNDING = 1e-12
+TOLERANCE = 1e-12
 
 
 @dataclass(frozen=True)
 class Constraint:
+    """Requires a minimum recall or precision, or a maximum false-positive rate or alert rate."""
+
     metric: str
     bound: float
 
     @property
-    def is_floor(self) -> bool:
+    def is_minimum(self) -> bool:
         return self.metric in ("recall", "precision")
 
     @property
     def option(self) -> str:
+        """Returns the constraint as it is typed, such as `--min-recall 0.8`."""
         return f"{flag_name(CONSTRAINT_OPTIONS[self.metric])} {self.bound:g}"
 
     @property
-    def tolerated(self) -> float:
-        """The share of its rows that may go the wrong way."""
-        return 1 - self.bound if self.is_floor else self.bound
+    def max_error_rate(self) -> float:
+        """Returns the share of the metric's denominator that may count against the constraint."""
+        return 1 - self.bound if self.is_minimum else self.bound
 
     def shortfall(self, value: Any) -> Floats:
-        missed = self.bound - value if self.is_floor else value - self.bound
-        return np.where(missed > ROUNDING, missed, 0.0)
+        """Returns by how much each value violates the constraint, or 0 where it meets it."""
+        excess = self.bound - value if self.is_minimum else value - self.bound
+        return np.where(excess > TOLERANCE, excess, 0.0)
 
     def clearly_missed(self, metrics: Mapping[str, float], prefix: str = "") -> bool:
-        """Whether the metric's whole interval misses the limit."""
-        kinder_end = "high" if self.is_floor else "low"
-        return bool(self.shortfall(metrics[f"{prefix}{self.metric}_{kinder_end}"]))
+        """Returns whether the metric's whole confidence interval violates the constraint."""
+        best_case = "high" if self.is_minimum else "low"
+        return bool(self.shortfall(metrics[f"{prefix}{self.metric}_{best_case}"]))
 
-    def rows_needed(self, risk: float) -> float:
-        """The fewest rows that can prove the limit, even if none of them goes wrong."""
-        if self.tolerated == 0:
+    def rows_needed(self, alpha: float) -> float:
+        """Returns the fewest rows that can guarantee the constraint, if none is an error."""
+        if self.max_error_rate == 0:
             return math.inf
-        return math.ceil(math.log(risk) / math.log1p(-self.tolerated))
+        return math.ceil(math.log(alpha) / math.log1p(-self.max_error_rate))
 
     def __str__(self) -> str:
-        return f"{self.metric.replace('_', ' ')} {'≥' if self.is_floor else '≤'} {self.bound:g}"
+        return f"{self.metric.replace('_', ' ')} {'≥' if self.is_minimum else '≤'} {self.bound:g}"
 
 
 def read_constraints(options: DecisionOptions) -> tuple[Constraint, ...]:
@@ -64,37 +68,41 @@ def read_constraints(options: DecisionOptions) -> tuple[Constraint, ...]:
 
 @dataclass(frozen=True)
 class AlertCapacity:
-    """So many alerts can be reviewed in each period."""
+    """Holds the number of alerts that can be reviewed in each period."""
 
     alerts: int
     period: Period
 
-    def allowance(self, time: Floats) -> tuple[Ints, Floats]:
-        """Each row's period, and each period's alerts.
+    def alerts_allowed(self, time: Floats) -> tuple[Ints, Floats]:
+        """Returns the index of each row's period, and the number of alerts allowed in each period.
 
-        The first and last periods get only the share that the rows cover: a full allowance
-        for an hour's rows would flatter the model.
+        The first and last periods get only the share that the rows cover: a full day's alerts for
+        an hour's rows would make the metrics optimistic.
         """
-        periods, of_row = np.unique(np.floor(self.period.position(time)), return_inverse=True)
-        moments = np.unique(time)
-        tick = np.median(np.diff(moments)) if len(moments) > 1 else self.period.length
-        start, end = self.period.position(np.array([moments[0], moments[-1] + tick]))
+        periods, row_period = np.unique(np.floor(self.period.position(time)), return_inverse=True)
+        timestamps = np.unique(time)
+        tick = np.median(np.diff(timestamps)) if len(timestamps) > 1 else self.period.length
+        start, end = self.period.position(np.array([timestamps[0], timestamps[-1] + tick]))
         covered = np.minimum(periods + 1, end) - np.maximum(periods, start)
-        return of_row, self.alerts * covered
+        return row_period, self.alerts * covered
 
     def alert_rate(self, time: Floats) -> float:
-        return float(self.allowance(time)[1].sum() / len(time))
+        """Returns the share of rows that can be reviewed, over all periods."""
+        return float(self.alerts_allowed(time)[1].sum() / len(time))
 
-    def top_of_each_period(self, priority: Floats, time: Floats) -> Ints:
-        of_row, allowed = self.allowance(time)
+    def top_per_period(self, priority: Floats, time: Floats) -> Ints:
+        """Returns 1 for the highest-priority rows that fit in each period's capacity, else 0."""
+        row_period, allowed = self.alerts_allowed(time)
         # Ties are broken at random, since a file may be sorted by its labels.
-        mixed = np.random.default_rng(0).permutation(len(priority))
-        order = mixed[np.lexsort((-priority[mixed], of_row[mixed]))]
+        shuffled = np.random.default_rng(0).permutation(len(priority))
+        order = shuffled[np.lexsort((-priority[shuffled], row_period[shuffled]))]
         rank = np.empty(len(order))
-        rank[order] = np.arange(len(order)) - np.searchsorted(of_row[order], of_row[order])
-        return (rank < np.round(allowed)[of_row]).astype(np.int64)
+        periods = row_period[order]
+        rank[order] = np.arange(len(order)) - np.searchsorted(periods, periods)
+        return (rank < np.round(allowed)[row_period]).astype(np.int64)
 
     def overflow_share(self, decision: Ints, time: Floats) -> float:
-        """The share of periods with more alerts than allowed; a partial one counts in part."""
-        of_row, allowed = self.allowance(time)
-        return float(np.average(np.bincount(of_row, decision) > np.round(allowed), weights=allowed))
+        """Returns the share of periods with too many alerts. A partial period counts in part."""
+        row_period, allowed = self.alerts_allowed(time)
+        overflows = np.bincount(row_period, decision) > np.round(allowed)
+        return float(np.average(overflows, weights=allowed))

@@ -1,4 +1,4 @@
-"""Reads costs from the options, and refuses those that leave nothing to decide."""
+"""Reads misclassification costs from the options, and checks that they leave a real choice."""
 
 import math
 import shlex
@@ -19,17 +19,20 @@ from mlflow_imbalance.model.parsing import AS_TRAINED
 from mlflow_imbalance.model.rules import Cost, CostMatrix, Costs
 from mlflow_imbalance.settings import DecisionOptions, ReadOptions
 
+# Each error's cell, the cell of the correct prediction for the same class, and the error's name.
+ERRORS = (("fp", "tn", "false positive"), ("fn", "tp", "false negative"))
+
 
 def parse_cost(option: str, text: str | None) -> Cost:
-    """A number, a column, minus a column, or a number times a column in either order."""
+    """Parses a number, a column, minus a column, or a number times a column in either order."""
     if text is None:
         return Cost()
     left, _, right = (part.strip() for part in text.partition("*"))
-    _, _, last = (part.strip() for part in text.rpartition("*"))
-    if (factor := as_number(left)) is not None:
+    head, _, last = (part.strip() for part in text.rpartition("*"))
+    if (factor := parse_number(left)) is not None:
         cost = Cost(factor, right or None)
-    elif (factor := as_number(last)) is not None:
-        cost = Cost(factor, text.rpartition("*")[0].strip())
+    elif (factor := parse_number(last)) is not None:
+        cost = Cost(factor, head)
     elif left.startswith("-"):
         cost = Cost(-1.0, text.strip()[1:].strip())
     else:
@@ -39,7 +42,7 @@ def parse_cost(option: str, text: str | None) -> Cost:
     return cost
 
 
-def as_number(text: str) -> float | None:
+def parse_number(text: str) -> float | None:
     try:
         return float(text)
     except ValueError:
@@ -47,57 +50,60 @@ def as_number(text: str) -> float | None:
 
 
 def parse_cells(options: DecisionOptions) -> Costs | None:
+    """Parses `--cost-fp`, `--cost-fn`, `--cost-tp` and `--cost-tn`; None if none is given."""
     cells = {name: getattr(options, f"cost_{name}") for name in ("fp", "fn", "tp", "tn")}
     if all(text is None for text in cells.values()):
         return None
     if options.cost_matrix is not None:
-        raise InputError("Give either --cost-matrix or --cost-fp and its fellows, not both.")
-    for error, right, meaning in (("fp", "tn", "false alert"), ("fn", "tp", "miss")):
+        raise InputError("Give either --cost-matrix or options like --cost-fp, but not both.")
+    for error, right, error_name in ERRORS:
         if cells[error] is None and cells[right] is None:
-            raise InputError(f"Costs need --cost-{error} too: what does a {meaning} cost?")
+            raise InputError(f"Costs need --cost-{error} too: what does a {error_name} cost?")
     return Costs(**{name: parse_cost(f"--cost-{name}", text) for name, text in cells.items()})
 
 
 def cost_names(options: DecisionOptions) -> list[str]:
-    """The columns that per-row costs are read from."""
+    """Returns the names of the columns that per-row costs are read from."""
     costs = parse_cells(options)
     return costs.columns if costs else []
 
 
 def read_costs(options: DecisionOptions, labels: Sequence[Any]) -> Costs | CostMatrix | None:
+    """Returns the validated costs: `Costs` for two classes, and a `CostMatrix` for more."""
     costs = parse_cells(options)
     if costs is not None and len(labels) > 2:
         raise InputError(
             f"The target has {len(labels)} classes, and --cost-fp and --cost-fn need two. Give "
-            "a --cost-matrix, or name one class with --positive."
+            "a --cost-matrix, or set one class against the rest with --positive."
         )
     if options.cost_matrix is not None:
         cells = read_matrix(options.cost_matrix, labels)
-        matrix = checked_matrix(cells, labels)
+        validate_matrix(cells, labels)
         if len(labels) > 2:
-            return matrix
+            return CostMatrix(cells)
         (tn, fp), (fn, tp) = ([Cost(float(cell)) for cell in row] for row in cells)
         costs = Costs(fp, fn, tp, tn)
-    return costs and checked_cells(costs)
+    return costs and validate_cells(costs)
 
 
-def checked_cells(costs: Costs) -> Costs:
-    for error, right in (("fp", "tn"), ("fn", "tp")):
+def validate_cells(costs: Costs) -> Costs:
+    """Returns the costs, after checking that each error costs more than a correct prediction."""
+    for error, right, _ in ERRORS:
         wrong, correct = getattr(costs, error), getattr(costs, right)
         if wrong.column is correct.column is None and wrong.factor <= correct.factor:
             raise InputError(
                 f"--cost-{error} ({wrong}) must be more than --cost-{right} ({correct}): when an "
-                "error costs no more than the right answer, one decision wins for every row. "
-                "Give a gain as a negative cost."
+                "error costs no more than a correct prediction, it is always cheapest to predict "
+                "the same class. Give a gain as a negative cost."
             )
     return costs
 
 
 def require_usable_amounts(costs: Costs | CostMatrix | None, outcomes: Outcomes) -> None:
-    """Refuses cost columns under which errors mostly pay, as when debits are negative."""
+    """Rejects cost columns that make most errors profitable, as when debits are negative."""
     if not isinstance(costs, Costs) or not len(outcomes):
         return
-    for error, right, meaning in (("fp", "tn", "a false alert"), ("fn", "tp", "a miss")):
+    for error, right, error_name in ERRORS:
         wrong, correct = getattr(costs, error), getattr(costs, right)
         if wrong.column is correct.column is None:
             continue
@@ -106,45 +112,50 @@ def require_usable_amounts(costs: Costs | CostMatrix | None, outcomes: Outcomes)
         negative = np.mean(np.asarray(wrong.of(outcomes.amounts)) < 0) > 0.5
         if np.all(extra <= 0) or (negative and np.mean(extra < 0) > 0.5):
             flipped = shlex.quote(f"--cost-{error}={replace(wrong, factor=-wrong.factor)}")
-            way_out = f"If its sign marks a debit, pass {flipped}." if negative else "Check it."
+            hint = f"If a negative value means a loss, pass {flipped}."
             raise InputError(
-                f"By the cost column {cost.column!r}, {meaning} costs no more than the right "
-                f"answer in {np.mean(extra <= 0):.0%} of the rows. {way_out}"
+                f"With the cost column {cost.column!r}, a {error_name} costs no more than a "
+                f"correct prediction in {np.mean(extra <= 0):.0%} of the rows. "
+                + (hint if negative else "Check the column's values.")
             )
 
 
-def checked_matrix(cells: np.ndarray, labels: Sequence[Any]) -> CostMatrix:
+def validate_matrix(cells: np.ndarray, labels: Sequence[Any]) -> None:
+    """Rejects a matrix in which an error is rewarded, or one prediction is always best."""
     for k, label in enumerate(labels):
         if cells[k].min() < cells[k, k]:
             raise InputError(
-                f"In --cost-matrix, an error on a true {label!r} is cheaper than the right "
-                "answer. Rows are the true class, and columns the predicted one."
+                f"In --cost-matrix, an error on a true {label!r} is cheaper than a correct "
+                "prediction. Check that rows are the true class, and columns the predicted one."
             )
         if (cells[:, k] == cells.min(axis=1)).all():
             raise InputError(
-                f"In --cost-matrix, always answering {label!r} is never worse than the right "
-                "answer, which leaves nothing to decide. Give that error a cost."
+                f"In --cost-matrix, predicting {label!r} never costs more than a correct "
+                "prediction, which leaves nothing to decide. Give that error a higher cost."
             )
-    return CostMatrix(cells)
 
 
 def read_matrix(source: Any, labels: Sequence[Any]) -> np.ndarray:
-    """From a file or frame with the labels on both axes, or an array in the labels' order."""
+    """Reads a cost matrix, and returns its cells in the order of `labels`.
+
+    `source` is a file, DataFrame or dict with the labels on both axes, or an array that is already
+    in that order.
+    """
     if isinstance(source, str | Path):
-        reading = ReadOptions(header=True, skip_last_rows=0)
-        table = read_table(Path(source), reading)
-        columns = [infer_column(name, table[name], reading, "number") for name in table.columns[1:]]
+        options = ReadOptions(header=True, skip_last_rows=0)
+        table = read_table(Path(source), options)
+        columns = [infer_column(name, table[name], options, "number") for name in table.columns[1:]]
         source = pd.DataFrame(AS_TRAINED.parse(columns, table), index=table.iloc[:, 0])
     if isinstance(source, pd.DataFrame | dict):
         frame = source if isinstance(source, pd.DataFrame) else pd.DataFrame(source).T
         frame = frame.rename(index=label_key, columns=label_key)
-        wanted = list(map(label_key, labels))
-        if not sorted(frame.index) == sorted(frame.columns) == sorted(wanted):
+        keys = list(map(label_key, labels))
+        if not sorted(frame.index) == sorted(frame.columns) == sorted(keys):
             raise InputError(
                 "--cost-matrix must name each class once in its first column (true) and once "
                 f"in its header (predicted): {', '.join(map(str, labels))}."
             )
-        source = frame.loc[wanted, wanted]
+        source = frame.loc[keys, keys]
     try:
         cells = np.asarray(source, dtype=np.float64)
     except (TypeError, ValueError):
@@ -155,13 +166,17 @@ def read_matrix(source: Any, labels: Sequence[Any]) -> np.ndarray:
 
 
 def unit_costs(classes: int) -> Costs | CostMatrix:
-    """Every error counts one."""
+    """Returns the costs under which every error costs 1."""
     return Costs(Cost(1.0), Cost(1.0)) if classes == 2 else CostMatrix(1 - np.eye(classes))
 
 
 def bayes_threshold(costs: Costs) -> float:
-    """Where flagging and passing are expected to cost the same: a probability, or no gain."""
+    """Returns the threshold at which both predictions have the same expected cost.
+
+    It is a probability if the costs are constant. With per-row costs it applies to the expected
+    gain, and is just above 0.
+    """
     if costs.columns:
         return float(np.finfo(np.float64).tiny)
-    false_alert, miss = costs.fp.factor - costs.tn.factor, costs.fn.factor - costs.tp.factor
-    return false_alert / (false_alert + miss)
+    extra_fp, extra_fn = costs.fp.factor - costs.tn.factor, costs.fn.factor - costs.tp.factor
+    return extra_fp / (extra_fp + extra_fn)

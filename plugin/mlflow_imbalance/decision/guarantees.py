@@ -1,4 +1,4 @@
-"""What is promised of a model's limits, and what is not, in numbers and in words."""
+"""Chooses a threshold that is guaranteed to meet the constraints, and says what is guaranteed."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ import numpy as np
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.roles import Roles
 from mlflow_imbalance.decision.constraints import Constraint
+from mlflow_imbalance.decision.metric_properties import METRICS
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.decision.threshold_curve import ThresholdCurve
 from mlflow_imbalance.decision.threshold_set import BinomialBound
@@ -19,17 +20,19 @@ from mlflow_imbalance.model.array_types import Floats
 from mlflow_imbalance.model.rules import ThresholdRule
 
 RECALL_STEPS, ALERT_STEPS = 50, 20
-# Standard errors inside a limit, at which a cut is nearly sure to be proved.
-COMFORTABLE = 4.0
+# A threshold that meets a constraint by this many standard errors is almost sure to pass its test.
+SAFE_MARGIN = 4.0
 
 
 @dataclass(frozen=True)
 class ConstraintCheck:
-    """How one limit fares at the model's cut, on the rows that set it.
+    """Holds the result for one constraint at the model's threshold. The fields are JSON keys.
 
     Attributes
     ----------
-    assured : The one-sided bound. None when nothing is promised.
+    observed : The metric on the rows that the threshold was set on.
+    assured : The metric's one-sided confidence bound. None with `--confidence 0`.
+    met : Whether the constraint is met. With a confidence, all are met together or none is.
     validated : The metric on the cross-validated rows.
     """
 
@@ -45,22 +48,26 @@ class ConstraintCheck:
         return {"limit": str(self.constraint), **values}
 
     def describe(self, confidence: float) -> str:
-        text = (
-            f"{self.constraint.metric.replace('_', ' ')} {self.validated:.3g} in cross-validation"
-        )
+        text = f"{METRICS[self.constraint.metric].title} {self.validated:.3g} in cross-validation"
         if self.assured is None:
             return text
-        side = "at least" if self.constraint.is_floor else "at most"
+        side = "at least" if self.constraint.is_minimum else "at most"
         return (
-            f"{text}, and {self.observed:.3g} on the rows set aside ({side} {self.assured:.3g} "
-            f"with {100 * confidence:g}% confidence)"
+            f"{text}, and {self.observed:.3g} on the rows held back to set the threshold "
+            f"({side} {self.assured:.3g} with {100 * confidence:g}% confidence)"
         )
 
 
 @dataclass(frozen=True)
 class Guarantee:
+    """Holds a decision rule, and whether it meets the constraints with the stated confidence.
+
+    `rows` is the number of rows that the threshold was set on. A confidence of 0 means that the
+    constraints were only checked on those rows, and nothing is guaranteed.
+    """
+
     rule: ThresholdRule
-    checks: tuple[ConstraintCheck, ...]
+    checks: Sequence[ConstraintCheck]
     confidence: float
     rows: int
 
@@ -69,42 +76,49 @@ class Guarantee:
         return all(check.met for check in self.checks)
 
     def describe(self, roles: Roles) -> str:
-        """Says what is promised, and what is not."""
-        constraints = " and ".join(str(check.constraint) for check in self.checks)
+        """Returns the sentences that tell the user what is guaranteed, and what is not."""
+        noun = "constraint" if len(self.checks) == 1 else "combined constraint"
+        subject = f"{noun} " + " and ".join(str(check.constraint) for check in self.checks)
         if not self.met:
-            return self._describe_failure(constraints)
+            return self._describe_failure(subject)
         if self.confidence == 0:
             return (
-                f"The limit {constraints} is met on the rows that set the threshold. Nothing is "
-                "promised: new rows miss such a limit about half the time."
+                f"The {subject} is met on the rows that the threshold was chosen "
+                "on, but it is not guaranteed (--confidence 0). A threshold that only just meets a "
+                "constraint violates it on new data about half the time."
             )
         text = (
-            f"With {100 * self.confidence:g}% confidence, {constraints} holds for rows like these"
+            f"With {100 * self.confidence:g}% confidence, the {subject} holds on new data from the "
+            "same distribution. This is about the rate over many rows: a single batch can still "
+            f"violate it. The threshold was set on {self.rows:,} rows that were not used to train "
+            "or select the model."
         )
-        text += f" (set on {self.rows:,} rows that neither fitted nor chose the model)."
         if roles.time is not None:
             text += (
-                " That covers the period of those rows, taking them as independent. Nothing is "
-                "promised about bursts, or drift after it."
+                " The guarantee applies to the period of those rows, and assumes that they "
+                "are independent. It does not cover bursts of related events, or later drift."
             )
         if roles.group is not None:
             text += (
-                " That covers rows pooled over new groups, not each group. The bound allows for "
-                "how alike a group's rows are, so it is approximate."
+                " The guarantee applies to new groups taken together, not to each group. It is "
+                "approximate, because it uses an estimate of the correlation within groups."
             )
         return text
 
-    def _describe_failure(self, constraints: str) -> str:
+    def _describe_failure(self, subject: str) -> str:
         reached = "; ".join(check.describe(self.confidence) for check in self.checks)
-        sure = f" with {100 * self.confidence:g}% confidence" * (self.confidence > 0)
-        text = f"The limit {constraints} is NOT met{sure}. The nearest that was reached: {reached}."
-        if self.confidence > 0 and not any(
-            c.constraint.shortfall(c.validated) for c in self.checks
-        ):
-            return f"{text} It may hold, but is not proved: add rows, or lower --confidence."
-        return f"{text} Loosen the limit, or add features."
+        reason, hint = "no threshold satisfies it", "Loosen the constraint, or add features."
+        if self.confidence > 0:
+            reason = f"it could not be guaranteed with {100 * self.confidence:g}% confidence"
+            if not any(check.constraint.shortfall(check.validated) for check in self.checks):
+                hint = "The constraint may still hold. To show it, add rows or lower --confidence."
+        return (
+            f"The {subject} is NOT met: {reason}. The model uses the threshold "
+            f"that comes nearest, which gives {reached}. {hint}"
+        )
 
     def as_dict(self, roles: Roles) -> dict[str, Any]:
+        """Returns the `limits` object of the JSON output and of the model's metadata."""
         return {
             "met": self.met,
             "confidence": self.confidence,
@@ -114,14 +128,15 @@ class Guarantee:
 
 
 class ExpectedMargins:
-    """Some falling thresholds, and by how many standard errors each should meet each limit."""
+    """Predicts, from cross-validation, how safely each threshold will meet each constraint.
+
+    `thresholds` is a descending grid. `margins` holds, for each metric, the number of standard
+    errors by which each of them is expected to meet the constraint on a threshold set of
+    `held_rows` rows.
+    """
 
     def __init__(
-        self,
-        constraints: tuple[Constraint, ...],
-        validation: Outcomes,
-        priority: Floats,
-        held_rows: int,
+        self, policy: Policy, validation: Outcomes, priority: Floats, held_rows: int
     ) -> None:
         curve = ThresholdCurve(priority, validation.y, np.ones(len(priority)))
         by_recall = np.searchsorted(curve.recall, np.linspace(0, 1, RECALL_STEPS + 1)[1:])
@@ -129,43 +144,45 @@ class ExpectedMargins:
         self.thresholds = np.array([curve.threshold(step) for step in steps])
         self.margins: dict[str, Floats] = {}
         negatives, positives = validation.counts
-        counted = {"recall": positives, "fpr": negatives, "alert_rate": len(validation)}
-        for constraint in constraints:
-            rows = counted.get(constraint.metric, curve.flagged[steps])
-            inside = (getattr(curve, constraint.metric)[steps] - constraint.bound) * (
-                2 * constraint.is_floor - 1
-            )
-            # Two more rows at the bound keep a short run of lucky alerts from looking certain.
-            inside = inside * rows / (rows + 2)
-            expected = rows * held_rows / len(validation)
-            self.margins[constraint.metric] = inside * np.sqrt(
-                expected / (constraint.bound * (1 - constraint.bound))
-            )
+        denominators = {"recall": positives, "fpr": negatives, "alert_rate": len(validation)}
+        for constraint in policy.constraints:
+            metric, bound = constraint.metric, constraint.bound
+            rows = denominators.get(metric, curve.flagged[steps])
+            sign = 1 if constraint.is_minimum else -1
+            # Two pseudo-rows at the bound keep a few correct alerts from looking certain.
+            slack = (getattr(curve, metric)[steps] - bound) * sign * rows / (rows + 2)
+            expected_rows = rows * held_rows / len(validation)
+            self.margins[metric] = slack * np.sqrt(expected_rows / (bound * (1 - bound)))
 
-    def least_margin(self, *but: str) -> Floats:
-        return np.min([each for metric, each in self.margins.items() if metric not in but], axis=0)
+    def min_margin(self, ignore: str | None = None) -> Floats:
+        """Returns each threshold's smallest margin over the constraints."""
+        return np.min([each for name, each in self.margins.items() if name != ignore], axis=0)
 
-    def precision_sequence(self, wanted: float) -> Floats:
-        """From the cut likeliest to pass, towards the wanted one and on to the end."""
-        likeliest = self.least_margin("recall").argmax()
+    def precision_sequence(self, preferred: float) -> Floats:
+        """Returns the thresholds in the order in which to test a precision constraint.
+
+        It starts at the one most likely to pass, and runs towards `preferred` and past it to the
+        end of the grid. It runs downwards if a recall constraint is in doubt at the start.
+        """
+        likeliest = self.min_margin(ignore="recall").argmax()
         start = self.thresholds[likeliest]
-        every = np.union1d(self.thresholds, [wanted] if np.isfinite(wanted) else [])
-        needs_recall = "recall" in self.margins and self.margins["recall"][likeliest] < COMFORTABLE
-        if wanted <= start or needs_recall:
-            return every[every <= start][::-1]
-        return every[every >= start]
+        grid = np.union1d(self.thresholds, [preferred] if np.isfinite(preferred) else [])
+        needs_recall = "recall" in self.margins and self.margins["recall"][likeliest] < SAFE_MARGIN
+        if preferred <= start or needs_recall:
+            return grid[grid <= start][::-1]
+        return grid[grid >= start]
 
-    def safest(self, wanted: float) -> float | None:
-        """The threshold likeliest to meet all limits; None if every one is expected to miss."""
-        margin = np.minimum(self.least_margin(), COMFORTABLE)
-        return (
-            nearest(self.thresholds[margin == margin.max()], wanted) if margin.max() > 0 else None
-        )
+    def safest(self, preferred: float) -> float | None:
+        """Returns the threshold most likely to meet all constraints; None if all should fail."""
+        margin = np.minimum(self.min_margin(), SAFE_MARGIN)
+        best = margin.max()
+        return nearest(self.thresholds[margin == best], preferred) if best > 0 else None
 
 
-def nearest(thresholds: Floats, wanted: float) -> float:
-    reachable = np.clip(wanted, thresholds.min(), thresholds.max())
-    return float(thresholds[np.abs(thresholds - reachable).argmin()])
+def nearest(thresholds: Floats, preferred: float) -> float:
+    """Returns the threshold that is closest to `preferred`, which may be infinite."""
+    clipped = np.clip(preferred, thresholds.min(), thresholds.max())
+    return float(thresholds[np.abs(thresholds - clipped).argmin()])
 
 
 def learn_then_test(
@@ -173,19 +190,24 @@ def learn_then_test(
     margins: ExpectedMargins,
     held: Outcomes,
     priority: Floats,
-    wanted: float,
+    preferred: float,
 ) -> float | None:
-    """The one nearest to `wanted` at which every limit is proved, if there is any."""
+    """Returns the threshold nearest to `preferred` that passes every constraint's test, or None.
+
+    Recall, false-positive rate and alert rate are monotone in the threshold, so each allows a
+    range. Precision is not, so it is tested in a fixed sequence up to the first failure, as in
+    Learn then Test.
+    """
     precision = next((bound for bound in bounds if bound.constraint.metric == "precision"), None)
-    ranges = [bound.safe_thresholds(held, priority) for bound in bounds if bound is not precision]
+    ranges = [bound.passing_range(held, priority) for bound in bounds if bound is not precision]
     lowest = max((low for low, _ in ranges), default=-math.inf)
     highest = min((high for _, high in ranges), default=math.inf)
     if precision is None:
-        return min(max(wanted, lowest), highest) if lowest <= highest else None
-    sequence = margins.precision_sequence(wanted)
-    proved = takewhile(lambda cut: precision.proved_at(held, priority >= cut), sequence)
-    safe = np.array([cut for cut in proved if lowest <= cut <= highest])
-    return nearest(safe, wanted) if len(safe) else None
+        return min(max(preferred, lowest), highest) if lowest <= highest else None
+    sequence = margins.precision_sequence(preferred)
+    passed = takewhile(lambda each: precision.holds_at(held, priority >= each), sequence)
+    safe = np.array([each for each in passed if lowest <= each <= highest])
+    return nearest(safe, preferred) if len(safe) else None
 
 
 def guaranteed_threshold(
@@ -195,48 +217,43 @@ def guaranteed_threshold(
     held: Outcomes,
     held_probability: Floats,
 ) -> Guarantee:
-    """Validation scores say which cut is wanted; the held rows say which cuts are safe."""
-    plain = as_threshold_rule(choose_rule(policy, validation, validation_probability).rule)
-    known = plain.priority(validation_probability, validation.amounts)
-    priority = plain.priority(held_probability, held.amounts)
-    bounds = [
-        BinomialBound.learnt(
-            constraint, policy.risk_per_constraint, validation, known >= plain.threshold
-        )
-        for constraint in policy.constraints
-    ]
-    margins = ExpectedMargins(policy.constraints, validation, known, len(held))
-    wanted = wanted_threshold(policy, validation, validation_probability)
-    proved = learn_then_test(bounds, margins, held, priority, wanted)
-    threshold = next(t for t in (proved, margins.safest(wanted), plain.threshold) if t is not None)
-    checks = []
+    """Chooses a threshold at which the constraints hold with the policy's confidence.
+
+    The validation rows say which threshold is preferred. `held` is the threshold set, which says
+    which thresholds can be guaranteed. If none can, the result is not `met`, and has the
+    threshold that is most likely to meet the constraints.
+    """
+    rule = choose_threshold_rule(policy, validation, validation_probability)
+    cv_priority = rule.priority(validation_probability, validation.amounts)
+    priority = rule.priority(held_probability, held.amounts)
+    alpha, predicted = policy.alpha_per_constraint, cv_priority >= rule.threshold
+    bounds = [BinomialBound.fit(each, alpha, validation, predicted) for each in policy.constraints]
+    margins = ExpectedMargins(policy, validation, cv_priority, len(held))
+    preferred = preferred_threshold(policy, validation, validation_probability)
+    guaranteed = learn_then_test(bounds, margins, held, priority, preferred)
+    candidates = guaranteed, margins.safest(preferred), rule.threshold
+    threshold = next(each for each in candidates if each is not None)
+    # A fallback is a second test on the same rows, so it has no guarantee however well it does.
+    met, checks = guaranteed is not None, []
     for bound in bounds:
-        observed, assured = bound.at(held, priority >= threshold)
-        validated, _ = bound.at(validation, known >= threshold)
-        # A second try at the same rows carries no promise, however well it does.
-        checks.append(
-            ConstraintCheck(bound.constraint, observed, assured, proved is not None, validated)
-        )
-    return Guarantee(
-        replace(plain, threshold=threshold), tuple(checks), policy.confidence, len(held)
-    )
+        observed, assured = bound.evaluate(held, priority >= threshold)
+        validated, _ = bound.evaluate(validation, cv_priority >= threshold)
+        checks.append(ConstraintCheck(bound.constraint, observed, assured, met, validated))
+    return Guarantee(replace(rule, threshold=threshold), checks, policy.confidence, len(held))
 
 
-def wanted_threshold(policy: Policy, validation: Outcomes, probability: Floats) -> float:
-    """The best cut if there were no limits; infinite where only a limit holds it back."""
+def preferred_threshold(policy: Policy, validation: Outcomes, probability: Floats) -> float:
+    """Returns the best threshold without the constraints; infinite if nothing else bounds it."""
     if policy.threshold_metric == "precision":
         return math.inf
     if policy.threshold_metric == "recall" and policy.capacity is None:
         return -math.inf
-    return as_threshold_rule(
-        choose_rule(replace(policy, constraints=()), validation, probability).rule
-    ).threshold
+    return choose_threshold_rule(replace(policy, constraints=()), validation, probability).threshold
 
 
 def empirical_threshold(policy: Policy, validation: Outcomes, probability: Floats) -> Guarantee:
-    """The plain threshold, and how it fares on the rows that set it."""
-    chosen = choose_rule(policy, validation, probability)
-    rule = as_threshold_rule(chosen.rule)
+    """Chooses the threshold on the validation rows and checks it on them, with no guarantee."""
+    rule = choose_threshold_rule(policy, validation, probability)
     priority = rule.priority(probability, validation.amounts)
     curve = ThresholdCurve(priority, validation.y, policy.weights(validation))
     checks = []
@@ -244,9 +261,10 @@ def empirical_threshold(policy: Policy, validation: Outcomes, probability: Float
         observed = float(getattr(curve, constraint.metric)[curve.index_of(rule.threshold)])
         met = bool(constraint.shortfall(observed) == 0)
         checks.append(ConstraintCheck(constraint, observed, None, met, validated=observed))
-    return Guarantee(rule, tuple(checks), confidence=0.0, rows=len(validation))
+    return Guarantee(rule, checks, confidence=0.0, rows=len(validation))
 
 
-def as_threshold_rule(rule: object) -> ThresholdRule:
-    assert isinstance(rule, ThresholdRule), "limits are refused for several classes"
+def choose_threshold_rule(policy: Policy, outcomes: Outcomes, probability: Floats) -> ThresholdRule:
+    rule = choose_rule(policy, outcomes, probability).rule
+    assert isinstance(rule, ThresholdRule), "constraints need a binary target"
     return rule

@@ -1,4 +1,4 @@
-"""The table of metrics: what each is called, which way is better, and where it may be used."""
+"""Lists the metrics: what each is called, which direction is better, and where it may be used."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -11,20 +11,20 @@ RANKING_PSEUDO_COUNT, ERROR_PSEUDO_COUNT = 0.25, 1.0
 
 @dataclass(frozen=True)
 class Metric:
-    """The properties of one metric.
+    """Holds the properties of one metric.
 
     Attributes
     ----------
     title : Its name in a sentence.
-    needs : The least that a model must give for it to be computed.
-    sign : 1 if higher is better, and -1 if lower is. Where neither is, 1 makes a floor a minimum.
+    needs : The least informative model output that it can be computed from.
+    sign : 1 if higher is better, and -1 if lower is. If neither is, 1 makes `--floor` a minimum.
     objective : Whether `--objective` takes it.
     sets_threshold : Whether, as the objective, it is also what the threshold is chosen for.
     ranks_only : Whether it depends only on the order of the scores, so calibration leaves it alone.
-    baseline : Whether its value with no model is worth showing. A precision or a recall alone is
+    baseline : Whether the baseline's value is worth showing. A precision or a recall alone is
         trivial to reach.
-    pseudo_count : The rows of unseen errors that its bootstrap adds. A metric that picks its own
-        rows, and the user's function, cannot take a fraction of a row.
+    pseudo_count : The weight, in rows, of the synthetic errors that its bootstrap adds. It is 0
+        for a metric that selects its own rows and for a custom objective, which need whole rows.
     """
 
     title: str

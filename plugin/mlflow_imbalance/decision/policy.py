@@ -1,9 +1,8 @@
-"""The objective, costs and constraints of a study, checked against its table."""
+"""Builds a study's policy: its objective, costs and constraints, checked against its table."""
 
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -22,27 +21,26 @@ from mlflow_imbalance.settings import DecisionOptions, flag_name, options_with
 
 @dataclass(frozen=True)
 class Objective:
-    """`metric` is its name among the logged metrics; "custom" calls `function`."""
+    """Names the metric that trials are compared on. The metric "custom" calls `function`."""
 
     metric: str
     function: Callable[..., float] | None = None
 
     @property
     def sign(self) -> int:
-        """Multiplying by it makes higher better."""
+        """Returns 1 or -1, whichever makes higher better when the metric is multiplied by it."""
         return METRICS[self.metric].sign
 
 
-def read_objective(
-    options: DecisionOptions, has_costs: bool, constraints: tuple[Constraint, ...]
-) -> Objective:
+def read_objective(options: DecisionOptions, has_costs: bool) -> Objective:
+    """Returns the objective that the options name, or the default for their costs and bounds."""
     name = options.objective
     if isinstance(name, str) and ":" in name:
         name = import_object("--objective", name)
     if callable(name):
         return Objective("custom", name)
     if name is None:
-        name = "cost" if has_costs else left_free(options, constraints) or "ap"
+        name = "cost" if has_costs else unconstrained_metric(options) or "ap"
     choices = [*SHORT_NAMES, *(key for key, metric in METRICS.items() if metric.objective)]
     if name not in choices:
         raise InputError(
@@ -52,7 +50,7 @@ def read_objective(
         raise InputError("--objective cost needs --cost-fp and --cost-fn, or a --cost-matrix.")
     if name == "precision_at_k" and options.k is None:
         raise InputError("--objective precision_at_k needs --k, the number of alerts.")
-    if name in ("precision", "recall") and not opposed(name, options, constraints):
+    if name in ("precision", "recall") and not has_trade_off(name, options):
         other = "--min-recall" if name == "precision" else "--min-precision or --max-fpr"
         raise InputError(f"--objective {name} is trivial to maximise alone. Add {other}.")
     if options.max_alerts is not None and name in ("cost", "recall"):
@@ -60,39 +58,45 @@ def read_objective(
     return Objective(SHORT_NAMES.get(str(name), str(name)))
 
 
-def require_callable(function: Callable[..., float], weighted: bool) -> None:
+def check_signature(function: Callable[..., float], weighted: bool) -> None:
+    """Rejects a custom objective that cannot be called with the arguments that it will get."""
     try:
         inspect.signature(function).bind(0, 0, **({"sample_weight": 0} if weighted else {}))
     except TypeError:
-        arguments = "y_true, probability" + ", sample_weight" * weighted
+        arguments = "y_true, probability, sample_weight" if weighted else "y_true, probability"
+        reason = " It needs sample_weight because of --weight or --prevalence." if weighted else ""
         raise InputError(
             f"--objective must be a function of ({arguments}) that returns a number, where "
-            "higher is better." + " Weights come from --weight or --prevalence." * weighted
+            f"higher is better.{reason}"
         ) from None
 
 
-def opposed(name: str, options: DecisionOptions, constraints: tuple[Constraint, ...]) -> bool:
+def has_trade_off(name: str, options: DecisionOptions) -> bool:
+    """Returns whether a constraint keeps "precision" or "recall" from being trivial to maximise."""
     if name == "precision":
         return options.min_recall is not None
-    return options.max_alerts is not None or any(
-        constraint.metric != "recall" for constraint in constraints
-    )
+    bounds = options.min_precision, options.max_fpr, options.max_alert_rate, options.max_alerts
+    return any(bound is not None for bound in bounds)
 
 
-def left_free(options: DecisionOptions, constraints: tuple[Constraint, ...]) -> str | None:
+def unconstrained_metric(options: DecisionOptions) -> str | None:
+    """Returns "precision" or "recall", whichever the constraints leave to maximise, or None."""
     if options.min_recall is not None and options.min_precision is None:
         return "precision"
-    return "recall" if opposed("recall", options, constraints) else None
+    return "recall" if has_trade_off("recall", options) else None
 
 
 @dataclass(frozen=True)
 class Policy:
-    """How a model is judged, and how its rule is chosen.
+    """Says how a model is scored, and how its decision rule is chosen.
 
     Attributes
     ----------
     threshold_metric : The metric that the threshold is chosen for.
-    top_share : The share of rows that precision at K looks at.
+    empirical_costs : Whether to take the cheapest threshold observed, not the Bayes threshold.
+    confidence : The confidence with which the constraints must hold; 0 for no guarantee.
+    prevalence : The share of positives in production, if the table's share is different.
+    top_share : K as a share of the rows, for precision at K.
     """
 
     objective: Objective = Objective("average_precision")
@@ -108,7 +112,7 @@ class Policy:
 
     @property
     def row_costs(self) -> Costs | None:
-        """The costs, when each row is decided by its own."""
+        """Returns the costs if each row is decided by its own costs, and otherwise None."""
         if self.threshold_metric == "cost" and isinstance(self.costs, Costs) and self.costs.columns:
             return self.costs
         return None
@@ -118,24 +122,27 @@ class Policy:
         return bool(self.constraints) and self.confidence > 0
 
     @property
-    def risk_per_constraint(self) -> float:
+    def alpha_per_constraint(self) -> float:
+        """Returns each constraint's equal share of 1 - confidence (Bonferroni's correction)."""
         return (1 - self.confidence) / len(self.constraints)
 
     def costs_or_errors(self, classes: int) -> Costs | CostMatrix:
+        """Returns the stated costs, or else a cost of 1 for every error."""
         return self.costs or unit_costs(classes)
 
     def weights(self, outcomes: Outcomes) -> Floats:
-        """Row weights under which positives have the stated prevalence."""
+        """Returns row weights under which the positives have the stated prevalence."""
         if self.prevalence is None:
             return outcomes.weight
-        wanted = np.array([1 - self.prevalence, self.prevalence])
-        return outcomes.weight * wanted[outcomes.y] / outcomes.shares[outcomes.y]
+        stated = np.array([1 - self.prevalence, self.prevalence])
+        return outcomes.weight * stated[outcomes.y] / outcomes.shares[outcomes.y]
 
     def shares(self, outcomes: Outcomes) -> Floats:
-        """Of each class, under those weights."""
+        """Returns the share of each class, at the stated prevalence."""
         return replace(outcomes, weight=self.weights(outcomes)).shares
 
     def prior_shift(self, outcomes: Outcomes) -> float:
+        """Returns what to add to log-odds to move from these rows' prevalence to the stated one."""
         if self.prevalence is None:
             return 0.0
         negative, positive = outcomes.shares
@@ -143,20 +150,23 @@ class Policy:
 
 
 def make_policy(options: DecisionOptions, roles: Roles, rows_for_k: int) -> Policy:
-    """`rows_for_k` is the number of rows among which `--k` counts alerts."""
+    """Validates the decision options against the table's columns, and returns their policy.
+
+    `rows_for_k` is the number of rows among which `--k` counts alerts.
+    """
     if len(roles.labels) > 2:
-        refuse_two_class_options(options, roles.labels)
+        reject_binary_options(options, len(roles.labels))
     costs, constraints = read_costs(options, roles.labels), read_constraints(options)
-    objective = read_objective(options, costs is not None, constraints)
+    objective = read_objective(options, costs is not None)
     if objective.function is not None:
-        require_callable(objective.function, bool(roles.weight or options.prevalence))
+        check_signature(objective.function, bool(roles.weight or options.prevalence))
     threshold_metric = objective.metric.removeprefix("ranked_")
     if not METRICS[threshold_metric].sets_threshold:
-        threshold_metric = "cost" if costs is not None else left_free(options, constraints) or "f1"
+        threshold_metric = "cost" if costs is not None else unconstrained_metric(options) or "f1"
     if options.k is not None and options.k > rows_for_k:
-        raise InputError(f"--k is {options.k}, but it counts among {rows_for_k} rows. Lower it.")
+        raise InputError(f"--k is {options.k}, but only {rows_for_k} rows are ranked. Lower it.")
     if options.confidence > 0:
-        refuse_invalid_guarantees(options, constraints, roles)
+        reject_invalid_guarantees(options, roles)
     return Policy(
         objective,
         threshold_metric,
@@ -171,31 +181,30 @@ def make_policy(options: DecisionOptions, roles: Roles, rows_for_k: int) -> Poli
     )
 
 
-def refuse_two_class_options(options: DecisionOptions, labels: tuple[Any, ...]) -> None:
+def reject_binary_options(options: DecisionOptions, classes: int) -> None:
     for name in options_with("two_classes"):
         if getattr(options, name) is not None:
             raise InputError(
-                f"{flag_name(name)} needs two classes, and the target has {len(labels)}. "
-                "Name the one to find with --positive."
+                f"{flag_name(name)} needs two classes, and the target has {classes}. "
+                "Set one class against the rest with --positive."
             )
 
 
-def refuse_invalid_guarantees(
-    options: DecisionOptions, constraints: tuple[Constraint, ...], roles: Roles
-) -> None:
-    for constraint in constraints:
+def reject_invalid_guarantees(options: DecisionOptions, roles: Roles) -> None:
+    """Rejects constraints for which a binomial confidence bound is invalid or cannot be met."""
+    for constraint in read_constraints(options):
         depends_on_prevalence = constraint.metric in ("precision", "alert_rate")
         if roles.weight is not None:
-            cause = "with --weight: the binomial bound counts rows, not weights"
+            cause = "with --weight: the confidence bound is valid only for unweighted rows"
         elif options.prevalence is not None and depends_on_prevalence:
-            cause = "with --prevalence: the table's rows are not drawn at that rate"
-        elif constraint.tolerated == 0:
+            cause = "with --prevalence: the confidence bound needs rows sampled at that prevalence"
+        elif constraint.max_error_rate == 0:
             cause = "by any number of rows"
         else:
             continue
         raise InputError(
-            f"{constraint.option} cannot be promised {cause}. --confidence 0 gives the plain "
-            "threshold, with no promise."
+            f"{constraint.option} cannot be guaranteed {cause}. Use --confidence 0 to choose the "
+            "threshold without a guarantee."
         )
 
 
@@ -206,10 +215,10 @@ def read_capacity(options: DecisionOptions, roles: Roles) -> AlertCapacity | Non
         raise InputError("--max-alerts and --per go together, as in --max-alerts 50 --per day.")
     if roles.weight or roles.group or options.prevalence:
         raise InputError(
-            "--max-alerts counts among all of a period's rows, and with --weight, --group or "
-            "--prevalence the rows judged are only a sample of them. Use --max-alert-rate."
+            "--max-alerts needs all the rows of each period, but with --weight, --group or "
+            "--prevalence only a sample of them is evaluated. Use --max-alert-rate instead."
         )
     period = parse_period("--per", options.per, roles.time)
     if period.length == 0:
-        raise InputError("--per must be longer than 0.")
+        raise InputError(f"--per is {options.per!r}, but it must be longer than 0.")
     return AlertCapacity(options.max_alerts, period)

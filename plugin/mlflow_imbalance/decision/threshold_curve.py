@@ -1,4 +1,4 @@
-"""Every possible threshold on some scores, from one sort."""
+"""Computes metrics at every possible threshold, with one sort of the scores."""
 
 from functools import cached_property
 
@@ -8,12 +8,17 @@ from mlflow_imbalance.model.array_types import Floats, Ints
 
 
 def safe_divide(part: Floats, whole: Floats | float) -> Floats:
-    """Zero where there is nothing to divide by."""
+    """Returns `part / whole`, with 0 wherever `whole` is 0."""
     return np.divide(part, whole, out=np.zeros(np.broadcast(part, whole).shape), where=whole != 0)
 
 
 class ThresholdCurve:
-    """Cut 0 flags nothing; cut i flags the rows with the i highest distinct scores."""
+    """Holds binary classification metrics as arrays, with one entry for each threshold.
+
+    Index 0 predicts no positives, and index i predicts positive for the rows with the i highest
+    distinct scores. `levels` holds those scores in descending order. `flagged` is the weight of the
+    predicted positives, and `tp` that of the true positives.
+    """
 
     def __init__(self, priority: Floats, y: Ints, weight: Floats) -> None:
         self._order = np.argsort(priority)[::-1]
@@ -28,11 +33,12 @@ class ThresholdCurve:
             self.flagged, self.tp = self.accumulate(weight), self.accumulate(weight * y)
 
     def accumulate(self, values: np.ndarray) -> Floats:
-        """The sum of `values` over the flagged rows, at every cut."""
+        """Returns the sum of `values` over the predicted positives, at every threshold."""
         return np.append(0, np.cumsum(values[self._order], dtype=np.float64)[self._ends])
 
     @cached_property
     def rows_flagged(self) -> Ints:
+        """Returns the unweighted number of predicted positives, at every threshold."""
         return np.append(0, np.arange(1, len(self._order) + 1)[self._ends])
 
     @cached_property
@@ -55,13 +61,14 @@ class ThresholdCurve:
         return safe_divide((1 + beta**2) * self.tp, beta**2 * self.tp[-1] + self.flagged)
 
     def index_of(self, threshold: Floats | float) -> Ints:
+        """Returns the index that predicts positive for the scores of at least `threshold`."""
         return len(self.levels) - np.searchsorted(self.levels[::-1], threshold, side="left")
 
-    def threshold(self, cut: int) -> float:
-        """Halfway between the last score flagged and the first one passed."""
-        if cut == 0:
+    def threshold(self, index: int) -> float:
+        """Returns the threshold at an index: halfway between the scores on either side of it."""
+        if index == 0:
             return float(np.nextafter(self.levels[0], np.inf))
-        if cut == len(self.levels):
+        if index == len(self.levels):
             return float(self.levels[-1])
-        flagged, passed = self.levels[cut - 1], self.levels[cut]
-        return float(max((flagged + passed) / 2, np.nextafter(passed, np.inf)))
+        above, below = self.levels[index - 1], self.levels[index]
+        return float(max((above + below) / 2, np.nextafter(below, np.inf)))

@@ -1,4 +1,8 @@
-"""The rows that are set aside to guarantee constraints, and the binomial bounds on them."""
+"""Sizes the threshold set, and computes confidence bounds on it.
+
+The threshold set is the rows that are held back from training and model selection, so that a
+threshold chosen on them can be guaranteed to meet the constraints.
+"""
 
 import math
 from bisect import bisect_left
@@ -14,12 +18,12 @@ from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.array_types import Flags, Floats, Ints
 
-USUAL_SHARE, ROOMY_SHARE, LARGEST_SHARE = 0.2, 1 / 3, 0.5
-# With room for this many errors, a bound costs about a quarter of what the limit tolerates.
-ROOMY_ERRORS = 40
-# Precision counts only the flagged rows, and how many those will be is not yet known.
-ROOMY_POSITIVES = 500
-COUNTED_ROWS = {
+DEFAULT_SHARE, AMPLE_SHARE, LARGEST_SHARE = 0.2, 1 / 3, 0.5
+# With this many errors allowed, the bound's width is about a quarter of the allowed error rate.
+AMPLE_ERRORS = 40
+# Precision is a share of the predicted positives, whose number is not yet known.
+AMPLE_POSITIVES = 500
+DENOMINATOR_NAMES = {
     "recall": "positives",
     "precision": "positives",
     "fpr": "negatives",
@@ -27,20 +31,20 @@ COUNTED_ROWS = {
 }
 
 
-def counted_rows(constraint: Constraint, y: Ints, flagged: Flags) -> Flags:
-    """The rows that the limit's metric is a share of."""
-    rows = {"recall": y == 1, "precision": flagged, "fpr": y == 0, "alert_rate": y >= 0}
+def denominator(constraint: Constraint, y: Ints, predicted: Flags) -> Flags:
+    """Returns a mask of the rows that the constraint's metric is a share of."""
+    rows = {"recall": y == 1, "precision": predicted, "fpr": y == 0, "alert_rate": y >= 0}
     return rows[constraint.metric]
 
 
-def wrong_rows(constraint: Constraint, y: Ints, flagged: Flags) -> Flags:
-    """For each counted row, whether it went against the limit."""
-    wrong = {"recall": ~flagged, "precision": y == 0}.get(constraint.metric, flagged)
-    return wrong[counted_rows(constraint, y, flagged)]
+def error_mask(constraint: Constraint, y: Ints, predicted: Flags) -> Flags:
+    """Returns, for each row of the denominator, whether it counts against the constraint."""
+    wrong = {"recall": ~predicted, "precision": y == 0}.get(constraint.metric, predicted)
+    return wrong[denominator(constraint, y, predicted)]
 
 
 def group_correlation(wrong: Flags, group: Ints) -> float:
-    """How alike two rows of a group are in going wrong. Taken as 1 where the rows cannot tell."""
+    """Estimates the correlation of errors within groups; 1, the worst case, if it cannot."""
     sizes = np.bincount(group)
     pairs = float(sizes @ (sizes - 1))
     if pairs == 0 or wrong.all() or not wrong.any():
@@ -52,109 +56,116 @@ def group_correlation(wrong: Flags, group: Ints) -> float:
 
 @dataclass(frozen=True)
 class BinomialBound:
-    """Clopper and Pearson's bound, which is exact for independent rows.
+    """Bounds a constraint's metric from one side, with confidence 1 - `alpha`.
 
-    Grouped rows count for fewer, by Kish's design effect (Korn and Graubard's interval).
+    It is the Clopper-Pearson bound, which is exact for independent rows. For grouped rows the
+    sample size is divided by Kish's design effect (Korn and Graubard's interval).
     """
 
     constraint: Constraint
-    risk: float
+    alpha: float
     correlation: float = 0.0
 
     @classmethod
-    def learnt(
-        cls, constraint: Constraint, risk: float, outcomes: Outcomes, flagged: Flags
+    def fit(
+        cls, constraint: Constraint, alpha: float, outcomes: Outcomes, predicted: Flags
     ) -> Self:
-        """The correlation comes from other rows than the bound will, and from more of them."""
+        """Returns a bound whose within-group correlation is estimated from these rows.
+
+        They should be other rows than the bound is evaluated on, and more numerous.
+        """
         if outcomes.group is None:
-            return cls(constraint, risk)
-        group = outcomes.group[counted_rows(constraint, outcomes.y, flagged)]
-        return cls(
-            constraint, risk, group_correlation(wrong_rows(constraint, outcomes.y, flagged), group)
-        )
+            return cls(constraint, alpha)
+        group = outcomes.group[denominator(constraint, outcomes.y, predicted)]
+        wrong = error_mask(constraint, outcomes.y, predicted)
+        return cls(constraint, alpha, group_correlation(wrong, group))
 
     def design_effect(self, outcomes: Outcomes, counted: Flags) -> float:
+        """Returns the factor by which grouping shrinks the effective number of counted rows."""
         if outcomes.group is None or not counted.any():
             return 1.0
         sizes = np.bincount(outcomes.group[counted])
         return float(1 + (sizes @ sizes / sizes.sum() - 1) * self.correlation)
 
-    def worst_share(self, errors: int, rows: int, effect: float) -> float:
+    def upper_bound(self, errors: int, rows: int, effect: float) -> float:
+        """Returns the upper confidence bound on the error rate, given the design effect."""
         if errors == rows:
             return 1.0
-        return float(betaincinv(errors / effect + 1, (rows - errors) / effect, 1 - self.risk))
+        return float(betaincinv(errors / effect + 1, (rows - errors) / effect, 1 - self.alpha))
 
-    def at(self, outcomes: Outcomes, flagged: Flags) -> tuple[float, float]:
-        """The metric as observed at one cut, and the worst that it can be."""
-        wrong = wrong_rows(self.constraint, outcomes.y, flagged)
-        effect = self.design_effect(outcomes, counted_rows(self.constraint, outcomes.y, flagged))
+    def evaluate(self, outcomes: Outcomes, predicted: Flags) -> tuple[float, float]:
+        """Returns the observed metric and its confidence bound, for these predictions."""
+        wrong = error_mask(self.constraint, outcomes.y, predicted)
+        effect = self.design_effect(outcomes, denominator(self.constraint, outcomes.y, predicted))
         share = float(wrong.mean()) if len(wrong) else 1.0
-        worst = self.worst_share(int(wrong.sum()), len(wrong), effect)
-        return (1 - share, 1 - worst) if self.constraint.is_floor else (share, worst)
+        worst = self.upper_bound(int(wrong.sum()), len(wrong), effect)
+        return (1 - share, 1 - worst) if self.constraint.is_minimum else (share, worst)
 
-    def proved_at(self, outcomes: Outcomes, flagged: Flags) -> bool:
-        return bool(self.constraint.shortfall(self.at(outcomes, flagged)[1]) == 0)
+    def holds_at(self, outcomes: Outcomes, predicted: Flags) -> bool:
+        """Returns whether the confidence bound for these predictions meets the constraint."""
+        return bool(self.constraint.shortfall(self.evaluate(outcomes, predicted)[1]) == 0)
 
-    def safe_thresholds(self, outcomes: Outcomes, priority: Floats) -> tuple[float, float]:
-        """The lowest and highest that are proved, for a metric that moves one way with the cut."""
-        counted = counted_rows(self.constraint, outcomes.y, outcomes.y >= 0)
+    def passing_range(self, outcomes: Outcomes, priority: Floats) -> tuple[float, float]:
+        """Returns the lowest and highest thresholds whose bound meets the constraint.
+
+        The metric must be monotone in the threshold. If none passes, the range is empty.
+        """
+        counted = denominator(self.constraint, outcomes.y, outcomes.y >= 0)
         scores, effect = np.sort(priority[counted]), self.design_effect(outcomes, counted)
 
         def too_many(errors: int) -> bool:
-            return self.worst_share(errors, len(scores), effect) > self.constraint.tolerated
+            return self.upper_bound(errors, len(scores), effect) > self.constraint.max_error_rate
 
         allowed = bisect_left(range(len(scores)), True, key=too_many) - 1
         if allowed < 0:
             return np.inf, -np.inf
-        if self.constraint.is_floor:
+        if self.constraint.is_minimum:
             return -np.inf, float(scores[allowed])
         return float(np.nextafter(scores[-1 - allowed], np.inf)), np.inf
 
 
-def counted(constraint: Constraint, outcomes: Outcomes) -> int:
-    return int(countable(constraint, outcomes).sum())
-
-
-def countable(constraint: Constraint, outcomes: Outcomes) -> np.ndarray:
-    """The rows that can speak for a limit: for precision, if only positives were flagged."""
-    return counted_rows(constraint, outcomes.y, outcomes.y == 1)
+def usable_rows(constraint: Constraint, outcomes: Outcomes) -> Flags:
+    """Returns a mask of the denominator before any prediction; for precision, the positives."""
+    return denominator(constraint, outcomes.y, outcomes.y == 1)
 
 
 def enough_rows(policy: Policy, outcomes: Outcomes) -> bool:
-    risk = policy.risk_per_constraint
-    return all(
-        counted(constraint, outcomes) >= constraint.rows_needed(risk)
-        for constraint in policy.constraints
-    )
+    """Returns whether there are enough rows to guarantee every constraint, given no errors."""
+    alpha, constraints = policy.alpha_per_constraint, policy.constraints
+    return all(usable_rows(each, outcomes).sum() >= each.rows_needed(alpha) for each in constraints)
 
 
 def require_enough(policy: Policy, outcomes: Outcomes, where: str, share: float = 1.0) -> None:
-    """Refuses unless `share` of these rows could prove every limit."""
+    """Raises unless `share` of these rows would be enough to guarantee every constraint.
+
+    `where` says in the message which rows these are.
+    """
     for constraint in policy.constraints:
-        needed = math.ceil(constraint.rows_needed(policy.risk_per_constraint) / share)
-        if counted(constraint, outcomes) < needed:
+        needed = math.ceil(constraint.rows_needed(policy.alpha_per_constraint) / share)
+        if (available := usable_rows(constraint, outcomes).sum()) < needed:
             raise InputError(
-                f"Promising {constraint.option} with {100 * policy.confidence:g}% confidence needs "
-                f"at least {needed:,} {COUNTED_ROWS[constraint.metric]} {where}, and there are "
-                f"{counted(constraint, outcomes):,}. Add rows, lower --confidence, or use "
-                "--confidence 0 for the plain threshold with no promise."
+                f"Guaranteeing {constraint.option} with {100 * policy.confidence:g}% confidence "
+                f"needs at least {needed:,} {DENOMINATOR_NAMES[constraint.metric]} {where}, but "
+                f"there are {available:,}. Add rows, lower --confidence, or use --confidence 0 "
+                "to choose the threshold without a guarantee."
             )
 
 
 def share_to_set_aside(policy: Policy, outcomes: Outcomes) -> float:
-    """A fifth of the rows; up to a third for a tighter bound, and half for any bound at all."""
-    require_enough(policy, outcomes, "outside the test rows", LARGEST_SHARE)
-    shares = [USUAL_SHARE]
+    """Returns the share of the rows to hold back as the threshold set.
+
+    It is a fifth by default, up to a third for a tighter bound, and up to a half if there would
+    otherwise be no usable bound.
+    """
+    require_enough(policy, outcomes, "outside the test set", LARGEST_SHARE)
+    shares = [DEFAULT_SHARE]
     for constraint in policy.constraints:
-        rows = countable(constraint, outcomes)
-        worst_case = BinomialBound(constraint, policy.risk_per_constraint, correlation=1)
-        have = rows.sum() / worst_case.design_effect(outcomes, rows)
-        roomy = (
-            ROOMY_POSITIVES
-            if constraint.metric == "precision"
-            else ROOMY_ERRORS / constraint.tolerated
-        )
+        rows = usable_rows(constraint, outcomes)
+        worst_case = BinomialBound(constraint, policy.alpha_per_constraint, correlation=1)
+        effective = rows.sum() / worst_case.design_effect(outcomes, rows)
+        is_precision = constraint.metric == "precision"
+        ample = AMPLE_POSITIVES if is_precision else AMPLE_ERRORS / constraint.max_error_rate
         # With only just enough rows, a single error fails the bound.
-        needed = 2 * constraint.rows_needed(policy.risk_per_constraint)
-        shares += [min(roomy / have, ROOMY_SHARE), min(needed / have, LARGEST_SHARE)]
+        needed = 2 * constraint.rows_needed(policy.alpha_per_constraint)
+        shares += [min(ample / effective, AMPLE_SHARE), min(needed / effective, LARGEST_SHARE)]
     return float(max(shares))

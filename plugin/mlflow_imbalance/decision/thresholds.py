@@ -12,22 +12,26 @@ from mlflow_imbalance.decision.threshold_curve import ThresholdCurve, safe_divid
 from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.rules import CostMatrix, Costs, MinimumCostRule, Rule, ThresholdRule
 
-# A precision floor is not met by one lucky alert.
-FEWEST_ALERTS = 10
+# A minimum precision must not be met by a few alerts that are correct by chance.
+MIN_ALERTS = 10
 RARITY_POWERS = np.linspace(0, 1, 11)
 
 
 @dataclass(frozen=True)
 class ChosenRule:
-    """`shortfall` is by how much the rule misses its limits on the rows that chose it."""
+    """Holds a rule, and by how much it violates the constraints on the rows it was chosen on."""
 
     rule: Rule
     shortfall: float = 0.0
 
 
 def choose_rule(policy: Policy, outcomes: Outcomes, probability: Floats) -> ChosenRule:
+    """Returns the best rule for the policy's threshold metric that meets its constraints.
+
+    If no threshold meets them on these rows, it is the best of those that violate them least.
+    """
     if outcomes.classes > 2:
-        return ChosenRule(choose_among_classes(policy, outcomes, probability))
+        return ChosenRule(multiclass_rule(policy, outcomes, probability))
     constraints = list(policy.constraints)
     if policy.capacity is not None and outcomes.time is not None:
         constraints.append(Constraint("alert_rate", policy.capacity.alert_rate(outcomes.time)))
@@ -40,9 +44,8 @@ def choose_rule(policy: Policy, outcomes: Outcomes, probability: Floats) -> Chos
     if bayes is None:
         value = threshold_scores(policy, outcomes, curve)
     else:
-        value = -np.abs(
-            np.arange(len(curve.tp), dtype=np.float64) - curve.index_of(bayes.threshold)
-        )
+        # The nearer to the Bayes threshold, the better.
+        value = -np.abs(np.arange(float(len(curve.tp))) - curve.index_of(bayes.threshold))
     shortfall = 0.0
     if constraints:
         shortfalls = total_shortfall(constraints, curve, int(outcomes.counts[1]))
@@ -55,28 +58,26 @@ def choose_rule(policy: Policy, outcomes: Outcomes, probability: Floats) -> Chos
 
 
 def bayes_rule(policy: Policy) -> ThresholdRule | None:
-    """The cut of least expected cost, for a policy that aims at it. It needs no scores."""
-    if (
-        policy.threshold_metric == "cost"
-        and isinstance(policy.costs, Costs)
-        and not policy.empirical_costs
-    ):
+    """Returns the rule of least expected cost if the policy asks for it. It needs no data."""
+    by_expected_cost = policy.threshold_metric == "cost" and not policy.empirical_costs
+    if by_expected_cost and isinstance(policy.costs, Costs):
         return ThresholdRule(bayes_threshold(policy.costs), policy.row_costs)
     return None
 
 
 def total_shortfall(constraints: list[Constraint], curve: ThresholdCurve, positives: int) -> Floats:
+    """Returns the sum of the constraints' violations, at every threshold."""
     total = np.zeros(len(curve.tp))
     for constraint in constraints:
         reached = getattr(curve, constraint.metric)
         if constraint.metric == "precision":
-            reached = reached * (curve.rows_flagged >= min(FEWEST_ALERTS, positives / 2))
+            reached = reached * (curve.rows_flagged >= min(MIN_ALERTS, positives / 2))
         total += constraint.shortfall(reached)
     return total
 
 
 def threshold_scores(policy: Policy, outcomes: Outcomes, curve: ThresholdCurve) -> Floats:
-    """How good each cut is for the policy's aim; higher is better."""
+    """Returns the policy's threshold metric at every threshold, as a score to maximise."""
     if policy.threshold_metric == "cost":
         assert isinstance(policy.costs, Costs)
         saved = policy.costs.gain(outcomes.y.astype(np.float64), outcomes.amounts)
@@ -90,36 +91,43 @@ def threshold_scores(policy: Policy, outcomes: Outcomes, curve: ThresholdCurve) 
     return curve.f_beta(policy.beta if policy.threshold_metric == "f_beta" else 1.0)
 
 
-def choose_among_classes(
-    policy: Policy, outcomes: Outcomes, probability: Floats
-) -> MinimumCostRule:
-    """Without costs, rare classes are favoured by the power of their rarity that scores best."""
+def multiclass_rule(policy: Policy, outcomes: Outcomes, probability: Floats) -> MinimumCostRule:
+    """Returns the decision rule for more than two classes.
+
+    Without costs, each class is weighted by its inverse frequency, raised to the power that gives
+    the best macro-averaged score.
+    """
     if policy.threshold_metric == "cost" and isinstance(policy.costs, CostMatrix):
         return MinimumCostRule(policy.costs)
     rarity = 1 / np.maximum(outcomes.shares, 1 / len(outcomes))
 
     def macro_score(power: float) -> float:
         cells = confusion(outcomes, (probability * rarity**power).argmax(axis=1), outcomes.weight)
-        right, true, predicted = np.diag(cells), cells.sum(axis=1), cells.sum(axis=0)
+        correct, true, predicted = np.diag(cells), cells.sum(axis=1), cells.sum(axis=0)
         if policy.threshold_metric == "balanced_accuracy":
-            return float(safe_divide(right, true).sum())
+            return float(safe_divide(correct, true).sum())
         squared = policy.beta**2 if policy.threshold_metric == "f_beta" else 1.0
-        return float(safe_divide(right, squared * true + predicted).sum())
+        return float(safe_divide(correct, squared * true + predicted).sum())
 
-    favour = rarity ** max(RARITY_POWERS, key=macro_score)
-    return MinimumCostRule(CostMatrix(favour[:, None] * (1 - np.eye(outcomes.classes))))
+    class_weight = rarity ** max(RARITY_POWERS, key=macro_score)
+    return MinimumCostRule(CostMatrix(class_weight[:, None] * (1 - np.eye(outcomes.classes))))
 
 
 def confusion(outcomes: Outcomes, decision: Ints, weight: Floats) -> Floats:
+    """Returns the weighted confusion matrix, with a row for each true class."""
     classes = outcomes.classes
     return np.bincount(outcomes.y * classes + decision, weight, classes**2).reshape(classes, -1)
 
 
 def ranked_decision(policy: Policy, outcomes: Outcomes, probability: Floats) -> Ints | None:
-    """Whom reviewers would see if they ranked each whole period, and skipped losing alerts."""
+    """Returns 1 for the top-ranked rows that fit in each period's capacity, else 0.
+
+    When deciding by cost, rows that are expected to lose money are left out. Without a capacity or
+    times, the result is None.
+    """
     if policy.capacity is None or outcomes.time is None:
         return None
     if policy.threshold_metric != "cost" or not isinstance(policy.costs, Costs):
-        return policy.capacity.top_of_each_period(probability, outcomes.time)
+        return policy.capacity.top_per_period(probability, outcomes.time)
     gain = policy.costs.priority(probability, outcomes.amounts)
-    return policy.capacity.top_of_each_period(gain, outcomes.time) * (gain > 0)
+    return policy.capacity.top_per_period(gain, outcomes.time) * (gain > 0)

@@ -1,1 +1,1 @@
-"""Metrics, curves and intervals: numbers only."""
+"""Computes metrics, curves and confidence intervals. Nothing here draws or logs them."""

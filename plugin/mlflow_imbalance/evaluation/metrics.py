@@ -1,4 +1,4 @@
-"""Every metric, for the rows as they are or for each of many resamples."""
+"""Computes every metric, either on the rows as they are or on many resamples at once."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,14 +12,17 @@ from mlflow_imbalance.decision.thresholds import ranked_decision
 from mlflow_imbalance.evaluation.bootstrap import Resamples, WeightedSums
 from mlflow_imbalance.model.array_types import Flags, Floats, Ints
 
-# Resamples see a ranking this finely; the rounding moves AP by less than 0.0003.
+# For resamples, scores are binned into this many levels, which moves AP by less than 0.0003.
 RESAMPLED_LEVELS = 2000
 EPSILON = np.finfo(np.float64).eps
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """`ranking` holds raw scores, where they rank the rows better than `probability` can."""
+    """Holds a model's probabilities and predicted classes for some rows.
+
+    `ranking` holds raw scores, where they order the rows better than `probability` can.
+    """
 
     probability: Floats
     decision: Ints
@@ -27,6 +30,7 @@ class Prediction:
 
     @property
     def scores(self) -> Floats:
+        """Returns what ranking metrics use: the raw scores if any, else the probabilities."""
         return self.probability if self.ranking is None else self.ranking
 
     def take(self, rows: Ints | Flags) -> "Prediction":
@@ -35,7 +39,10 @@ class Prediction:
 
 
 def rank_metrics(sums: WeightedSums, score: Floats, positive: Flags) -> tuple[Floats, Floats]:
-    """AP and ROC AUC; NaN without both classes. Only the positives' scores need sorting."""
+    """Returns average precision and ROC AUC for each resample; NaN without both classes.
+
+    Only the positives' scores need to be sorted.
+    """
     levels = np.unique(score[positive])
     coarse = len(sums.counts) > 1 and len(levels) > RESAMPLED_LEVELS
     if coarse:
@@ -45,24 +52,25 @@ def rank_metrics(sums: WeightedSums, score: Floats, positive: Flags) -> tuple[Fl
     # Going down the ranking: negatives above a level, negatives at it, positives at it.
     cell = 3 * (len(levels) - reached) + tied + positive
     weights = sums.by_cell(cell, 3 * len(levels) + 3)
-    above, level_with, found = (weights[:, start::3] for start in range(3))
-    tp, fp = found.cumsum(axis=1), (above + level_with).cumsum(axis=1)
+    above, tied_with, hits = (weights[:, start::3] for start in range(3))
+    tp, fp = hits.cumsum(axis=1), (above + tied_with).cumsum(axis=1)
     positives, negatives = tp[:, -1], fp[:, -1]
     with np.errstate(invalid="ignore", divide="ignore"):
-        average_precision = (found * safe_divide(tp, tp + fp)).sum(axis=1) / positives
-        roc_auc = 1 - (found * (fp - level_with / 2)).sum(axis=1) / (positives * negatives)
+        average_precision = (hits * safe_divide(tp, tp + fp)).sum(axis=1) / positives
+        roc_auc = 1 - (hits * (fp - tied_with / 2)).sum(axis=1) / (positives * negatives)
     return average_precision, roc_auc
 
 
-def macro(each: Floats, present: Flags) -> Floats:
-    """The mean over the classes that are present; `each` is (resamples, classes)."""
+def macro_average(each: Floats, present: Flags) -> Floats:
+    """Returns the mean over the classes that are present. `each` is (resamples, classes)."""
     return safe_divide(np.where(present, each, 0).sum(axis=1), present.sum(axis=1))
 
 
 class Metrics:
-    """Each property is one metric, with a value for every resample.
+    """Computes each metric on demand, as a property with one value for each resample.
 
-    For several classes, ranking and decision metrics are macro averages.
+    Without `resamples` there is one value, for the rows as they are. With more than two classes,
+    ranking and decision metrics are macro averages.
     """
 
     def __init__(
@@ -74,31 +82,32 @@ class Metrics:
     ) -> None:
         self.outcomes, self.prediction, self.policy = outcomes, prediction, policy
         self.binary = outcomes.classes == 2
-        self.sums = WeightedSums(
-            outcomes, resamples or Resamples.whole(len(outcomes)), policy.prevalence
-        )
+        resamples = resamples or Resamples.whole(len(outcomes))
+        self.sums = WeightedSums(outcomes, resamples, policy.prevalence)
 
     def names(self) -> list[str]:
+        """Returns the names of the metrics that apply to these rows and this policy."""
         policy = self.policy
         names = ["average_precision", "roc_auc", "log_loss", "brier", "precision", "recall", "f1"]
         names += ["balanced_accuracy", "accuracy", "cost"]
-        names += ["fpr", "alert_rate"] * self.binary
-        names += ["savings"] * (policy.costs is not None)
-        names += ["precision_at_k"] * (policy.top_share is not None)
+        names += ["fpr", "alert_rate"] if self.binary else []
+        names += ["savings"] if policy.costs is not None else []
+        names += ["precision_at_k"] if policy.top_share is not None else []
         if policy.capacity is not None and self.outcomes.time is not None:
             names += ["ranked_precision", "ranked_recall", "ranked_cost"]
-            names += ["ranked_savings"] * (policy.costs is not None)
+            names += ["ranked_savings"] if policy.costs is not None else []
         return list(dict.fromkeys([*names, policy.objective.metric]))
 
     def __getitem__(self, name: str) -> Floats:
         return getattr(self, name)
 
     def values(self) -> dict[str, float]:
+        """Returns every applicable metric by name, for the first or only resample."""
         return {name: float(self[name][0]) for name in self.names()}
 
     @property
     def score(self) -> Floats:
-        """The objective, signed so that higher is better."""
+        """Returns the objective, signed so that higher is better."""
         return self.policy.objective.sign * self[self.policy.objective.metric]
 
     @cached_property
@@ -107,7 +116,7 @@ class Metrics:
         if self.binary:
             return rank_metrics(self.sums, scores, y == 1)
         each = np.array([rank_metrics(self.sums, s, y == k) for k, s in enumerate(scores.T)])
-        precision, auc = (macro(part.T, ~np.isnan(part.T)) for part in each.swapaxes(0, 1))
+        precision, auc = (macro_average(part.T, ~np.isnan(part.T)) for part in each.swapaxes(0, 1))
         return precision, auc
 
     @property
@@ -131,52 +140,53 @@ class Metrics:
 
     @cached_property
     def confusion(self) -> Floats:
-        """Shape (resamples, true class, predicted class)."""
+        """Returns the confusion matrices, with shape (resamples, true class, predicted class)."""
         classes = self.outcomes.classes
         cell = self.outcomes.y * classes + self.prediction.decision
         return self.sums.by_cell(cell, classes**2).reshape(-1, classes, classes)
 
     @cached_property
-    def margins(self) -> tuple[Floats, Floats, Floats]:
-        """For each class: the weight that is right, that is true, and that is predicted."""
+    def class_totals(self) -> tuple[Floats, Floats, Floats]:
+        """Returns each class's correctly predicted weight, true weight and predicted weight."""
         cells = self.confusion
         return cells.diagonal(axis1=1, axis2=2), cells.sum(axis=2), cells.sum(axis=1)
 
-    def _of_interest(self, each: Floats) -> Floats:
-        _, true, predicted = self.margins
-        return each[:, 1] if self.binary else macro(each, true + predicted > 0)
+    def _average(self, each: Floats) -> Floats:
+        """Returns the positive class's value, or the macro average for more than two classes."""
+        _, true, predicted = self.class_totals
+        return each[:, 1] if self.binary else macro_average(each, true + predicted > 0)
 
     @property
     def precision(self) -> Floats:
-        right, _, predicted = self.margins
-        return self._of_interest(safe_divide(right, predicted))
+        correct, _, predicted = self.class_totals
+        return self._average(safe_divide(correct, predicted))
 
     @property
     def recall(self) -> Floats:
-        right, true, _ = self.margins
-        return self._of_interest(safe_divide(right, true))
+        correct, true, _ = self.class_totals
+        return self._average(safe_divide(correct, true))
 
-    def _f(self, beta: float) -> Floats:
-        right, true, predicted = self.margins
-        return self._of_interest(safe_divide((1 + beta**2) * right, beta**2 * true + predicted))
+    def _f_score(self, beta: float) -> Floats:
+        correct, true, predicted = self.class_totals
+        return self._average(safe_divide((1 + beta**2) * correct, beta**2 * true + predicted))
 
     @property
     def f1(self) -> Floats:
-        return self._f(1.0)
+        return self._f_score(1.0)
 
     @property
     def f_beta(self) -> Floats:
-        return self._f(self.policy.beta)
+        return self._f_score(self.policy.beta)
 
     @property
     def balanced_accuracy(self) -> Floats:
-        right, true, _ = self.margins
-        return macro(safe_divide(right, true), true > 0)
+        correct, true, _ = self.class_totals
+        return macro_average(safe_divide(correct, true), true > 0)
 
     @property
     def accuracy(self) -> Floats:
-        right, true, _ = self.margins
-        return safe_divide(right.sum(axis=1), true.sum(axis=1))
+        correct, true, _ = self.class_totals
+        return safe_divide(correct.sum(axis=1), true.sum(axis=1))
 
     @property
     def fpr(self) -> Floats:
@@ -187,34 +197,35 @@ class Metrics:
         return self.sums.mean(self.prediction.decision)
 
     def cost_of(self, decision: Ints) -> Floats:
+        """Returns the cost per row of other predictions for the same rows."""
         costs = self.policy.costs_or_errors(self.outcomes.classes)
         return self.sums.mean(costs.incurred(self.outcomes.y, decision, self.outcomes.amounts))
 
     @property
     def cost(self) -> Floats:
-        """Per row. Without costs, every error counts one."""
+        """Returns the cost per row. Without stated costs, every error costs 1."""
         return self.cost_of(self.prediction.decision)
 
     @cached_property
     def constant_costs(self) -> Floats:
-        """Of always giving one answer: shape (classes, resamples)."""
+        """Returns the cost per row of always predicting each class: (classes, resamples)."""
         rows = len(self.outcomes)
         return np.array([self.cost_of(np.full(rows, k)) for k in range(self.outcomes.classes)])
 
     @property
     def savings(self) -> Floats:
-        """Per row, against the cheapest rule that always gives the same answer."""
+        """Returns the cost saved per row, against always predicting the cheapest class."""
         return self.constant_costs.min(axis=0) - self.cost
 
     @property
     def precision_at_k(self) -> Floats:
-        """Rows tied at the cut count in part, so that row order cannot matter."""
+        """Returns the precision of the top rows. Ties count in part, so row order cannot matter."""
         scores = self.prediction.scores
         curve = ThresholdCurve(scores, self.outcomes.y, self.policy.weights(self.outcomes))
         share = self.policy.top_share or 0.0
-        cut = int(np.clip(np.searchsorted(curve.alert_rate, share), 1, len(curve.levels)))
-        before, after = curve.alert_rate[cut - 1 : cut + 1]
-        level = curve.levels[cut - 1]
+        index = int(np.clip(np.searchsorted(curve.alert_rate, share), 1, len(curve.levels)))
+        before, after = curve.alert_rate[index - 1 : index + 1]
+        level = curve.levels[index - 1]
         inside = (scores > level) + (scores == level) * (share - before) / (after - before)
         return safe_divide(self.sums.total(inside * self.outcomes.y), self.sums.total(inside))
 
@@ -225,13 +236,13 @@ class Metrics:
 
     @property
     def ranked_precision(self) -> Floats:
-        found = self.sums.total(self._ranked * self.outcomes.y)
-        return safe_divide(found, self.sums.total(self._ranked))
+        hits = self.sums.total(self._ranked * self.outcomes.y)
+        return safe_divide(hits, self.sums.total(self._ranked))
 
     @property
     def ranked_recall(self) -> Floats:
-        found = self.sums.total(self._ranked * self.outcomes.y)
-        return safe_divide(found, self.sums.total(self.outcomes.y))
+        hits = self.sums.total(self._ranked * self.outcomes.y)
+        return safe_divide(hits, self.sums.total(self.outcomes.y))
 
     @property
     def ranked_cost(self) -> Floats:
@@ -243,7 +254,7 @@ class Metrics:
 
     @cached_property
     def custom(self) -> Floats:
-        """The user's function of (labels, probability), given `sample_weight` only if needed."""
+        """Returns the user's objective, which is passed `sample_weight` only for weighted rows."""
         function, y = self.policy.objective.function, self.outcomes.y
         assert function is not None
         weighted = self.outcomes.is_weighted or self.policy.prevalence is not None
@@ -261,6 +272,7 @@ class Metrics:
 
 
 def row_log_loss(probability: Floats, y: Ints) -> Floats:
+    """Returns the log loss of each row."""
     if probability.ndim == 1:
         given = np.where(y == 1, probability, 1 - probability)
     else:

@@ -1,4 +1,4 @@
-"""Looks at several classes one at a time."""
+"""Evaluates a multiclass model one class at a time."""
 
 from dataclasses import dataclass
 
@@ -8,13 +8,13 @@ from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.decision.thresholds import confusion
 from mlflow_imbalance.evaluation.metrics import Prediction
-from mlflow_imbalance.evaluation.rates import Rate, tally_groups
+from mlflow_imbalance.evaluation.rates import Rate, group_rates
 
 
 def against_the_rest(
     outcomes: Outcomes, prediction: Prediction, k: int
 ) -> tuple[Outcomes, Prediction]:
-    """Class k as the positive of two. Two classes stay as they are."""
+    """Returns the one-vs-rest problem for class `k`. A binary problem is returned unchanged."""
     if outcomes.classes == 2:
         return outcomes, prediction
     y, decision = ((each == k).astype(np.int64) for each in (outcomes.y, prediction.decision))
@@ -25,7 +25,7 @@ def against_the_rest(
 
 
 def rarest_first(outcomes: Outcomes) -> list[int]:
-    """The classes to show against the rest: the positive one, or all that have rows."""
+    """Returns the classes that have rows, rarest first; for a binary target, the positive one."""
     if outcomes.classes == 2:
         return [1]
     counts = outcomes.counts
@@ -34,7 +34,11 @@ def rarest_first(outcomes: Outcomes) -> list[int]:
 
 @dataclass(frozen=True)
 class ClassResult:
-    """`mistaken` is the weight of its rows taken for `mistaken_for`, its commonest error."""
+    """Holds the one-vs-rest results of class `k`.
+
+    `mistaken_for` is the class that it is most often misclassified as, and `mistaken` is the weight
+    of those rows.
+    """
 
     k: int
     rows: int
@@ -45,12 +49,12 @@ class ClassResult:
 
 
 def class_results(outcomes: Outcomes, prediction: Prediction, policy: Policy) -> list[ClassResult]:
-    """The rarest class first."""
-    weight, everyone = policy.weights(outcomes), np.zeros(len(outcomes), dtype=np.int64)
+    """Returns each class's recall, precision and most common error, rarest class first."""
+    weight, one_group = policy.weights(outcomes), np.zeros(len(outcomes), dtype=np.int64)
     errors = confusion(outcomes, prediction.decision, weight) * (1 - np.eye(outcomes.classes))
     results = []
     for k in rarest_first(outcomes):
-        (whole,) = tally_groups(everyone, [""], *against_the_rest(outcomes, prediction, k), weight)
+        (whole,) = group_rates(one_group, [""], *against_the_rest(outcomes, prediction, k), weight)
         rates = whole.rates["recall"], whole.rates["precision"]
         worst = int(errors[k].argmax()), float(errors[k].max())
         results.append(ClassResult(k, int(outcomes.counts[k]), *rates, *worst))

@@ -1,4 +1,4 @@
-"""A model's rates within groups of rows, and how many rows each rate is worth."""
+"""Computes a model's rates within groups of rows, each with its effective sample size."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -25,22 +25,24 @@ RATES = {
 
 @dataclass(frozen=True)
 class Rate:
-    """A share, NaN of no rows. `rows` is how many independent, equal rows it is worth."""
+    """Holds a proportion, and in `rows` its effective sample size. It is NaN without rows."""
 
     value: float
     rows: float
 
     @property
     def few(self) -> bool:
+        """Returns whether there are too few rows for the rate to be reliable."""
         return round(self.rows) < FEW_ROWS
 
     def interval(self, z: float = Z) -> tuple[float, float]:
+        """Returns Wilson's interval at `z` standard errors."""
         return wilson(self.value, self.rows * (Z / z) ** 2) if self.rows else (np.nan, np.nan)
 
 
 @dataclass(frozen=True)
 class Group:
-    """`cells` are the weighted (tn, fp, fn, tp), and `predicted` the mean probability."""
+    """Holds one group's results: the weighted (tn, fp, fn, tp), rates and mean probability."""
 
     name: str
     rows: int
@@ -50,33 +52,33 @@ class Group:
 
     @property
     def small(self) -> bool:
+        """Returns whether the group has few positives or few negatives."""
         return self.rates["recall"].few or self.rates["fpr"].few
 
 
-def tally_groups(
-    of_row: Ints, names: list[str], outcomes: Outcomes, prediction: Prediction, weight: Floats
+def group_rates(
+    codes: Ints, names: list[str], outcomes: Outcomes, prediction: Prediction, weight: Floats
 ) -> list[Group]:
-    cell, size = 4 * of_row + 2 * outcomes.y + prediction.decision, 4 * len(names)
+    """Returns the results of each group. `codes` gives each row's index into `names`."""
+    cell, size = 4 * codes + 2 * outcomes.y + prediction.decision, 4 * len(names)
     cells, squares = (np.bincount(cell, w, size).reshape(-1, 4) for w in (weight, weight**2))
     drawn = np.zeros((0, len(names), 4))
     if not outcomes.independent:
         sums = WeightedSums(outcomes, bootstrap(outcomes, RESAMPLES, seed=0), None)
         drawn = sums.by_cell(cell, size).reshape(RESAMPLES, -1, 4)
-    predicted = np.bincount(of_row, weight * prediction.probability) / cells.sum(axis=1)
-    return [
-        Group(
-            name,
-            int(rows),
-            cells[g],
-            {rate: rate_of(rate, cells[g], squares[g], drawn[:, g]) for rate in RATES},
-            float(predicted[g]),
-        )
-        for g, (name, rows) in enumerate(zip(names, np.bincount(of_row), strict=True))
-    ]
+    predicted = np.bincount(codes, weight * prediction.probability) / cells.sum(axis=1)
+    groups = []
+    for g, (name, rows) in enumerate(zip(names, np.bincount(codes), strict=True)):
+        rates = {rate: compute_rate(rate, cells[g], squares[g], drawn[:, g]) for rate in RATES}
+        groups.append(Group(name, int(rows), cells[g], rates, float(predicted[g])))
+    return groups
 
 
-def rate_of(name: str, cells: Floats, squares: Floats, drawn: Floats) -> Rate:
-    """Unequal weights, and rows that come in groups or periods, are worth fewer rows."""
+def compute_rate(name: str, cells: Floats, squares: Floats, drawn: Floats) -> Rate:
+    """Returns one rate, from a group's confusion cells, squared weights and resampled cells.
+
+    Unequal weights, and dependence within groups or periods, lower the effective sample size.
+    """
     part, whole = RATES[name]
     if cells[whole].sum() == 0:
         return Rate(np.nan, 0.0)

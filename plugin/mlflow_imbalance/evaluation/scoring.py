@@ -1,4 +1,4 @@
-"""All that is reported about one model on one set of rows."""
+"""Gathers the metrics that are logged for one model on one set of rows, and for its baseline."""
 
 import math
 
@@ -15,17 +15,18 @@ from mlflow_imbalance.model.rules import ThresholdRule, probability_threshold
 
 
 def compute_metrics(outcomes: Outcomes, prediction: Prediction, policy: Policy) -> dict[str, float]:
-    measures = Metrics(outcomes, prediction, policy)
-    metadata = measures.values()
-    metadata |= calibration_metrics(prediction.probability, outcomes.y, policy.weights(outcomes))
-    trivial_cost = float(measures.constant_costs.min())
-    if policy.costs is not None and trivial_cost > 0:
-        metadata["savings_share"] = metadata["savings"] / trivial_cost
+    """Returns the point estimate of every metric that is defined on these rows."""
+    metrics = Metrics(outcomes, prediction, policy)
+    values = metrics.values()
+    values |= calibration_metrics(prediction.probability, outcomes.y, policy.weights(outcomes))
+    baseline_cost = float(metrics.constant_costs.min())
+    if policy.costs is not None and baseline_cost > 0:
+        values["savings_share"] = values["savings"] / baseline_cost
     if policy.capacity is not None and outcomes.time is not None:
-        metadata["overflow_share"] = policy.capacity.overflow_share(
+        values["overflow_share"] = policy.capacity.overflow_share(
             prediction.decision, outcomes.time
         )
-    return defined(metadata)
+    return defined(values)
 
 
 def metrics_with_intervals(
@@ -35,6 +36,10 @@ def metrics_with_intervals(
     seed: int = 0,
     table_rows: int | None = None,
 ) -> dict[str, float]:
+    """Returns every metric, with the ends of its 95% interval as `<name>_low` and `<name>_high`.
+
+    `table_rows` is the size of the table that these rows are a stratified split of, if they are.
+    """
     ends: dict[str, float] = {}
     for name, (low, high) in intervals(outcomes, prediction, policy, seed, table_rows).items():
         ends |= {f"{name}_low": low, f"{name}_high": high}
@@ -42,6 +47,7 @@ def metrics_with_intervals(
 
 
 def defined(metrics: dict[str, float]) -> dict[str, float]:
+    """Returns the metrics without those that are NaN or infinite."""
     return {name: value for name, value in metrics.items() if math.isfinite(value)}
 
 
@@ -50,11 +56,15 @@ def prefixed(prefix: str, metrics: dict[str, float]) -> dict[str, float]:
 
 
 def trivial_prediction(trained_on: Outcomes, evaluated: Outcomes, policy: Policy) -> Prediction:
-    """The training share as every row's probability, and the best decision that ignores the row."""
+    """Returns the baseline's prediction, which ignores the features.
+
+    Every row's probability is the training prevalence, and the decision is the best one that does
+    not depend on the row.
+    """
     probability = np.tile(policy.shares(trained_on), (len(evaluated), 1))
     if evaluated.classes == 2:
         probability = probability[:, 1]
-    decision = trivial_decision(evaluated, probability, policy)
+    decision = baseline_decision(evaluated, probability, policy)
     if policy.objective.function is None:
         return Prediction(probability, decision)
     # A user's function may break ties by row order, or fail on a constant.
@@ -62,46 +72,46 @@ def trivial_prediction(trained_on: Outcomes, evaluated: Outcomes, policy: Policy
     return Prediction(probability * jitter, decision, ranking=probability)
 
 
-def trivial_decision(evaluated: Outcomes, probability: Floats, policy: Policy) -> Ints:
+def baseline_decision(evaluated: Outcomes, probability: Floats, policy: Policy) -> Ints:
+    """Returns the cheapest constant class, or as many random alerts as the constraints allow."""
     rows = len(evaluated)
     if evaluated.classes > 2 or policy.threshold_metric == "cost":
         costs = Metrics(evaluated, Prediction(probability, evaluated.y), policy).constant_costs
         return np.full(rows, costs.argmin())
-    # Blind flags leave precision at the prevalence, so F1 and recall want all that are allowed.
-    rates = [
-        1.0,
-        *(constraint.bound for constraint in policy.constraints if not constraint.is_floor),
-    ]
-    floors = [
-        constraint.bound for constraint in policy.constraints if constraint.metric == "precision"
-    ]
-    rates += [0.0 for floor in floors if floor > probability[0]]
+    # Random alerts keep precision at the prevalence, so more is better for F1 and recall.
+    rates = [1.0]
+    for constraint in policy.constraints:
+        if not constraint.is_minimum:
+            rates.append(constraint.bound)
+        elif constraint.metric == "precision" and constraint.bound > probability[0]:
+            rates.append(0.0)
     if policy.capacity is not None and evaluated.time is not None:
         rates.append(policy.capacity.alert_rate(evaluated.time))
-    # Spread evenly over each class, they give what random flags would on average.
+    # Alerts spread evenly over each class give the metrics that random ones would on average.
     decision = np.empty(rows, dtype=np.int64)
-    decision[np.argsort(evaluated.y, kind="stable")] = np.diff(
-        np.round(np.arange(rows + 1) * min(rates))
-    )
+    by_class = np.argsort(evaluated.y, kind="stable")
+    decision[by_class] = np.diff(np.round(np.arange(rows + 1) * min(rates)))
     return decision
 
 
 def baseline_metrics(trained_on: Outcomes, evaluated: Outcomes, policy: Policy) -> dict[str, float]:
-    """Cost and accuracy are those of the constant answer that is best for each of them."""
-    trivial = trivial_prediction(trained_on, evaluated, policy)
-    metadata = compute_metrics(evaluated, trivial, policy)
-    metadata["cost"] = float(Metrics(evaluated, trivial, policy).constant_costs.min())
-    metadata["accuracy"] = float(policy.shares(evaluated).max())
-    metadata |= {name: 0.0 for name in ("savings", "savings_share") if name in metadata}
-    return {name: value for name, value in metadata.items() if not name.startswith("calibration_")}
+    """Returns the metrics of the baseline, which ignores the features.
+
+    Cost and accuracy are those of the constant prediction that is best for each of them.
+    """
+    baseline = trivial_prediction(trained_on, evaluated, policy)
+    values = compute_metrics(evaluated, baseline, policy)
+    values["cost"] = float(Metrics(evaluated, baseline, policy).constant_costs.min())
+    values["accuracy"] = float(policy.shares(evaluated).max())
+    values |= {name: 0.0 for name in ("savings", "savings_share") if name in values}
+    return {name: value for name, value in values.items() if not name.startswith("calibration_")}
 
 
 def rule_metrics(predictor: Predictor) -> dict[str, float]:
+    """Returns the rule's threshold as a metric: on the probability, or on the expected gain."""
     threshold = probability_threshold(predictor.rule)
     if threshold is not None:
         return {"threshold": threshold}
-    return (
-        {"gain_threshold": predictor.rule.threshold}
-        if isinstance(predictor.rule, ThresholdRule)
-        else {}
-    )
+    if isinstance(predictor.rule, ThresholdRule):
+        return {"gain_threshold": predictor.rule.threshold}
+    return {}

@@ -18,22 +18,22 @@ from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.evaluation.multiclass import against_the_rest, rarest_first
 from mlflow_imbalance.evaluation.permutation_test import SIGNIFICANCE
-from mlflow_imbalance.evaluation.rates import Group, tally_groups
+from mlflow_imbalance.evaluation.rates import Group, group_rates
 from mlflow_imbalance.evaluation.scoring import defined
 from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.cells import cell_text
 
 COMPARED = ("precision", "recall", "fpr", "selection_rate")
 
-MOST_GROUPS, BANDS = 20, 5
+MAX_GROUPS, BINS = 20, 5
 MISSING = "(missing)"
 
-LONGEST_KEY_PART = 60
+MAX_KEY_LENGTH = 60
 
 
 @dataclass(frozen=True)
 class Disparity:
-    """By how much one group's rate exceeds another's."""
+    """Holds by how much one subgroup's rate exceeds another's, with its interval."""
 
     higher: Group
     lower: Group
@@ -44,7 +44,10 @@ class Disparity:
 
 @dataclass(frozen=True)
 class Breakdown:
-    """`positive` is the class that the rates are of: with several, the rarest."""
+    """Holds the results for each subgroup of one column, and each rate's disparities.
+
+    `positive` is the class that the rates are about: the rarest, if there are more than two.
+    """
 
     column: str
     positive: int
@@ -52,85 +55,95 @@ class Breakdown:
     gaps: Mapping[str, Sequence[Disparity]]
 
     def notable_gaps(self) -> list[tuple[str, Disparity]]:
-        """Each rate's largest gap. A small group's may be noise, so the surest one is added."""
+        """Returns each rate's largest disparity, and if that may be noise, its most significant."""
         notable = []
-        for rate, gaps in sorted(self.gaps.items(), key=lambda each: -each[1][0].value):
-            surest = max(gaps, key=lambda gap: gap.low)
-            notable += [(rate, gaps[0])] + [(rate, surest)] * (gaps[0].low <= 0 < surest.low)
+        for rate, disparities in sorted(self.gaps.items(), key=lambda each: -each[1][0].value):
+            clearest = max(disparities, key=lambda each: each.low)
+            notable.append((rate, disparities[0]))
+            if disparities[0].low <= 0 < clearest.low:
+                notable.append((rate, clearest))
         return notable
 
 
 def break_down(
     subgroups: Mapping[str, Any], outcomes: Outcomes, prediction: Prediction, policy: Policy
 ) -> list[Breakdown]:
-    """`subgroups` maps a column's name to its values for these rows."""
+    """Returns a breakdown for each column. `subgroups` maps its name to these rows' values."""
     positive, weight = rarest_first(outcomes)[0], policy.weights(outcomes)
     outcomes, prediction = against_the_rest(outcomes, prediction, positive)
     found = []
     for column, values in subgroups.items():
-        groups = tally_groups(*grouped(values), outcomes, prediction, weight)
-        gaps = {rate: each for rate in COMPARED if (each := disparities_between(groups, rate))}
-        found.append(Breakdown(column, positive, groups, gaps))
+        groups = group_rates(*grouped(values), outcomes, prediction, weight)
+        by_rate = {rate: each for rate in COMPARED if (each := disparities_between(groups, rate))}
+        found.append(Breakdown(column, positive, groups, by_rate))
     return found
 
 
 def disparities_between(groups: Sequence[Group], rate: str) -> list[Disparity]:
-    """The largest gap first. A small group counts only where its difference is beyond doubt.
+    """Returns the disparities in a rate between pairs of subgroups, largest first.
 
-    The intervals are Newcombe's, at Bonferroni's level so that they hold together.
+    A pair with a small subgroup is kept only if its disparity is significant. The intervals are
+    Newcombe's, with Bonferroni's correction so that they hold together.
     """
     rated = sorted((g for g in groups if g.rates[rate].rows), key=lambda g: g.rates[rate].value)
     pairs = list(combinations(rated, 2))
     z = float(ndtri(1 - SIGNIFICANCE / 2 / max(len(pairs), 1)))
     ends = {group.name: group.rates[rate].interval(z) for group in rated}
 
-    def gap(lower: Group, higher: Group) -> Disparity:
+    def disparity(lower: Group, higher: Group) -> Disparity:
         bottom, top = lower.rates[rate].value, higher.rates[rate].value
         (bottom_low, bottom_high), (top_low, top_high) = ends[lower.name], ends[higher.name]
         below = math.hypot(top - top_low, bottom_high - bottom)
         above = math.hypot(top_high - top, bottom - bottom_low)
         return Disparity(higher, lower, top - bottom, top - bottom - below, top - bottom + above)
 
-    gaps = [(gap(*pair), any(group.rates[rate].few for group in pair)) for pair in pairs]
-    kept = (each for each, small in gaps if each.low > 0 or not small)
+    found = [(disparity(*pair), any(group.rates[rate].few for group in pair)) for pair in pairs]
+    kept = (each for each, small in found if each.low > 0 or not small)
     return sorted(kept, key=lambda each: -each.value)
 
 
 def grouped(values: Any) -> tuple[Ints, list[str]]:
-    """Each row's group, and the groups' names. Many numbers become bands; rare names pool."""
+    """Returns each row's subgroup, and the subgroups' names.
+
+    If there are too many distinct values, numbers are binned and rare categories are pooled.
+    """
     codes, distinct = pd.factorize(pd.Series(values), use_na_sentinel=False)
     texts = pd.Series([cell_text(value) for value in distinct], dtype=object)
     known = texts.notna()
     numbers = pd.to_numeric(texts, errors="coerce").to_numpy(np.float64)
     numeric = bool(np.isfinite(numbers[known]).all())
-    if numeric and known.sum() > MOST_GROUPS:
-        texts[known] = band_names(numbers[known], np.bincount(codes)[known])
-    elif known.sum() > MOST_GROUPS:
+    if numeric and known.sum() > MAX_GROUPS:
+        texts[known] = bin_names(numbers[known], np.bincount(codes)[known])
+    elif known.sum() > MAX_GROUPS:
         sizes = np.where(known, np.bincount(codes), 0)
-        rare = np.argsort(-sizes, kind="stable")[MOST_GROUPS - 1 : known.sum()]
+        rare = np.argsort(-sizes, kind="stable")[MAX_GROUPS - 1 : known.sum()]
         texts.iloc[rare] = f"({len(rare):,} others)"
     order = np.argsort(numbers if numeric else -np.bincount(codes), kind="stable")
     of_distinct, names = pd.factorize(texts.fillna(MISSING).iloc[order])
     return of_distinct[np.argsort(order)][codes], list(names)
 
 
-def band_names(numbers: Floats, rows: Ints) -> list[str]:
-    shares = np.arange(1, BANDS) / BANDS
+def bin_names(numbers: Floats, rows: Ints) -> list[str]:
+    """Returns the name of each number's quantile bin, such as "18 to 25". `rows` weights them."""
+    shares = np.arange(1, BINS) / BINS
     edges = np.quantile(numbers, shares, weights=rows, method="inverted_cdf")
-    band = np.searchsorted(edges, numbers)
+    bin_of = np.searchsorted(edges, numbers)
     names = {}
-    for each in np.unique(band):
-        ends = numbers[band == each].min(), numbers[band == each].max()
+    for each in np.unique(bin_of):
+        ends = numbers[bin_of == each].min(), numbers[bin_of == each].max()
         names[each] = " to ".join(dict.fromkeys(f"{end:.10g}" for end in ends))
-    return [names[each] for each in band]
+    return [names[each] for each in bin_of]
 
 
 def safe_keys(names: Sequence[str]) -> list[str]:
-    """Parts of metric keys that every store accepts. A name that had to change gains a digest."""
+    """Returns the names as parts of metric keys that every tracking store accepts.
+
+    A name that had to change gains a hash, so that the keys stay distinct.
+    """
     uses = Counter(name.casefold() for name in names)
     keys = []
     for name in names:
-        key = re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:LONGEST_KEY_PART]
+        key = re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:MAX_KEY_LENGTH]
         if not name or key != name or uses[name.casefold()] > 1:
             digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:6]
             key = f"{key.strip('_')}_{digest}".lstrip("_")
@@ -139,7 +152,7 @@ def safe_keys(names: Sequence[str]) -> list[str]:
 
 
 def subgroup_metrics(breakdowns: Sequence[Breakdown]) -> dict[str, float]:
-    """Such as `subgroup/sex/Female/recall` and `subgroup/sex/recall_gap`, with intervals."""
+    """Returns metrics such as `subgroup/sex/Female/recall` and `subgroup/sex/recall_gap`."""
     metrics: dict[str, float] = {}
 
     def add(key: str, value: float, low: float, high: float) -> None:
@@ -151,7 +164,7 @@ def subgroup_metrics(breakdowns: Sequence[Breakdown]) -> dict[str, float]:
             metrics |= {f"{stem}/rows": group.rows, f"{stem}/predicted": group.predicted}
             for name, rate in group.rates.items():
                 add(f"{stem}/{name}", rate.value, *rate.interval())
-        for name, gaps in each.gaps.items():
-            low, high = max(0.0, *(gap.low for gap in gaps)), max(gap.high for gap in gaps)
-            add(f"subgroup/{column}/{name}_gap", gaps[0].value, low, high)
+        for name, disparities in each.gaps.items():
+            low, high = max(0.0, *(d.low for d in disparities)), max(d.high for d in disparities)
+            add(f"subgroup/{column}/{name}_gap", disparities[0].value, low, high)
     return defined(metrics)

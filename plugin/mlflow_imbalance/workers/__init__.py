@@ -1,4 +1,7 @@
-"""Where trials run. This package is light, so that workers can start while the rest is imported."""
+"""Runs trials in worker processes, on this machine or on a Dask cluster.
+
+This package imports little, so that workers can start while the rest is being imported.
+"""
 
 from importlib.util import find_spec
 
@@ -11,7 +14,10 @@ NO_SCHEDULER = (None, "local")
 
 
 def start_workers(jobs: int | None, scheduler: str | None, may_be_inline: bool = False) -> Workers:
-    """`may_be_inline` lets a single job run in this process, where it cannot be timed out."""
+    """Starts `jobs` workers: on the Dask cluster at `scheduler`, or else on this machine.
+
+    `may_be_inline` lets a single job run in this process, where it cannot be timed out.
+    """
     if scheduler in NO_SCHEDULER:
         return InlineWorkers() if may_be_inline and jobs == 1 else LocalWorkers(jobs)
     if find_spec("distributed") is None:

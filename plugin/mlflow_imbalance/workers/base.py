@@ -1,4 +1,4 @@
-"""What a study needs of its workers, and the form in which tasks travel."""
+"""Defines the interface of a pool of workers, and how contexts and replies are serialised."""
 
 import pickle
 from collections.abc import Callable, Collection
@@ -11,10 +11,12 @@ from mlflow_imbalance.errors import InputError
 
 
 class TaskFailed(RuntimeError):
-    """A task raised, hung or killed its worker. Any other error of a future ends the study."""
+    """Reports that a task raised, hung or killed its worker. Any other error ends the study."""
 
 
 class Workers(Protocol):
+    """Runs tasks that share one context, `count` of them at a time."""
+
     count: int
 
     def share(self, context: Any) -> None:
@@ -24,7 +26,7 @@ class Workers(Protocol):
         """Runs `task(context, *arguments)`, for at most `timeout` seconds."""
 
     def wait(self, futures: Collection[Future[Any]], seconds: float) -> set[Future[Any]]:
-        """Those that are done, as soon as there is one or the time has passed."""
+        """Returns the finished futures, as soon as there is one or `seconds` have passed."""
         return wait(futures, seconds, FIRST_COMPLETED).done
 
     def close(self) -> None:
@@ -46,11 +48,12 @@ def pack_context(context: Any) -> bytes:
 
 
 def failure(reason: str) -> bytes:
-    """A reply is a pickled pair of a value and the reason why there is none."""
+    """Returns the reply of a failed task. A reply is a pickled (value, reason for failure)."""
     return pickle.dumps((None, reason))
 
 
-def settle(future: Future[Any], reply: bytes) -> None:
+def resolve(future: Future[Any], reply: bytes) -> None:
+    """Sets the future's result from a worker's reply, or its exception if the task failed."""
     try:
         value, reason = pickle.loads(reply)
     except Exception as error:  # noqa: BLE001 (a user's object may raise anything as it loads)

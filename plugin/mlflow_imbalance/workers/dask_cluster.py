@@ -1,4 +1,4 @@
-"""Workers on a Dask cluster.
+"""Runs trials on a Dask cluster.
 
 Each Dask thread drives a worker process like a local one. So a trial that hangs or crashes costs
 the cluster no worker, and fits do not share an interpreter's lock.
@@ -18,14 +18,14 @@ import distributed
 
 from mlflow_imbalance import __version__
 from mlflow_imbalance.errors import InputError, StudyError
-from mlflow_imbalance.workers.base import Workers, describe_error, failure, pack_context, settle
+from mlflow_imbalance.workers.base import Workers, describe_error, failure, pack_context, resolve
 from mlflow_imbalance.workers.process import WorkerProcess
 
-SECONDS_FOR_A_WORKER = 120
+WORKER_WAIT_SECONDS = 120
 
 
 class DaskWorkers(Workers):
-    """`count` is the number of threads to keep busy; by default, those there at the start."""
+    """Runs tasks on `count` of a Dask cluster's threads; by default, all that it has at first."""
 
     def __init__(self, address: str, count: int | None) -> None:
         self._address, self._name = address, f"mlflow-imbalance-{uuid.uuid4().hex}"
@@ -40,22 +40,20 @@ class DaskWorkers(Workers):
                 "scheduler`, or fit on this machine with --scheduler local."
             ) from error
         try:
-            self._client.wait_for_workers(1, SECONDS_FOR_A_WORKER)
+            self._client.wait_for_workers(1, WORKER_WAIT_SECONDS)
         except TimeoutError as error:
             self.close()
             raise StudyError(
-                f"The Dask scheduler at {address} has had no worker for {SECONDS_FOR_A_WORKER} "
+                f"The Dask scheduler at {address} has had no worker for {WORKER_WAIT_SECONDS} "
                 f"seconds. Start one with `dask worker {address}`."
             ) from error
         self.count = count or sum(self._client.nthreads().values())
 
     def share(self, context: Any) -> None:
-        plugin = StudyPlugin(pack_context(context))
+        plugins = CleanupPlugin(self._name, self._client.id), StudyPlugin(pack_context(context))
         try:
-            self._client.register_plugin(
-                CleanupPlugin(self._name, self._client.id), name=self._name
-            )
-            self._client.register_plugin(plugin, name=self._name)
+            for plugin in plugins:
+                self._client.register_plugin(plugin, name=self._name)
         except (ImportError, OSError) as error:
             raise StudyError(
                 f"The study cannot be sent to the cluster ({describe_error(error)}). The "
@@ -64,28 +62,28 @@ class DaskWorkers(Workers):
 
     def submit(self, timeout: float, task: Callable[..., Any], *arguments: Any) -> Future[Any]:
         if self._client.status != "running":
-            raise self._lost()
+            raise self._connection_error()
         future: Future[Any] = Future()
-        place, request = next(self._order), cloudpickle.dumps((task, arguments))
-        key = f"trial-{self._name.rpartition('-')[2]}-{place}"
+        number, request = next(self._order), cloudpickle.dumps((task, arguments))
+        key = f"trial-{self._name.rpartition('-')[2]}-{number}"
         remote = self._in_flight[key] = self._client.submit(
-            run_on_worker, self._name, request, timeout, key=key, priority=-place
+            run_on_worker, self._name, request, timeout, key=key, priority=-number
         )
         remote.add_done_callback(partial(self._fetch, future))
         return future
 
     def _fetch(self, future: Future[Any], remote: distributed.Future) -> None:
         try:
-            settle(future, remote.result())
+            resolve(future, remote.result())
         except distributed.KilledWorker:
-            settle(future, failure("every Dask worker that tried it died"))
+            resolve(future, failure("every Dask worker that tried it died"))
         except (CancelledError, OSError):
-            future.set_exception(self._lost())
+            future.set_exception(self._connection_error())
         except Exception as error:  # noqa: BLE001 (handed to the coordinator, which raises it)
             future.set_exception(StudyError(f"A Dask worker failed: {describe_error(error)}"))
         self._in_flight.pop(remote.key)
 
-    def _lost(self) -> StudyError:
+    def _connection_error(self) -> StudyError:
         return StudyError(f"The Dask scheduler at {self._address} has gone away.")
 
     def close(self) -> None:
@@ -95,7 +93,10 @@ class DaskWorkers(Workers):
 
 
 class StudyPlugin(distributed.WorkerPlugin):
-    """The scheduler hands this to each worker once, also to one that joins later."""
+    """Gives a Dask worker the study's context, and a worker process for each of its threads.
+
+    The scheduler sends it to each worker once, including those that join later.
+    """
 
     def __init__(self, context: bytes) -> None:
         self.context, self.release = context, __version__
@@ -114,6 +115,7 @@ class StudyPlugin(distributed.WorkerPlugin):
 
 
 def run_on_worker(study: str, request: bytes, timeout: float) -> bytes:
+    """Runs a pickled task in an idle process of this Dask worker, and returns the reply."""
     worker = distributed.get_worker()
     plugin = worker.plugins[study]
     process = plugin.idle.get()

@@ -1,4 +1,4 @@
-"""Workers on this machine."""
+"""Runs trials on this machine, in worker processes or in the calling process."""
 
 import queue
 import threading
@@ -11,12 +11,15 @@ from typing import Any
 import cloudpickle
 
 from mlflow_imbalance.errors import StudyError
-from mlflow_imbalance.workers.base import TaskFailed, Workers, describe_error, pack_context, settle
+from mlflow_imbalance.workers.base import TaskFailed, Workers, describe_error, pack_context, resolve
 from mlflow_imbalance.workers.process import WorkerProcess
 
 
 class LocalWorkers(Workers):
-    """Each process has a thread here that feeds it, so none waits for the coordinator."""
+    """Runs tasks in `count` processes; by default, one for each core.
+
+    Each process is fed by a thread of its own, so none waits for the coordinator.
+    """
 
     def __init__(self, count: int | None) -> None:
         from joblib import cpu_count
@@ -39,7 +42,7 @@ class LocalWorkers(Workers):
         while (item := self._tasks.get()) is not None:
             future, request, timeout = item
             try:
-                settle(future, process.run(context, request, timeout))
+                resolve(future, process.run(context, request, timeout))
             except Exception as error:  # noqa: BLE001 (the coordinator would wait for ever)
                 future.set_exception(StudyError(f"No worker can run: {describe_error(error)}"))
 
@@ -50,7 +53,10 @@ class LocalWorkers(Workers):
 
 
 class InlineWorkers(Workers):
-    """A task runs while it is waited for, so the one before it has been logged by then."""
+    """Runs tasks in the calling process, without timeouts.
+
+    A task runs only when it is waited for, so the one before it has been logged by then.
+    """
 
     count = 1
 

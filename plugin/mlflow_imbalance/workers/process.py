@@ -1,4 +1,4 @@
-"""One worker process, which is replaced when it dies or hangs.
+"""Manages one worker process, and replaces it when it dies or hangs.
 
 It is reached by two pipes and nothing else, so even `kill -9` leaves no file or semaphore behind.
 """
@@ -36,35 +36,36 @@ class WorkerProcess:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=self._environment,
-            # Ctrl-C reaches the terminal's whole group; only the coordinator should hear it.
+            # Ctrl-C reaches the terminal's whole group; only the coordinator should get it.
             process_group=0,
         )
 
     def run(self, context: bytes, request: bytes, timeout: float) -> bytes:
+        """Runs a pickled task and returns the pickled reply, which reports any crash or timeout."""
         with self._lock:
             if self._closed:
                 return failure("the study was stopped")
             if self._process.poll() is not None:
                 self._stop()
                 self._start()
-        overdue = threading.Event()
-        timer = threading.Timer(min(timeout, threading.TIMEOUT_MAX), self._give_up, [overdue])
+        timed_out = threading.Event()
+        timer = threading.Timer(min(timeout, threading.TIMEOUT_MAX), self._time_out, [timed_out])
         timer.daemon = True
         try:
-            # Starting the process and loading the data are not the trial's time.
+            # Starting the process and loading the data do not count towards the timeout.
             if not self._has_context:
-                if refusal := self._exchange(context):
-                    return refusal
+                if error_reply := self._exchange(context):
+                    return error_reply
                 self._has_context = True
             timer.start()
             return self._exchange(request)
         except BROKEN_PIPE:
             self._stop()
-            if overdue.is_set():
+            if timed_out.is_set():
                 return failure(
                     f"it ran for more than {timeout:g} seconds; raise --trial-timeout to allow it"
                 )
-            return failure(cause_of_death(self._process.returncode))
+            return failure(describe_exit(self._process.returncode))
         finally:
             timer.cancel()
 
@@ -75,8 +76,8 @@ class WorkerProcess:
         self._process.stdin.flush()
         return pickle.load(self._process.stdout)
 
-    def _give_up(self, overdue: threading.Event) -> None:
-        overdue.set()
+    def _time_out(self, timed_out: threading.Event) -> None:
+        timed_out.set()
         self._kill()
 
     def _kill(self) -> None:
@@ -99,14 +100,15 @@ class WorkerProcess:
 
 
 def kill_children(pid: int) -> None:
-    """Whatever a learner has started would outlive its worker, and keep the pipes open."""
+    """Kills what a learner started, which would outlive its worker and keep the pipes open."""
     with suppress(psutil.Error):
         for child in psutil.Process(pid).children(recursive=True):
             with suppress(psutil.Error):
                 child.kill()
 
 
-def cause_of_death(status: int) -> str:
+def describe_exit(status: int) -> str:
+    """Returns why a trial failed, given the exit status of its worker process."""
     if status >= 0:
         return f"its worker process exited with status {status}"
     if -status == signal.SIGKILL:

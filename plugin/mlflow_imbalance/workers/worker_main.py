@@ -1,4 +1,4 @@
-"""The program of a worker process: takes a context, then answers one task after another."""
+"""Runs inside a worker process: receives a context, then runs one task after another."""
 
 import gc
 import importlib
@@ -18,11 +18,12 @@ import psutil
 from mlflow_imbalance.workers.base import describe_error, failure
 from mlflow_imbalance.workers.process import kill_children
 
-WARM_MODULES = ("mlflow_imbalance.search.trials", "mlflow_imbalance.report.artifacts", "lightgbm")
+PRELOADED = ("mlflow_imbalance.search.trials", "mlflow_imbalance.report.artifacts", "lightgbm")
 
 
 def serve(coordinator: int) -> None:
-    requests, replies = take_standard_streams()
+    """Replies to messages until the pipe closes or the process `coordinator` ends."""
+    requests, replies = redirect_streams()
     # A batch system signals every process of a job. A death here would count as a failed trial.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -30,34 +31,37 @@ def serve(coordinator: int) -> None:
     # When memory runs out, Linux should end a trial rather than the study.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
-    warm_up()
+    preload_modules()
     context: list[Any] = []
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         while True:
-            pickle.dump(answer(pickle.load(requests), context), replies)
+            pickle.dump(handle_message(pickle.load(requests), context), replies)
             replies.flush()
-    leave()
+    exit_now()
 
 
-def take_standard_streams() -> tuple[BinaryIO, BinaryIO]:
-    """Whatever a learner prints goes to standard error, and it has nothing to read."""
+def redirect_streams() -> tuple[BinaryIO, BinaryIO]:
+    """Returns private copies of standard input and output, for requests and replies.
+
+    Whatever a learner prints then goes to standard error, and it has nothing to read.
+    """
     streams = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     return streams
 
 
-def warm_up() -> None:
+def preload_modules() -> None:
     # Imports make no garbage, and looking for it takes a fifth of their time.
     gc.disable()
-    for module in WARM_MODULES:
+    for module in PRELOADED:
         importlib.import_module(module)
     gc.freeze()
     gc.enable()
 
 
-def answer(message: bytes, context: list[Any]) -> bytes:
-    """The first message is the context, which gets an empty answer."""
+def handle_message(message: bytes, context: list[Any]) -> bytes:
+    """Runs a task and returns its reply. The first message is the context, and gets b""."""
     try:
         if not context:
             context.append(pickle.loads(message))
@@ -73,10 +77,10 @@ def exit_when_orphaned(coordinator: int) -> None:
         process = psutil.Process(coordinator)
         while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
             time.sleep(0.2)
-    leave()
+    exit_now()
 
 
-def leave() -> None:
+def exit_now() -> None:
     kill_children(os.getpid())
     os._exit(0)
 

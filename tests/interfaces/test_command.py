@@ -6,10 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
 import yaml
 
 from mlflow_imbalance import ImbalancedSearchCV
+from mlflow_imbalance.cli.main import commands
 from mlflow_imbalance.estimator.inputs import OWN_PARAMETERS
 from mlflow_imbalance.settings import ReadOptions, Settings
 from support import gaussian_table
@@ -26,13 +28,13 @@ def claims(store):
 
 
 def test_json_is_one_object_with_the_documented_keys(cli):
-    facts = cli(*STUDY, *QUICK, "--json").json
-    assert {"run_id", "experiment_id", "threshold", "warnings"} <= set(facts)
-    assert facts["model_uri"].startswith("models:/")
-    assert facts["trials"] == {"complete": 1, "pruned": 0, "failed": 0}
-    ends = [facts["metrics"][f"test/average_precision{end}"] for end in ("_low", "", "_high")]
+    result = cli(*STUDY, *QUICK, "--json").json
+    assert {"run_id", "experiment_id", "threshold", "warnings"} <= set(result)
+    assert result["model_uri"].startswith("models:/")
+    assert result["trials"] == {"complete": 1, "pruned": 0, "failed": 0}
+    ends = [result["metrics"][f"test/average_precision{end}"] for end in ("_low", "", "_high")]
     assert ends == sorted(ends)
-    data = facts["data"]
+    data = result["data"]
     assert (data["rows"], data["positives"], data["positive"]) == (300, 30, "1")
     assert data["features"] == {f"x{n}": "number" for n in range(5)}
     assert list(data["ignored"]) == ["claim_id"]
@@ -71,9 +73,9 @@ def test_data_can_be_an_artifact(cli, store):
     store.log_artifact(run.info.run_id, "claims.csv", "tables")
     Path("claims.csv").unlink()
     uri = f"runs:/{run.info.run_id}/tables/claims.csv"
-    facts = cli("tune", uri, "--target", "target", *QUICK, "--json").json
-    assert facts["data"]["rows"] == 300
-    assert uri in store.get_run(facts["run_id"]).inputs.dataset_inputs[0].dataset.source
+    result = cli("tune", uri, "--target", "target", *QUICK, "--json").json
+    assert result["data"]["rows"] == 300
+    assert uri in store.get_run(result["run_id"]).inputs.dataset_inputs[0].dataset.source
     missing = cli("tune", uri.replace("claims", "other"), "--target", "target")
     assert (missing.status, "cannot be downloaded" in missing.err) == (2, True)
 
@@ -122,6 +124,12 @@ def test_help_imports_no_heavy_library():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "--cost-fn" in done.stdout
     assert not imported & {"mlflow", "pandas", "sklearn", "numpy"}
+
+
+@pytest.mark.parametrize("command", commands.commands)
+def test_every_option_has_help(command):
+    options = [each for each in commands.commands[command].params if isinstance(each, click.Option)]
+    assert [each.name for each in options if not each.help.partition("Default:")[0].strip()] == []
 
 
 def test_the_estimator_has_every_option_with_the_same_default():
