@@ -92,7 +92,8 @@ class Started:
 def started(folder, *arguments, command=COMMAND, name="command", **environment):
     """A command in a process group of its own, as a shell would start it."""
     paths = folder / f"{name}.out", folder / f"{name}.err"
-    environment = {**os.environ, "PYTHONPATH": str(TESTS), **environment}
+    path = os.pathsep.join(map(str, [TESTS, TESTS.parent / "plugin"]))
+    environment = {**os.environ, "PYTHONPATH": path, **environment}
     with open(paths[0], "w") as out, open(paths[1], "w") as err:
         process = psutil.Popen(
             [str(part) for part in (*command, *arguments)],
