@@ -1,4 +1,4 @@
-# The 48 combinations that people try by hand. Use with --sampler grid.
+# The 48 combinations that are commonly tried by hand. Use with --sampler grid.
 learners:
   logistic: {C: 1, scaling: standard}
   lightgbm:

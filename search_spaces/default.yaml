@@ -24,5 +24,5 @@ resamplers:
   - smote_tomek
   - smote_enn
 calibrations: [beta, sigmoid, isotonic, temperature, none]
-# On large tables, a trial learns from all positives and this many negatives.
+# On large tables, a trial is trained on all positives and a subsample of this many negatives.
 max_negatives: [5000, 20000, 80000, 320000]

@@ -110,7 +110,7 @@ def test_scores_that_fail_on_the_calibration_rows_still_get_probabilities_that_v
     assert probability.mean() == pytest.approx(y.mean(), rel=0.02)
 
 
-def test_one_wild_score_does_not_cost_a_good_calibrator_its_place():
+def test_one_extreme_score_does_not_cost_a_good_calibrator_its_place():
     random = np.random.default_rng(0)
     score = random.normal(-5, 1, 5000)
     y = (random.random(len(score)) < 1 / (1 + np.exp(-score))).astype(int)

@@ -31,7 +31,7 @@ def space(learner="logistic", class_weight="none", resampler="none", calibration
 
 
 def awkward_table(rows=700, seed=0):
-    """Gaps, infinities, categories, a boolean and names that libraries choke on."""
+    """Missing values, infinities, categories, a boolean and names that libraries choke on."""
     random = np.random.default_rng(seed)
     table = gaussian_table(rows, 0.12, shift=4, seed=seed).drop(columns=["x3", "x4"])
     table.loc[::17, "x1"] = np.nan

@@ -12,7 +12,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 
 from mlflow_imbalance.components.base import FitContext
-from mlflow_imbalance.components.boosting import MAX_THIN_COLUMNS, coarsened
+from mlflow_imbalance.components.boosting import MAX_SPARSE_COLUMNS, coarsen_columns
 from mlflow_imbalance.components.forests import FORESTS, export_forest
 from mlflow_imbalance.components.preprocessing import sparse_statistics
 from mlflow_imbalance.components.search_space_file import LEARNERS
@@ -35,7 +35,7 @@ def fitted_and_stored(name, matrix, y):
     learner = LEARNERS[name]
     if learner.requires:
         pytest.importorskip(learner.requires)
-    params = {setting: among.default for setting, among in learner.settings.items()}
+    params = {setting: domain.default for setting, domain in learner.settings.items()}
     params |= {setting: 7 for setting in ("n_estimators", "iterations") if setting in params}
     fitted = learner.build(params, FitContext(np.bincount(y), (), matrix.shape[1], 0))
     stored = serialize(learner.export(fitted.fit(matrix, y), matrix))
@@ -134,7 +134,7 @@ def test_a_booster_scores_many_rows_as_lightgbm_does_from_several_threads(y):
     assert serialize(scorer).arrays == stored
 
 
-def test_boosting_keeps_the_telling_words_among_thousands():
+def test_boosting_keeps_the_informative_words_among_thousands():
     random = np.random.default_rng(0)
     y = (random.random(3000) < 0.1).astype(int)
     words = random.integers(3000, size=(3000, 12)).astype(str).astype(object)
@@ -144,20 +144,20 @@ def test_boosting_keeps_the_telling_words_among_thousands():
     fitted = search(table, search_space=space, cv=2, kinds={"note": "text"})
     model = fitted.predictor_.members[0].models[0]
 
-    assert model.scorer.booster.num_feature() > 2 * MAX_THIN_COLUMNS
+    assert model.scorer.booster.num_feature() > 2 * MAX_SPARSE_COLUMNS
     assert fitted.metrics_["test/average_precision"] > 0.98
 
 
 @pytest.mark.parametrize("size", [0.001, -0.001])
-def test_a_thin_column_is_binned_whatever_its_scale_outliers_and_the_gaps_beside_it(size):
+def test_a_sparse_column_is_binned_despite_its_scale_outliers_and_missing_values(size):
     y = np.arange(2000) % 20 == 0
-    noise = sparse.random(len(y), 3 * MAX_THIN_COLUMNS, density=0.005, rng=0)
-    telling = size * y * (np.arange(len(y)) < 1500)
-    telling[1:4] = 1
-    gaps = np.where(np.arange(len(y)) % 7, 1.0, np.nan)
-    matrix = sparse.hstack([np.column_stack([telling, gaps]), noise], format="csr")
-    coarse = coarsened(matrix, y.astype(int))
+    noise = sparse.random(len(y), 3 * MAX_SPARSE_COLUMNS, density=0.005, rng=0)
+    informative = size * y * (np.arange(len(y)) < 1500)
+    informative[1:4] = 1
+    missing = np.where(np.arange(len(y)) % 7, 1.0, np.nan)
+    matrix = sparse.hstack([np.column_stack([informative, missing]), noise], format="csr")
+    coarse = coarsen_columns(matrix, y.astype(int))
 
-    np.testing.assert_array_equal(np.sign(coarse[:, 0].toarray().ravel()), np.sign(telling))
-    np.testing.assert_array_equal(coarse[:, 1].toarray().ravel(), gaps)
-    assert np.count_nonzero(coarse.getnnz(axis=0)) == MAX_THIN_COLUMNS + 1
+    np.testing.assert_array_equal(np.sign(coarse[:, 0].toarray().ravel()), np.sign(informative))
+    np.testing.assert_array_equal(coarse[:, 1].toarray().ravel(), missing)
+    assert np.count_nonzero(coarse.getnnz(axis=0)) == MAX_SPARSE_COLUMNS + 1

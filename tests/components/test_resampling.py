@@ -5,7 +5,7 @@ from imblearn.over_sampling import ADASYN
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from mlflow_imbalance.components.resamplers import RESAMPLERS, AdasynWherePossible
-from mlflow_imbalance.components.resampling import per_class_share
+from mlflow_imbalance.components.resampling import per_class_cap
 from mlflow_imbalance.components.search_space import Choice, TrialConfig
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.search.fold_data import FoldData
@@ -21,16 +21,16 @@ def only(resampler, **more):
     return {"learners": ["logistic"], "resamplers": resampler, **more}
 
 
-def bench_for(table, space, **options):
+def fold_data_for(table, space, **options):
     options = {"target": "target", "test_size": 0, "search_space": space, **options}
     return FoldData.of(define_problem(Settings.parse(options), Source("table", table)))
 
 
-def first_fold(fold_data, resampler="none", cap=None, **params):
+def first_fold(data, resampler="none", cap=None, **params):
     wanted = TrialConfig(
         Choice("logistic", {}), resampler=Choice(resampler, params), max_negatives=cap
     )
-    return fold_data.training_sample(0, fold_data.space.nearest(wanted), fold_data.encoder(0), None)
+    return data.training_sample(0, data.space.nearest(wanted), data.encoder(0), None)
 
 
 @pytest.mark.parametrize("name", SYNTHETIC)
@@ -42,9 +42,9 @@ def test_neighbour_counts_shrink_to_fit_few_positives(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_no_validation_row_reaches_training(name):
-    fold_data = bench_for(gaussian_table(300, 0.04), only(name))
-    validation = fold_data.inputs.numbers[fold_data.rows(0)[1]]
-    assert not np.isin(first_fold(fold_data, name).inputs.numbers, validation).any()
+    data = fold_data_for(gaussian_table(300, 0.04), only(name))
+    validation = data.inputs.numbers[data.rows(0)[1]]
+    assert not np.isin(first_fold(data, name).inputs.numbers, validation).any()
 
 
 def test_adasyn_leaves_cleanly_separated_classes_as_they_are():
@@ -76,7 +76,7 @@ def test_ratios_below_the_present_one_are_never_proposed():
 
 @pytest.mark.parametrize("name", [name for name in NAMES if RESAMPLERS[name].meets_ratio])
 def test_the_ratio_is_met(name):
-    sample = first_fold(bench_for(gaussian_table(1000, 0.05), only(name)), name, ratio=0.5)
+    sample = first_fold(fold_data_for(gaussian_table(1000, 0.05), only(name)), name, ratio=0.5)
     negatives, positives = np.bincount(sample.y)
     assert positives / negatives == pytest.approx(0.5, abs=0.01)
 
@@ -90,12 +90,10 @@ def test_no_category_is_invented(name, with_numbers):
     table["kind"] = np.where(table["target"], of_positives, of_negatives)
     table["region"] = random.choice([*"pqrstu", None], 400)
     table.loc[::7, "x1"] = np.nan
-    fold_data = bench_for(
-        table if with_numbers else table[["kind", "region", "target"]], only(name)
-    )
-    sample = first_fold(fold_data, name, ratio=1.0)
+    data = fold_data_for(table if with_numbers else table[["kind", "region", "target"]], only(name))
+    sample = first_fold(data, name, ratio=1.0)
 
-    levels = fold_data.schema.levels["kind"]
+    levels = data.schema.levels["kind"]
     assert (sample.y == 1).sum() > 32
     assert set(sample.inputs.codes[sample.y == 1, 0]) == {levels["a"], levels["c"]}
     assert np.isnan(sample.inputs.numbers[sample.y == 1]).any() == with_numbers
@@ -105,11 +103,11 @@ def test_no_category_is_invented(name, with_numbers):
 def test_weights_stay_with_their_rows(name):
     table = gaussian_table(600, 0.1, shift=1)
     heavy = np.arange(600) % 2 == 0
-    # The two halves lie far apart, so a synthetic row belongs plainly to one of them.
+    # The two halves lie far apart, so a synthetic row clearly belongs to one of them.
     table = table.assign(
         w=np.where(heavy, 5.0, 1.0), **{f"far{i}": 100.0 * heavy for i in range(9)}
     )
-    sample = first_fold(bench_for(table, only(name), weight="w"), name)
+    sample = first_fold(fold_data_for(table, only(name), weight="w"), name)
     np.testing.assert_array_equal(sample.weight, np.where(sample.inputs.numbers[:, -1] > 50, 5, 1))
 
 
@@ -143,11 +141,11 @@ def test_row_weights_reach_everything_and_class_weights_only_the_learner(
     assert fitted.metrics_["baseline/average_precision"] == pytest.approx(0.25)
 
 
-def test_thinning_keeps_all_positives_the_prior_and_the_hard_negatives():
-    fold_data = bench_for(gaussian_table(20_000, 0.01, shift=3), only("none", max_negatives=1000))
-    sample = first_fold(fold_data, cap=1000)
-    rows = fold_data.rows(0)[0]
-    natural, x0 = fold_data.outcomes.y[rows], fold_data.inputs.numbers[rows, 0]
+def test_subsampling_keeps_all_positives_the_prior_and_the_hard_negatives():
+    data = fold_data_for(gaussian_table(20_000, 0.01, shift=3), only("none", max_negatives=1000))
+    sample = first_fold(data, cap=1000)
+    rows = data.rows(0)[0]
+    natural, x0 = data.outcomes.y[rows], data.inputs.numbers[rows, 0]
 
     assert np.bincount(sample.y).tolist() == [1000, natural.sum()]
     np.testing.assert_allclose(np.bincount(sample.y, sample.weight), np.bincount(natural))
@@ -156,7 +154,7 @@ def test_thinning_keeps_all_positives_the_prior_and_the_hard_negatives():
 
 
 @pytest.mark.parametrize("learner", ["logistic", "random_forest", "lightgbm"])
-def test_thinning_does_not_move_uncalibrated_probabilities(learner):
+def test_subsampling_does_not_move_uncalibrated_probabilities(learner):
     table = gaussian_table(12_000, 0.02)
     settings = {"min_samples_leaf": 20, "n_estimators": 20} if learner == "random_forest" else {}
     space = {"learners": {learner: settings}, "calibrations": ["none"], "max_negatives": 1500}
@@ -170,7 +168,7 @@ def test_thinning_does_not_move_uncalibrated_probabilities(learner):
     [([10, 1000], 100, 90), ([500, 1000], 100, 50), ([5, 40, 900], 100, 55)],
 )
 def test_a_row_limit_is_taken_from_the_commonest_classes(counts, total, cap):
-    assert per_class_share(np.array(counts), total) == cap
+    assert per_class_cap(np.array(counts), total) == cap
 
 
 def test_text_is_resampled_and_stays_sparse():
@@ -178,7 +176,9 @@ def test_text_is_resampled_and_stays_sparse():
     y = np.arange(300) % 10 == 0
     words = [[f"w{i}" for i in random.integers(60, size=12)] + ["prize"] * int(hit) for hit in y]
     table = pd.DataFrame({"note": [" ".join(each) for each in words], "target": y})
-    sample = first_fold(bench_for(table, only("smote"), kinds={"note": "text"}), "smote", ratio=1.0)
+    sample = first_fold(
+        fold_data_for(table, only("smote"), kinds={"note": "text"}), "smote", ratio=1.0
+    )
 
     assert sample.inputs.sparse.format == "csr"
     assert len(np.unique(sample.inputs.sparse[sample.y == 1].toarray(), axis=0)) > 100

@@ -1,5 +1,6 @@
 """The portfolio, the fit cache, pruning, the blend and the budget."""
 
+import json
 import time
 from dataclasses import replace
 
@@ -44,13 +45,13 @@ def by_column(columns):
 
 @pytest.mark.parametrize("rows", [1000, 60_000])
 def test_the_portfolio_starts_plain_covers_every_learner_and_reserves_pairs(rows):
-    fold_data = FoldData.of(problem_for(gaussian_table(rows, 0.03)))
-    starts, pairs = plan(fold_data)
+    data = FoldData.of(problem_for(gaussian_table(rows, 0.03)))
+    starts, pairs = plan(data)
 
     assert (starts[0].class_weight.name, starts[0].resampler.name) == ("none", "none")
     assert starts[0].max_negatives == (5000 if rows > 10_000 else None)
-    assert {each.learner.name for each in starts} == set(fold_data.space.entries["learner"])
-    assert {each.resampler.name for each in pairs} == set(fold_data.space.entries["resampler"])
+    assert {each.learner.name for each in starts} == set(data.space.entries["learner"])
+    assert {each.resampler.name for each in pairs} == set(data.space.entries["resampler"])
     assert all(each.learner == starts[0].learner for each in pairs)
 
 
@@ -79,7 +80,7 @@ def test_equivalent_trials_share_one_fit_and_log_loss_breaks_their_tie():
     assert trials.sort_values("rank")["log_loss"].is_monotonic_increasing
 
 
-def test_hopeless_trials_are_pruned_unless_that_is_switched_off():
+def test_trials_far_behind_the_best_are_pruned_unless_that_is_switched_off():
     options = {"search_space": by_column(range(5)), "sampler": "grid", "trials": 5}
     table = gaussian_table(3000, 0.05, shift=2)
 
@@ -88,14 +89,14 @@ def test_hopeless_trials_are_pruned_unless_that_is_switched_off():
 
 
 def test_all_folds_stop_at_one_stage():
-    fold_data = FoldData.of(problem_for(gaussian_table(1500, 0.1)))
-    config = fold_data.space.nearest(TrialConfig(Choice("lightgbm", {})))
-    fit = fit_trial(fold_data, config, None)
+    data = FoldData.of(problem_for(gaussian_table(1500, 0.1)))
+    config = data.space.nearest(TrialConfig(Choice("lightgbm", {})))
+    fit = fit_trial(data, config, None)
     models = fit.models.load()
 
     assert len({model.scorer.booster.num_trees() for model in models}) == 1
-    assert fit.stats.stages < FoldFit(fold_data, config, 0).stages.last_stage
-    served = [m.score(fold_data.inputs.take(fold_data.rows(m.fold)[1]), {}) for m in models]
+    assert fit.stats.stages < FoldFit(data, config, 0).iterative.last_stage
+    served = [m.score(data.inputs.take(data.rows(m.fold)[1]), {}) for m in models]
     np.testing.assert_allclose(fit.scores, np.concatenate(served), atol=1e-4)
 
 
@@ -134,9 +135,9 @@ def test_on_noise_a_blend_is_seldom_chosen_and_never_with_a_worse_score():
 
 def test_the_budget_waits_for_one_model_then_keeps_time_to_score_the_held_out_rows():
     problem = problem_for(gaussian_table(1000, 0.1), time_budget=1000)
-    fold_data = FoldData.of(problem)
-    config = fold_data.space.nearest(TrialConfig(Choice("logistic", {})))
-    cv_result = run_trial(fold_data, config, None, None, None).cv_result
+    data = FoldData.of(problem)
+    config = data.space.nearest(TrialConfig(Choice("logistic", {})))
+    cv_result = run_trial(data, config, None, None, None).cv_result
     quick = Trial(0, config, "", "complete", 0, 1.1, cv_result, FitStats([], [], None, 1.0, 0.0))
     slow = replace(quick, stats=replace(quick.stats, scoring_seconds_per_row=1.0))
 
@@ -153,31 +154,32 @@ def test_the_budget_waits_for_one_model_then_keeps_time_to_score_the_held_out_ro
 
 
 def test_a_forest_on_noise_stays_small():
-    fold_data = FoldData.of(problem_for(gaussian_table(6000, 0.3, shift=0), folds=2))
-    config = fold_data.space.nearest(TrialConfig(Choice("extra_trees", {"min_samples_leaf": 1})))
-    assert len(fit_trial(fold_data, config, None).models.data) / 2 * 5 < 5.5e6
+    data = FoldData.of(problem_for(gaussian_table(6000, 0.3, shift=0), folds=2))
+    config = data.space.nearest(TrialConfig(Choice("extra_trees", {"min_samples_leaf": 1})))
+    stored = fit_trial(data, config, None).models
+    assert (len(stored.arrays) + len(json.dumps(stored.document))) / 2 * 5 < 5.5e6
 
 
-def test_paired_resamplers_still_change_the_rows_of_a_thinned_table():
-    fold_data = FoldData.of(problem_for(gaussian_table(50_000, 0.05)))
-    starts, pairs = plan(fold_data)
-    plain = np.bincount(fold_data.training_sample(0, starts[0], fold_data.encoder(0), None).y)
+def test_paired_resamplers_still_change_the_rows_of_a_subsampled_table():
+    data = FoldData.of(problem_for(gaussian_table(50_000, 0.05)))
+    starts, pairs = plan(data)
+    plain = np.bincount(data.training_sample(0, starts[0], data.encoder(0), None).y)
     for config in pairs:
         if config.resampler.name in ("under", "over", "smote"):
-            counts = np.bincount(fold_data.training_sample(0, config, fold_data.encoder(0), None).y)
+            counts = np.bincount(data.training_sample(0, config, data.encoder(0), None).y)
             assert counts[1] / counts[0] > 1.5 * plain[1] / plain[0]
 
 
-def test_a_mined_sample_is_regularised_like_the_whole_table():
-    fold_data = FoldData.of(problem_for(gaussian_table(60_000, 0.004), test_size=0))
+def test_a_hard_negative_sample_is_regularised_like_the_whole_table():
+    data = FoldData.of(problem_for(gaussian_table(60_000, 0.004), test_size=0))
     learner = Choice("logistic", {"C": 0.01, "scaling": "standard"})
-    config = fold_data.space.nearest(TrialConfig(learner, max_negatives=5000))
-    thinned, rows = FoldFit(fold_data, config, 0), fold_data.rows(0)[0]
-    matrix = fold_data.encoder(0).encode(fold_data.inputs.take(rows), "standard")
-    whole = LogisticRegression(C=0.01).fit(matrix, fold_data.outcomes.y[rows])
+    config = data.space.nearest(TrialConfig(learner, max_negatives=5000))
+    subsampled, rows = FoldFit(data, config, 0), data.rows(0)[0]
+    matrix = data.encoder(0).encode(data.inputs.take(rows), "standard")
+    whole = LogisticRegression(C=0.01).fit(matrix, data.outcomes.y[rows])
 
-    assert thinned.counts_after[0] == 5000
-    assert thinned.scorer.weights[0][0, 0] == pytest.approx(whole.coef_[0, 0], rel=0.05)
+    assert subsampled.counts_after[0] == 5000
+    assert subsampled.scorer.weights[0][0, 0] == pytest.approx(whole.coef_[0, 0], rel=0.05)
 
 
 @pytest.mark.parametrize("learner", ["balanced_random_forest", "balanced_bagging"])

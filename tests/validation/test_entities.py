@@ -1,4 +1,4 @@
-"""A score that rests on recalling customers is said to, beside the score on unseen ones."""
+"""A score that depends on memorised customers is reported with the score on unseen ones."""
 
 import numpy as np
 import pandas as pd

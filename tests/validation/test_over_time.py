@@ -44,7 +44,7 @@ def test_served_probabilities_keep_the_learners_ranking_after_bursts(calibration
     assert spearmanr(raw, predictor.probability(inputs).round(6)).statistic > 0.999
 
 
-def test_a_model_whose_training_ends_in_a_burst_does_not_flag_every_later_row():
+def test_a_model_whose_training_ends_in_a_burst_does_not_predict_every_later_row_positive():
     random, effects = np.random.default_rng(0), np.zeros(120)
     effects[-3:] = 5
     features, y = BENCHMARK["draw"](random, effects)
@@ -148,7 +148,7 @@ def test_trials_on_stormy_flights_are_told_apart(flights):
 
 
 @pytest.mark.real_data
-def test_a_model_of_stormy_flights_varies_and_retune_reports_what_it_flags(cli, flights):
+def test_a_model_of_stormy_flights_varies_and_retune_reports_its_alerts(cli, flights):
     flights[flights["month"] <= 4].sample(20_000, random_state=0).to_csv("spring.csv", index=False)
     flights[flights["month"] == 5].to_csv("may.csv", index=False)
     options = ["--time=time_hour", "--drop=month,day,flight", "--search-space=fast", "--trials=3"]
@@ -162,7 +162,7 @@ def test_a_model_of_stormy_flights_varies_and_retune_reports_what_it_flags(cli, 
     )
 
 
-def test_a_time_that_tells_nothing_is_no_feature_unless_it_is_asked_for():
+def test_an_uninformative_time_is_no_feature_unless_it_is_asked_for():
     table = gaussian_table(4000, 0.1).assign(at=hourly()["at"])
     assert "at" not in search(table, time="at").predictor_.input_names
     assert "at" in search(table, time="at", kinds={"at": "date"}).predictor_.input_names

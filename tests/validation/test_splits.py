@@ -30,7 +30,7 @@ def visits(rows=3000, seed=0):
     )
 
 
-def pose(table, test=None, **options):
+def problem_for(table, test=None, **options):
     settings = Settings.parse({"target": "target", "search_space": LOGISTIC, **options})
     return define_problem(
         settings, Source("table", table), None if test is None else Source("t", test)
@@ -42,33 +42,33 @@ def frame_of(part):
 
 
 def every_split(problem):
-    """Pairs of rows that something learns from, and rows that it is judged on."""
+    """Returns every pair of rows that something is fitted on and rows that it is evaluated on."""
     train, folds = frame_of(problem.train), problem.folds
     scored = train.iloc[folds.scored_rows]
     return [
         (train, frame_of(problem.test)),
         (train, frame_of(problem.threshold_set)),
         (frame_of(problem.threshold_set), frame_of(problem.test)),
-        *((train.iloc[learn], train.iloc[judge]) for learn, judge in folds.splits),
-        *((scored.iloc[learn], scored.iloc[judge]) for learn, judge in folds.steps),
+        *((train.iloc[fitted], train.iloc[held_out]) for fitted, held_out in folds.splits),
+        *((scored.iloc[fitted], scored.iloc[held_out]) for fitted, held_out in folds.steps),
     ]
 
 
 @pytest.mark.parametrize("options", [{}, {"time": "date"}], ids=["alone", "with time"])
 def test_no_customer_is_on_both_sides_of_any_split(options):
-    splits = every_split(pose(visits(), group="customer", min_recall=0.5, **options))
+    splits = every_split(problem_for(visits(), group="customer", min_recall=0.5, **options))
     assert len(splits) >= 12
-    for learnt, evaluated in splits:
-        assert not set(learnt["customer"]) & set(evaluated["customer"])
+    for trained, evaluated in splits:
+        assert not set(trained["customer"]) & set(evaluated["customer"])
 
 
 @pytest.mark.parametrize("options", [{}, {"group": "customer"}], ids=["alone", "with groups"])
 @pytest.mark.parametrize("gap", [0, 14])
-def test_everything_is_judged_on_later_rows(gap, options):
+def test_everything_is_evaluated_on_later_rows(gap, options):
     table = visits()
-    problem = pose(table, time="date", gap=f"{gap}D", min_recall=0.5, **options)
-    for learnt, evaluated in every_split(problem):
-        assert evaluated["date"].min() - learnt["date"].max() > pd.Timedelta(days=gap)
+    problem = problem_for(table, time="date", gap=f"{gap}D", min_recall=0.5, **options)
+    for trained, evaluated in every_split(problem):
+        assert evaluated["date"].min() - trained["date"].max() > pd.Timedelta(days=gap)
     assert frame_of(problem.test)["date"].min() >= table["date"].quantile(0.79)
     assert all(c.date_parts == ("weekday",) for c in problem.schema.columns if c.name == "date")
 
@@ -93,10 +93,10 @@ def test_any_table_is_split_soundly_or_refused(seed, groups, periods, classes, g
         return
     rows = folds.scored_rows
     assert len(set(rows)) == len(rows)
-    for learn, judge in [*folds.splits, *((rows[a], rows[b]) for a, b in folds.steps)]:
-        assert not set(learn) & set(judge)
-        assert group is None or not set(group[learn]) & set(group[judge])
-        assert time is None or time[learn].max() + gap < time[judge].min()
+    for fitted, held_out in [*folds.splits, *((rows[a], rows[b]) for a, b in folds.steps)]:
+        assert not set(fitted) & set(held_out)
+        assert group is None or not set(group[fitted]) & set(group[held_out])
+        assert time is None or time[fitted].max() + gap < time[held_out].min()
 
 
 def test_customers_are_not_memorised():
@@ -125,7 +125,7 @@ def test_a_panel_keeps_rows_on_both_sides():
     table = gaussian_table(3000, 0.2).assign(
         person=np.arange(3000) % 500, year=2015 + np.arange(3000) // 500
     )
-    problem = pose(table, group="person", time="year")
+    problem = problem_for(table, group="person", time="year")
     train, test = frame_of(problem.train), frame_of(problem.test)
     assert not set(train["person"]) & set(test["person"])
     assert train["year"].max() < test["year"].min()
@@ -136,7 +136,7 @@ def test_a_panel_keeps_rows_on_both_sides():
 
 def test_a_test_file_loses_the_groups_that_training_has():
     table = visits(1000)
-    problem = pose(
+    problem = problem_for(
         table[:600],
         table[600:].assign(customer=[*table["customer"][:50], *range(350)]),
         group="customer",
@@ -144,16 +144,16 @@ def test_a_test_file_loses_the_groups_that_training_has():
     assert len(problem.test.rows) == 350
     assert "50 test rows share a group" in problem.warnings[0]
     with pytest.raises(InputError, match="Split the files by group"):
-        pose(table, table[:200], group="customer")
+        problem_for(table, table[:200], group="customer")
 
 
 def test_a_test_file_must_be_later_and_keeps_the_gap():
     table = visits().sort_values("date")
     early, late = table[:2000], table[2000:]
-    problem = pose(early, late, time="date", gap="month")
+    problem = problem_for(early, late, time="date", gap="month")
     assert (late["date"].min() - frame_of(problem.train)["date"].max()).days > 31
     with pytest.raises(InputError, match="must be later"):
-        pose(late, early, time="date")
+        problem_for(late, early, time="date")
 
 
 @pytest.mark.parametrize(
@@ -168,7 +168,7 @@ def test_a_test_file_must_be_later_and_keeps_the_gap():
 )
 def test_unusable_times_are_refused(change, options, message):
     with pytest.raises(InputError, match=message):
-        pose(visits(500).assign(**change), time="date", **options)
+        problem_for(visits(500).assign(**change), time="date", **options)
 
 
 @pytest.mark.parametrize(
@@ -195,9 +195,9 @@ def test_folds_shrink_for_few_positives():
 @pytest.mark.parametrize("options", [{}, {"test_size": 0}, {"test_size": 0.5}, {"test_size": 0.1}])
 def test_too_few_positives_are_refused_with_a_number_that_is_enough(options):
     with pytest.raises(InputError, match=r"needs at least \d+") as refusal:
-        pose(gaussian_table(400, 4 / 400), **options)
+        problem_for(gaussian_table(400, 4 / 400), **options)
     needed = int(str(refusal.value).partition("needs at least ")[2].split()[0])
-    assert pose(gaussian_table(400, needed / 400), **options).counts[1] == needed
+    assert problem_for(gaussian_table(400, needed / 400), **options).counts[1] == needed
 
 
 def test_weights_restore_a_sampled_tables_prevalence():
@@ -213,12 +213,12 @@ def test_weights_restore_a_sampled_tables_prevalence():
 def test_a_rare_class_that_weighs_most_is_pointed_out():
     table = gaussian_table(300, 0.4)
     table["stands_for"] = np.where(table["target"], 50, 1)
-    assert "pass --positive" in pose(table, weight="stands_for").warnings[0]
-    assert not pose(table, weight="stands_for", positive=0).warnings
+    assert "pass --positive" in problem_for(table, weight="stands_for").warnings[0]
+    assert not problem_for(table, weight="stands_for", positive=0).warnings
 
 
 def test_rows_without_a_label_or_a_weight_are_counted_and_left_out():
     table = gaussian_table(300, 0.4).assign(w=[0] * 5 + [1] * 295)
-    problem = pose(table.assign(target=table["target"].mask(table.index >= 293)), weight="w")
+    problem = problem_for(table.assign(target=table["target"].mask(table.index >= 293)), weight="w")
     assert problem.counts.sum() == 288
     assert problem.warnings[0].startswith("12 rows")

@@ -1,1 +1,1 @@
-"""Learners, class weights, resamplers, calibrators, and the spaces that combine them."""
+"""Provides learners, class weights, resamplers, calibrators, and search spaces over them."""

@@ -1,4 +1,4 @@
-"""What each kind of component supplies. See docs/architecture.md."""
+"""Defines what each kind of component supplies. See docs/architecture.md."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -17,13 +17,13 @@ from mlflow_imbalance.model.scorers import Scorer
 
 @dataclass(frozen=True)
 class FitContext:
-    """The rows that a component is about to be fitted on.
+    """Describes the rows that a component is about to be fitted on.
 
     Attributes
     ----------
-    counts : Rows of each class.
-    categorical : Columns of the matrix that hold category codes.
-    width : Columns of the matrix.
+    counts : The number of rows of each class.
+    categorical : The columns of the matrix that hold category codes.
+    width : The number of columns of the matrix.
     """
 
     counts: Ints
@@ -33,13 +33,17 @@ class FitContext:
 
 
 class IterativeLearner(ABC):
-    """A learner that improves step by step, so that the folds can agree on when to stop."""
+    """Trains in stages, so that all folds can be stopped early at the same stage.
+
+    Training ends at `last_stage`, or after about `patience` stages without improvement.
+    """
 
     last_stage: int
     patience: int
 
     @abstractmethod
-    def start(self, matrix: Any, y: Ints, weight: Floats | None, validation: Any) -> None: ...
+    def start(self, matrix: Any, y: Ints, weight: Floats | None, validation: Any) -> None:
+        """Takes the training rows, and the validation matrix that `advance` scores."""
 
     @abstractmethod
     def advance(self) -> Floats:
@@ -47,25 +51,28 @@ class IterativeLearner(ABC):
 
     @abstractmethod
     def scorer(self, stage: int) -> Scorer:
-        """The model as it was after `stage` stages."""
+        """Returns the model as it was after `stage` stages."""
 
 
 @dataclass(frozen=True)
 class Learner:
-    """A kind of classifier.
+    """Describes a kind of classifier.
 
     Attributes
     ----------
     build : Makes an unfitted scikit-learn classifier, or `IterativeLearner`.
-    view : The matrix that it is given, or a function of its settings that names one.
+    settings : The range to search for each hyperparameter.
+    view : The encoding of the matrix that it is given, or a function of its settings that names
+        one.
     export : Reduces the fitted classifier, given with its training matrix, to a scorer that is
         stored as data. Without it, the classifier is pickled.
     takes_class_weight : False where class weights would have no effect.
     balances_itself : It trains as if all classes were equally common.
-    weighs_rows : Row weights scale its loss, where others turn them into random draws. Only then
-        can a weighted sample stand in for the negatives of a large table.
+    gives_log_odds : Its scores are log-odds, so the prior shift from rebalancing can be undone.
+    weighs_rows : Row weights scale its loss, where other learners turn them into random draws. Only
+        then can a weighted sample replace the negatives of a large table.
     max_negatives : It is never given more rows of a common class than this.
-    max_rows : Its training rows are thinned to this many.
+    max_rows : Its training rows are subsampled to this many.
     requires : A module that it needs, and the name of the extra that installs it.
     """
 
@@ -88,15 +95,15 @@ class Learner:
 
 @dataclass(frozen=True)
 class Resampler:
-    """One or more imbalanced-learn samplers, applied in turn.
+    """Describes one or more imbalanced-learn samplers, applied in turn.
 
     Attributes
     ----------
-    steps : Each makes a sampler for the rows as they then are, or None to leave them.
+    steps : Each makes a sampler for the rows as they then are, or returns None to leave them.
     uses_distances : False for samplers that never look at the features.
     takes_codes : It gets category codes, named in `FitContext.categorical`, not one-hot columns.
     meets_ratio : The classes end up in exactly the ratio asked for.
-    max_negatives : Common classes are thinned to this many rows first.
+    max_negatives : Common classes are first subsampled to this many rows.
     """
 
     steps: Sequence[Callable[[Params, FitContext], Any]]
@@ -109,7 +116,7 @@ class Resampler:
 
 @dataclass(frozen=True)
 class ClassWeight:
-    """`of` gives each class's weight from the classes' total row weights."""
+    """Describes a class weighting. `of` maps the classes' total row weights to their weights."""
 
     of: Callable[[Params, Floats], Floats]
     settings: Mapping[str, Range] = field(default_factory=dict)
@@ -117,7 +124,7 @@ class ClassWeight:
 
 @dataclass(frozen=True)
 class TrainingRows:
-    """One fold's training rows, before any subsampling or resampling.
+    """Holds one fold's training rows, before any subsampling or resampling.
 
     `splitter.folds(outcomes, n)` gives inner folds that respect the study's groups and time.
     """
@@ -142,9 +149,9 @@ class Features:
 
 @dataclass(frozen=True)
 class Calibrator:
-    """Fits a non-decreasing map from (raw scores, labels, row weights).
+    """Fits a non-decreasing map to probabilities, from (raw scores, labels, row weights).
 
-    Several classes are each calibrated against the rest, unless `fit_several` is given.
+    With more than two classes, each is calibrated against the rest unless `fit_several` is given.
     """
 
     fit: Callable[[Floats, Ints, Floats], CalibrationMap]

@@ -1,4 +1,4 @@
-"""Gradient-boosted trees."""
+"""Defines the gradient-boosting learners: LightGBM, XGBoost and CatBoost."""
 
 import tempfile
 from pathlib import Path
@@ -16,16 +16,18 @@ from mlflow_imbalance.model.calibration import log_odds
 from mlflow_imbalance.model.encoding import View
 from mlflow_imbalance.model.scorers import CatBoostScorer, LightGbmScorer, Scorer, XGBoostScorer
 
-# Rounds times learning rate between two looks at the validation rows.
+# A stage has about this many rounds, divided by the learning rate.
 STAGE_LENGTH = 0.7
 # Bounds a fold model's size, whatever its other settings.
 MAX_LEAVES = 30_000
 ROWS_FOR_BINS = 15_000
 RARE_SHARE_OF_BINS = 0.3
-MAX_THIN_COLUMNS, THIN_SHARE = 1000, 0.05
+MAX_SPARSE_COLUMNS, SPARSE_DENSITY = 1000, 0.05
 
 
 class IterativeLightGbm(IterativeLearner):
+    """Trains LightGBM a few boosting rounds at a time."""
+
     patience = 3
 
     def __init__(self, params: Params, context: FitContext) -> None:
@@ -55,7 +57,7 @@ class IterativeLightGbm(IterativeLearner):
         self.options["force_row_wise" if sparse.issparse(matrix) else "force_col_wise"] = True
         shared: dict[str, Any] = {"categorical_feature": self.categorical, "params": self.options}
         rows = rows_for_bins(y, self.options["seed"])
-        bins = lightgbm.Dataset(coarsened(matrix[rows], y[rows]), y[rows], **shared)
+        bins = lightgbm.Dataset(coarsen_columns(matrix[rows], y[rows]), y[rows], **shared)
         data = lightgbm.Dataset(matrix, y, reference=bins, weight=weight, **shared)
         self.booster = lightgbm.Booster(self.options, data)
         self.booster.add_valid(lightgbm.Dataset(validation, reference=data, **shared), "validation")
@@ -68,14 +70,14 @@ class IterativeLightGbm(IterativeLearner):
             self.trained += 1
         self.kept_rounds.append(self.booster.current_iteration())
         # LightGBM scores binned validation rows as it trains, and shows them only to a metric.
-        seen = []
+        captured = []
 
         def capture(probability: Floats, data: Any) -> tuple[str, float, bool]:
-            seen.append(log_odds(probability))
+            captured.append(log_odds(probability))
             return "", 0.0, False
 
         self.booster.eval_valid(capture)
-        return seen[0]
+        return captured[0]
 
     def scorer(self, stage: int) -> Scorer:
         text = self.booster.model_to_string(num_iteration=self.kept_rounds[stage - 1])
@@ -83,9 +85,10 @@ class IterativeLightGbm(IterativeLearner):
 
 
 def rows_for_bins(y: Ints, seed: int) -> Ints:
-    """Rare rows are repeated, so that the bins are fine where they lie.
+    """Returns the rows to compute histogram bins from, with rare classes repeated.
 
-    One of 255 equal bins holds 0.4% of the rows, which can be more than all the positives.
+    That makes the bins fine where those rows lie. One of 255 equal bins holds 0.4% of the rows,
+    which can be more than all the positives.
     """
     rows = subsample(y, ROWS_FOR_BINS, seed)
     counts = np.bincount(y[rows])
@@ -93,26 +96,27 @@ def rows_for_bins(y: Ints, seed: int) -> Ints:
     return np.repeat(rows, repeats.astype(np.int64)[y[rows]])
 
 
-def coarsened(matrix: Any, y: Ints) -> Any:
-    """Rows to take the bins from. Thin columns get few, and the least telling of them none.
+def coarsen_columns(matrix: Any, y: Ints) -> Any:
+    """Rounds mostly-zero columns so that they get few bins, and zeroes the least informative.
 
-    Every split searches every bin, and text has tens of thousands of thin columns.
+    The result is used only to compute bins. Every split searches every bin, and text has tens of
+    thousands of such columns.
     """
-    if not sparse.issparse(matrix) or matrix.shape[1] <= MAX_THIN_COLUMNS:
+    if not sparse.issparse(matrix) or matrix.shape[1] <= MAX_SPARSE_COLUMNS:
         return matrix
     from sklearn.feature_selection import f_classif
 
-    is_thin = matrix.getnnz(axis=0) < THIN_SHARE * len(y)
-    # Otherwise a few outliers would hide that a column's mere presence tells.
+    is_sparse = matrix.getnnz(axis=0) < SPARSE_DENSITY * len(y)
+    # Otherwise a few outliers would hide that being nonzero at all is informative.
     damped = matrix.copy()
     damped.data = np.nan_to_num(np.sign(damped.data) * abs(damped.data) ** 0.25)
-    telling = np.where(is_thin, np.nan_to_num(f_classif(damped, y)[0]), -1)
-    kept = ~is_thin
-    kept[np.argsort(-telling, kind="stable")[:MAX_THIN_COLUMNS]] = True
+    relevance = np.where(is_sparse, np.nan_to_num(f_classif(damped, y)[0]), -1)
+    kept = ~is_sparse
+    kept[np.argsort(-relevance, kind="stable")[:MAX_SPARSE_COLUMNS]] = True
     coarse = matrix @ sparse.diags(kept.astype(matrix.dtype))
     # One value for each power of two, whatever the column's scale and sign.
     rounded = np.ldexp(0.75 * np.sign(coarse.data), np.frexp(coarse.data)[1])
-    coarse.data = np.where(is_thin[coarse.indices], rounded, coarse.data)
+    coarse.data = np.where(is_sparse[coarse.indices], rounded, coarse.data)
     return coarse
 
 

@@ -27,36 +27,47 @@ Expansion = tuple[float, Floats, Floats]
 
 
 def calibrate(calibrator: Calibrator, score: Floats, y: Ints, weight: Floats) -> CalibrationMap:
+    """Fits a calibration map on binary or multiclass scores. A binary map keeps their ranking."""
     if score.ndim == 1:
         fitted = calibrator.fit(score, y, weight)
-        as_it_is = calibrator.fit is fit_none
-        return StrictlyIncreasing(fitted if as_it_is else never_flat(fitted, score, y, weight))
+        if calibrator.fit is not fit_none:
+            fitted = steepen_if_flat(fitted, score, y, weight)
+        return StrictlyIncreasing(fitted)
     if calibrator.fit_several is not None:
         return calibrator.fit_several(score, y, weight)
     each = enumerate(against_rest(score).T)
     return OneVsRest([calibrate(calibrator, s, (y == k).astype(np.int64), weight) for k, s in each])
 
 
-def least_slope(score: Floats, y: Ints) -> float:
-    """One standard error of a slope of zero: these rows cannot tell a smaller one from none."""
+def min_slope(score: Floats, y: Ints) -> float:
+    """Returns the standard error of a logistic slope at zero, capped at 1.
+
+    These rows cannot tell a smaller slope from none.
+    """
     information = score.var() * y.sum() * (1 - y.mean())
     return float(min(information**-0.5, 1.0)) if information > 0 else 0.0
 
 
-def never_flat(fitted: CalibrationMap, score: Floats, y: Ints, weight: Floats) -> CalibrationMap:
-    """Rows on which the scores failed must not leave every later row with one probability."""
-    # One wild score would otherwise stand for the spread of them all.
-    tame = np.clip(score, *np.quantile(score, [0.01, 0.99]))
-    slope, share = least_slope(tame, y), np.average(y, weights=weight)
+def steepen_if_flat(
+    fitted: CalibrationMap, score: Floats, y: Ints, weight: Floats
+) -> CalibrationMap:
+    """Returns `fitted`, or a sigmoid with the minimum slope if `fitted` is flatter.
+
+    Scores that happen to be uninformative on the calibration rows must not leave all new rows with
+    one probability.
+    """
+    # One extreme score would otherwise dominate the variance.
+    clipped = np.clip(score, *np.quantile(score, [0.01, 0.99]))
+    slope, share = min_slope(clipped, y), np.average(y, weights=weight)
     if slope == 0 or not 0 < share < 1:
         return fitted
-    gentlest = Sigmoid(slope, float(logit(share) - slope * np.average(tame, weights=weight)))
-    some = np.append(np.arange(0, len(score), len(score) // SCORE_BINS + 1), score.argmax())
-    return fitted if fitted(score[some]).std() >= gentlest(tame[some]).std() else gentlest
+    flattest = Sigmoid(slope, float(logit(share) - slope * np.average(clipped, weights=weight)))
+    sample = np.append(np.arange(0, len(score), len(score) // SCORE_BINS + 1), score.argmax())
+    return fitted if fitted(score[sample]).std() >= flattest(clipped[sample]).std() else flattest
 
 
 def summarise(score: Floats, y: Ints, weight: Floats) -> tuple[Floats, Floats, Floats]:
-    """Mean score, share of positives and weight of narrow score bins, in rising order.
+    """Returns the mean score, share of positives and weight of narrow score bins, in rising order.
 
     A fit then costs the same for any number of rows. Labels are smoothed as Platt did, so that
     cleanly separated classes do not give probabilities of exactly 0 or 1.
@@ -78,8 +89,11 @@ def summarise(score: Floats, y: Ints, weight: Floats) -> tuple[Floats, Floats, F
     return mean_score, np.clip(smoothed / mass, 1e-12, 1 - 1e-12), mass
 
 
-def newton_minimum(start: Floats, expansion: Callable[[Floats], Expansion]) -> Floats:
-    """Of a convex loss, by damped steps. SciPy's methods spend longer on checks than on this."""
+def newton_minimize(start: Floats, expansion: Callable[[Floats], Expansion]) -> Floats:
+    """Minimises a convex loss by damped Newton steps.
+
+    SciPy's methods spend longer on checks than this takes.
+    """
     fitted, (loss, gradient, curvature) = start, expansion(start)
     for _ in range(NEWTON_STEPS):
         step = np.linalg.solve(curvature + 1e-9 * np.eye(len(fitted)), gradient)
@@ -92,7 +106,7 @@ def newton_minimum(start: Floats, expansion: Callable[[Floats], Expansion]) -> F
 
 
 def fit_logistic(terms: Floats, share: Floats, mass: Floats) -> Floats:
-    """Slopes, then the intercept."""
+    """Fits a weighted logistic regression on shares. Returns the slopes, then the intercept."""
     centre = mass @ terms / mass.sum()
     design = np.column_stack([terms - centre, np.ones(len(terms))])
 
@@ -107,12 +121,12 @@ def fit_logistic(terms: Floats, share: Floats, mass: Floats) -> Floats:
 
     prior = mass @ share / mass.sum()
     start = np.append(np.zeros(terms.shape[1]), np.log(prior / (1 - prior)))
-    fitted = newton_minimum(start, expansion)
+    fitted = newton_minimize(start, expansion)
     return np.append(fitted[:-1], fitted[-1] - fitted[:-1] @ centre)
 
 
-def fit_rising(terms: Floats, share: Floats, mass: Floats) -> Floats:
-    """As `fit_logistic`, but a term whose slope would be negative is left out."""
+def fit_nonnegative(terms: Floats, share: Floats, mass: Floats) -> Floats:
+    """Fits as `fit_logistic` does, but leaves out any term whose slope would be negative."""
     used = np.ones(terms.shape[1] + 1, dtype=bool)
     while True:
         fitted = np.zeros(len(used))
@@ -123,18 +137,18 @@ def fit_rising(terms: Floats, share: Floats, mass: Floats) -> Floats:
 
 
 def fit_none(score: Floats, y: Ints, weight: Floats) -> CalibrationMap:
-    """Fold models have already undone the shift in prior from weights and resampling."""
+    """Returns the identity calibration. Fold models already undo the prior shift of rebalancing."""
     return Sigmoid() if score.ndim == 1 else Temperature(1.0, np.zeros(score.shape[1]))
 
 
 def fit_sigmoid(score: Floats, y: Ints, weight: Floats) -> Sigmoid:
     score, share, mass = summarise(score, y, weight)
-    return Sigmoid(*fit_rising(score[:, None], share, mass).tolist())
+    return Sigmoid(*fit_nonnegative(score[:, None], share, mass).tolist())
 
 
 def fit_beta(score: Floats, y: Ints, weight: Floats) -> Beta:
     score, share, mass = summarise(score, y, weight)
-    return Beta(*fit_rising(np.column_stack(beta_terms(score)), share, mass).tolist())
+    return Beta(*fit_nonnegative(np.column_stack(beta_terms(score)), share, mass).tolist())
 
 
 def fit_isotonic(score: Floats, y: Ints, weight: Floats) -> Isotonic:
@@ -145,10 +159,10 @@ def fit_isotonic(score: Floats, y: Ints, weight: Floats) -> Isotonic:
 
 
 def fit_temperature(logits: Floats, y: Ints, weight: Floats) -> Temperature:
-    """The biases matter: a temperature alone cannot undo class weights."""
+    """Fits temperature scaling with a bias for each class, which class weights make necessary."""
     rows, classes = logits.shape
     share = weight / weight.sum()
-    # Worth a small part of one row: enough to keep a class with no rows here finite.
+    # The penalty weighs a fraction of one row: enough to keep an absent class's bias finite.
     ridge = 0.05 / rows
     # Classes come first, since NumPy sums quickly only along a long axis.
     below_top = np.ascontiguousarray((logits - logits.max(axis=1, keepdims=True)).T)
@@ -173,10 +187,10 @@ def fit_temperature(logits: Floats, y: Ints, weight: Floats) -> Temperature:
             second - (means * share) @ means.T + 2 * ridge * np.eye(len(fitted)),
         )
 
-    fitted = newton_minimum(np.zeros(classes + 1), expansion)
+    fitted = newton_minimize(np.zeros(classes + 1), expansion)
     common = np.bincount(y).argmax()
-    if 1 + fitted[0] < (slope := least_slope(against_rest(logits)[:, common], y != common)):
-        # Scores that point the wrong way are all but ignored, and never reversed.
+    if 1 + fitted[0] < (slope := min_slope(against_rest(logits)[:, common], y != common)):
+        # Scores that point the wrong way get a small positive slope, and are never reversed.
         return Temperature(slope, np.log(observed[1:] + ridge) - slope * (below_top @ share))
     return Temperature(1 + fitted[0], fitted[1:])
 

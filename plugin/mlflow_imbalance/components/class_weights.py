@@ -1,4 +1,4 @@
-"""Class weights. They reach learners as row weights, which every learner honours alike."""
+"""Defines the class weights. Learners get them as row weights, which all treat alike."""
 
 import numpy as np
 
@@ -16,7 +16,7 @@ def balanced(params: Params, totals: Floats) -> Floats:
 
 
 def by_ratio(params: Params, totals: Floats) -> Floats:
-    """The rarest class weighs `ratio` times the commonest; others lie between by rarity."""
+    """Weights the rarest class `ratio` times the commonest, and others between by rarity."""
     rarity = np.log(totals.max() / totals)
     if rarity.max() == 0:
         rarity[-1] = 1

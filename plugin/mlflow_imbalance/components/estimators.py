@@ -16,6 +16,8 @@ PROBE_ROWS = 200
 
 @dataclass(frozen=True)
 class Cloner:
+    """Builds a clone of a user's estimator with a trial's parameters, seeding it if unseeded."""
+
     estimator: Any
 
     def __call__(self, params: Params, context: FitContext) -> Any:
@@ -30,8 +32,11 @@ class Cloner:
         return estimator.set_params(**dict.fromkeys(unseeded, context.seed))
 
 
-def own_learner(estimator: Any) -> Learner:
-    """A pipeline is given the columns as they are; a bare classifier, prepared features."""
+def wrap_estimator(estimator: Any) -> Learner:
+    """Returns a user's scikit-learn estimator as a learner.
+
+    A pipeline is given the columns as they are; a bare classifier, preprocessed features.
+    """
     parts = [estimator, *estimator.get_params(deep=True).values()]
     return Learner(
         Cloner(estimator),
@@ -41,6 +46,7 @@ def own_learner(estimator: Any) -> Learner:
 
 
 def weight_argument(estimator: Any) -> str | None:
+    """Returns the name of the `fit` argument that takes row weights, or None."""
     from sklearn.utils.validation import has_fit_parameter
 
     if not hasattr(estimator, "steps"):
@@ -54,7 +60,7 @@ def weight_argument(estimator: Any) -> str | None:
 
 
 def fit_weighted(estimator: Any, matrix: Any, y: Ints, weight: Floats | None, seed: int) -> None:
-    """A classifier that takes no weights gets rows drawn in proportion to them."""
+    """Fits an estimator. One that takes no weights gets rows drawn in proportion to them."""
     if weight is None:
         estimator.fit(matrix, y)
     elif argument := weight_argument(estimator):
@@ -66,7 +72,7 @@ def fit_weighted(estimator: Any, matrix: Any, y: Ints, weight: Floats | None, se
 
 
 def export_classifier(estimator: Any, matrix: Any, classes: int) -> Scorer:
-    """Picks the finest score that the classifier offers."""
+    """Wraps a fitted classifier in a scorer that uses the finest score that it offers."""
     has_margin = hasattr(estimator, "decision_function")
     if not hasattr(estimator, "predict_proba"):
         return MarginScorer(estimator) if has_margin else LabelScorer(estimator, classes)

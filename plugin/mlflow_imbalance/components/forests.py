@@ -1,6 +1,7 @@
-"""Forests, and imbalanced-learn's ensembles that balance each of their members."""
+"""Defines the forest learners, and imbalanced-learn's ensembles that balance each member."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,16 @@ MAX_FEATURES_TRIED = 30
 
 
 def leaf_budget(params: Params, context: FitContext) -> int:
+    """Returns the most leaves that one tree may have, to bound the size of the model."""
     cells_per_leaf = max(len(context.counts) / 3, 1)
     return max(int(MAX_LEAVES / params["n_estimators"] / cells_per_leaf), 2)
 
 
 def features_tried(params: Params, context: FitContext) -> int:
-    """A share of the columns; on wide tables, such as text, no more than their square root."""
+    """Returns how many columns each split tries: a share of them, capped on wide tables.
+
+    The cap is the larger of `MAX_FEATURES_TRIED` and the square root of their number.
+    """
     most = max(MAX_FEATURES_TRIED, context.width**0.5)
     return max(round(min(params["max_features"] * context.width, most)), 1)
 
@@ -82,7 +87,7 @@ def easy_ensemble(params: Params, context: FitContext) -> Any:
 
 
 class IsolationOfNegatives:
-    """Learns what negatives look like; a row that is easily isolated from them scores high."""
+    """Fits an isolation forest on the negatives, so that rows unlike them score high."""
 
     def __init__(self, params: Params, context: FitContext) -> None:
         from sklearn.ensemble import IsolationForest
@@ -151,44 +156,22 @@ FOREST: dict[str, Range] = {
     "criterion": OneOf(("entropy", "gini")),
 }
 
+forest_learner = partial(Learner, view="ordered", export=export_forest, max_negatives=MAX_NEGATIVES)
+balanced_learner = partial(forest_learner, takes_class_weight=False, balances_itself=True)
+
 FORESTS = {
-    "extra_trees": Learner(
-        extra_trees,
-        FOREST,
-        view="squashed",
-        export=export_forest,
-        weighs_rows=True,
-        max_negatives=MAX_NEGATIVES,
-    ),
-    "random_forest": Learner(
-        random_forest, FOREST, view="ordered", export=export_forest, max_negatives=MAX_NEGATIVES
-    ),
-    "balanced_random_forest": Learner(
-        balanced_random_forest,
-        FOREST,
-        export=export_forest,
-        view="ordered",
-        takes_class_weight=False,
-        balances_itself=True,
-        max_negatives=MAX_NEGATIVES,
-    ),
-    "balanced_bagging": Learner(
+    "extra_trees": forest_learner(extra_trees, FOREST, view="squashed", weighs_rows=True),
+    "random_forest": forest_learner(random_forest, FOREST),
+    "balanced_random_forest": balanced_learner(balanced_random_forest, FOREST),
+    "balanced_bagging": balanced_learner(
         balanced_bagging,
         {**FOREST, "n_estimators": Number(30, 30, 30, least=1)},
         export=export_bagging,
-        view="ordered",
-        takes_class_weight=False,
-        balances_itself=True,
-        max_negatives=MAX_NEGATIVES,
     ),
-    "easy_ensemble": Learner(
+    "easy_ensemble": balanced_learner(
         easy_ensemble,
         {"n_estimators": Number(5, 3, 8, least=1), "rounds": Number(25, 10, 40, least=1)},
         export=export_easy_ensemble,
-        view="ordered",
-        takes_class_weight=False,
-        balances_itself=True,
-        max_negatives=MAX_NEGATIVES,
     ),
     "isolation_forest": Learner(
         IsolationOfNegatives,

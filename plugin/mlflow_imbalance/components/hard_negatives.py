@@ -1,4 +1,4 @@
-"""Thins the negatives of a large table without losing the ones that look like positives.
+"""Subsamples the negatives of a large table without losing the ones that look like positives.
 
 A quick pilot model ranks a fold's training negatives. The hardest are all kept; the rest are
 sampled and weighted up, so a learner sees the table's own prior and nearly all of its boundary.
@@ -28,7 +28,7 @@ PILOT = {
 
 
 def rank_hard_negatives(matrix_of: Callable[[Ints], Any], y: Ints, seed: int) -> Ints:
-    """Positions of the common class's rows, those most like the rare class first."""
+    """Returns the positions of the common class's rows, those most like the rare class first."""
     import lightgbm
 
     rare = y == np.bincount(y).argmin()
@@ -44,11 +44,11 @@ def rank_hard_negatives(matrix_of: Callable[[Ints], Any], y: Ints, seed: int) ->
 def sample_hard_negatives(
     rows: int, ranked_common: Ints, keep: int, seed: int
 ) -> tuple[Ints, Floats]:
-    """Positions of all rare rows and `keep` common ones, and how many rows each stands for."""
+    """Returns all rare rows and `keep` common ones, and how many rows each represents."""
     easy = ranked_common[keep // 2 :]
     drawn = np.random.default_rng(seed).choice(easy, keep - keep // 2, replace=False)
-    stands_for = np.ones(rows)
-    stands_for[easy] = 0
-    stands_for[drawn] = len(easy) / len(drawn)
-    kept = np.flatnonzero(stands_for)
-    return kept, stands_for[kept]
+    weight = np.ones(rows)
+    weight[easy] = 0
+    weight[drawn] = len(easy) / len(drawn)
+    kept = np.flatnonzero(weight)
+    return kept, weight[kept]

@@ -1,4 +1,4 @@
-"""Logistic regression."""
+"""Defines the logistic regression learner."""
 
 from typing import Any
 

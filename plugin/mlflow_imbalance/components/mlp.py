@@ -1,4 +1,4 @@
-"""A small neural network."""
+"""Defines a small neural network learner (a multilayer perceptron)."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ MAX_FIRST_LAYER_WEIGHTS = 160_000
 
 
 class IterativeMlp(IterativeLearner):
-    """A stage has a bounded number of updates, so its cost does not grow with the table."""
+    """Trains an MLP in stages of bounded updates, whose cost does not grow with the table."""
 
     patience = 4
 

@@ -45,17 +45,17 @@ def fit_features(
 def fit_encoder(schema: Schema, inputs: Inputs, rows: Ints) -> Encoder:
     """Fits the scaling, imputation and one-hot encoding on some rows, without their labels."""
     evenly_spaced = rows[:: -(-len(rows) // STATISTICS_ROWS)]
+    is_text = schema.layout != "sparse"
     return Encoder(
         number_statistics(inputs.numbers[evenly_spaced]),
         category_statistics(inputs.codes[rows], [len(each) for each in schema.levels.values()]),
-        None
-        if inputs.sparse is None
-        else sparse_statistics(inputs.sparse[rows], is_text=schema.layout != "sparse"),
+        None if inputs.sparse is None else sparse_statistics(inputs.sparse[rows], is_text),
         trained_on_array=schema.layout == "array",
     )
 
 
 def number_statistics(numbers: Floats) -> NumberStatistics:
+    """Computes what is needed to impute, clip and scale each numeric column."""
     low, high, resolution = np.array([usual_range(each) for each in numbers.T]).reshape(-1, 3).T
     finite = np.where(np.isfinite(numbers), numbers, np.nan)
     usual = np.where((finite < low) | (finite > high), np.nan, finite)
@@ -68,7 +68,7 @@ def number_statistics(numbers: Floats) -> NumberStatistics:
     # A column that is constant in these rows may vary in others.
     floor[low == high], ceiling[low == high] = -np.inf, np.inf
     filled = np.clip(np.where(np.isnan(numbers), median, numbers), low, high)
-    deviation = deviation_of(filled)
+    deviation = safe_std(filled)
     spread = np.where(upper > lower, upper - lower, deviation)
     squashed = np.arcsinh((filled - median) / spread)
     return NumberStatistics(
@@ -79,7 +79,7 @@ def number_statistics(numbers: Floats) -> NumberStatistics:
         mean=filled.mean(axis=0),
         deviation=deviation,
         squashed_mean=squashed.mean(axis=0),
-        squashed_deviation=deviation_of(squashed),
+        squashed_deviation=safe_std(squashed),
         with_gaps=np.flatnonzero(np.isnan(numbers).any(axis=0)),
         floor=floor,
         ceiling=ceiling,
@@ -88,27 +88,29 @@ def number_statistics(numbers: Floats) -> NumberStatistics:
     )
 
 
-def deviation_of(numbers: Floats) -> Floats:
+def safe_std(numbers: Floats) -> Floats:
+    """Returns each column's standard deviation, or 1 for a constant column."""
     # Dividing by the span first keeps the squares of huge numbers finite.
     span = np.ptp(numbers, axis=0)
     return np.where(span > 0, (numbers / np.where(span > 0, span, 1)).std(axis=0) * span, 1.0)
 
 
 def category_statistics(codes: Any, sizes: list[int]) -> CategoryStatistics:
+    """Chooses the levels to one-hot encode, and measures how rare each level is."""
     starts = np.cumsum([0, *(size + 1 for size in sizes)])
     counts = np.bincount((codes + 1 + starts[:-1]).ravel(), minlength=starts[-1])
-    shown = []
+    encoded = []
     for start, size in zip(starts, sizes, strict=False):
         commonest = start + np.argsort(-counts[start : start + size + 1], kind="stable")
         seen = commonest[counts[commonest] > 0]
-        # One indicator says all there is to say about two levels.
-        shown += seen[1:].tolist() if len(seen) == 2 else seen[:MAX_INDICATORS].tolist()
-    indicator = np.full(len(counts), len(shown))
-    indicator[shown] = np.arange(len(shown))
+        # Two levels need only one indicator.
+        encoded += seen[1:].tolist() if len(seen) == 2 else seen[:MAX_INDICATORS].tolist()
+    indicator = np.full(len(counts), len(encoded))
+    indicator[encoded] = np.arange(len(encoded))
     return CategoryStatistics(
         starts=starts[:-1] + 1,
         indicator=indicator,
-        width=len(shown),
+        width=len(encoded),
         # Levels seen once count as unseen, since that is how they look from a new row.
         rarity=1 - np.log(np.maximum(counts, 1)) / np.log(len(codes) + 1),
         many_levels=np.flatnonzero(np.array(sizes) > MAX_INDICATORS),
@@ -116,6 +118,7 @@ def category_statistics(codes: Any, sizes: list[int]) -> CategoryStatistics:
 
 
 def sparse_statistics(matrix: Any, is_text: bool) -> SparseStatistics:
+    """Chooses the sparse columns to keep and their scale: IDF for text, else max-abs."""
     if not is_text:
         largest = abs(matrix).max(axis=0).toarray().ravel()
         return SparseStatistics(np.arange(len(largest)), 1 / np.where(largest, largest, 1), False)

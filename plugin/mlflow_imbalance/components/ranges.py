@@ -1,4 +1,4 @@
-"""The values that one setting of a component may take."""
+"""Defines and parses the values that one setting of a component may take."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ GRID_POINTS = 3
 
 @dataclass(frozen=True)
 class Number:
-    """A searched interval, of whole numbers if `default` is an int.
+    """Describes an interval to search, of whole numbers if `default` is an int.
 
     `least` and `most` bound what a search-space file may ask for.
     """
@@ -41,13 +41,14 @@ class Number:
         return list(dict.fromkeys(self.nearest(point) for point in points.tolist()))
 
     def within(self, low: float, high: float) -> "Number | None":
+        """Returns the part of this interval between `low` and `high`, or None if it is empty."""
         low, high = max(low, self.low), min(high, self.high)
         return replace(self, low=low, high=high) if low <= high else None
 
 
 @dataclass(frozen=True)
 class OneOf:
-    """A choice among values; the first is the default."""
+    """Describes a choice among values. The first is the default."""
 
     values: tuple[Any, ...]
 
@@ -56,6 +57,7 @@ class OneOf:
         return self.values[0]
 
     def nearest(self, value: Any) -> Any:
+        """Returns the equal choice, or else the closest number, or else the default."""
         if value in self.values:
             return self.values[self.values.index(value)]
         if all(map(is_number, (value, *self.values))):
@@ -73,10 +75,10 @@ class OneOf:
 Range = Number | OneOf
 
 
-def range_as_json(among: Range) -> Any:
-    if isinstance(among, OneOf):
-        return list(among.values)
-    return {name: value for name, value in vars(among).items() if value != math.inf}
+def range_as_json(domain: Range) -> Any:
+    if isinstance(domain, OneOf):
+        return list(domain.values)
+    return {name: value for name, value in vars(domain).items() if value != math.inf}
 
 
 def range_from_json(stored: Any) -> Range:
@@ -96,18 +98,18 @@ def parse_range(where: str, spec: Any, known: Range | None) -> Range:
     values = list(spec) if isinstance(spec, list | range | np.ndarray) else [spec]
     if not values:
         raise InputError(f"{where} is an empty list. Give at least one value.")
-    return OneOf(tuple(checked(where, value, known) for value in values))
+    return OneOf(tuple(check_value(where, value, known) for value in values))
 
 
 def parse_interval(where: str, spec: Mapping[str, Any], known: Range | None) -> Number:
     if isinstance(known, OneOf):
-        raise InputError(f"{where} cannot be an interval. Choose from {listed(known.values)}.")
+        raise InputError(f"{where} cannot be an interval. Choose from {join_names(known.values)}.")
     if not {"low", "high"} <= set(spec) <= {"low", "high", "log"}:
         raise InputError(
-            f"{where} has the keys {listed(list(spec))}, but an interval has low, high and, "
+            f"{where} has the keys {join_names(list(spec))}, but an interval has low, high and, "
             "if wanted, log. Put fixed choices in a list."
         )
-    low, high = (checked(f"{where}.{end}", spec[end], known) for end in ("low", "high"))
+    low, high = (check_value(f"{where}.{end}", spec[end], known) for end in ("low", "high"))
     log = spec.get("log", False)
     if not (is_number(low) and is_number(high)) or low > high:
         raise InputError(f"{where} runs from {low!r} to {high!r}. Give numbers, the lower first.")
@@ -120,21 +122,22 @@ def parse_interval(where: str, spec: Mapping[str, Any], known: Range | None) -> 
     return Number(round(middle) if whole else middle, low, high, log)
 
 
-def checked(where: str, value: Any, known: Range | None) -> Any:
+def check_value(where: str, value: Any, known: Range | None) -> Any:
+    """Returns a value as the type that `known` expects, or raises if it is not allowed."""
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(known, OneOf) and value not in known.values:
-        raise InputError(f"{where} is {value!r}. Choose from {listed(known.values)}.")
+        raise InputError(f"{where} is {value!r}. Choose from {join_names(known.values)}.")
     if not isinstance(known, Number):
         return value
     fits = is_number(value) and math.isfinite(value) and known.least <= value <= known.most
     if not fits or (known.whole and value != int(value)):
         most = "" if known.most == math.inf else f" and at most {known.most:g}"
+        kind = "whole number" if known.whole else "number"
         raise InputError(
-            f"{where} is {value!r}, but must be a {'whole ' * known.whole}number "
-            f"of at least {known.least:g}{most}."
+            f"{where} is {value!r}, but must be a {kind} of at least {known.least:g}{most}."
         )
     return int(value) if known.whole else float(value)
 
 
-def listed(values: Sequence[Any]) -> str:
+def join_names(values: Sequence[Any]) -> str:
     return ", ".join(map(str, values))

@@ -1,5 +1,6 @@
-"""The resamplers. `ratio` is the rare class's size over the common class's, afterwards."""
+"""Defines the resamplers. `ratio` is the size of the rare class over the common one, afterwards."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,25 +9,26 @@ from mlflow_imbalance.components.base import FitContext, Resampler
 from mlflow_imbalance.components.ranges import Number, Params
 
 RATIO = {"ratio": Number(0.3, 0.02, 1.0, log=True, least=1e-6, most=1.0)}
-NEIGHBOURS = {"k_neighbors": Number(5, 1, 10, least=1)}
+SYNTHESIS = RATIO | {"k_neighbors": Number(5, 1, 10, least=1)}
 CLEANING = {"n_neighbors": Number(3, 1, 5, least=1)}
 # Finding every row's neighbours is quadratic.
 NEIGHBOUR_SEARCH_ROWS = 20_000
 
 
-def raised(context: FitContext, ratio: float) -> dict[int, int]:
+def oversampling_targets(context: FitContext, ratio: float) -> dict[int, int]:
     wanted = round(context.counts.max() * ratio)
     return {k: wanted for k, count in enumerate(context.counts) if count < wanted}
 
 
-def lowered(context: FitContext, ratio: float) -> dict[int, int]:
+def undersampling_targets(context: FitContext, ratio: float) -> dict[int, int]:
     wanted = round(context.counts.min() / ratio)
     return {k: wanted for k, count in enumerate(context.counts) if count > wanted}
 
 
-def synthesis(params: Params, context: FitContext) -> dict[str, Any] | None:
-    """The arguments that SMOTE and its relatives share; None if no class can grow."""
-    targets = {k: n for k, n in raised(context, params["ratio"]).items() if context.counts[k] > 1}
+def smote_arguments(params: Params, context: FitContext) -> dict[str, Any] | None:
+    """Returns the arguments that SMOTE and its variants share; None if no class can grow."""
+    wanted = oversampling_targets(context, params["ratio"])
+    targets = {k: n for k, n in wanted.items() if context.counts[k] > 1}
     if not targets:
         return None
     # A row cannot be its own neighbour.
@@ -37,21 +39,21 @@ def synthesis(params: Params, context: FitContext) -> dict[str, Any] | None:
 def under(params: Params, context: FitContext) -> Any:
     from imblearn.under_sampling import RandomUnderSampler
 
-    targets = lowered(context, params["ratio"])
+    targets = undersampling_targets(context, params["ratio"])
     return targets and RandomUnderSampler(sampling_strategy=targets, random_state=context.seed)
 
 
 def over(params: Params, context: FitContext) -> Any:
     from imblearn.over_sampling import RandomOverSampler
 
-    targets = raised(context, params["ratio"])
+    targets = oversampling_targets(context, params["ratio"])
     return targets and RandomOverSampler(sampling_strategy=targets, random_state=context.seed)
 
 
 def smote(params: Params, context: FitContext) -> Any:
     from imblearn.over_sampling import SMOTE, SMOTEN, SMOTENC
 
-    arguments = synthesis(params, context)
+    arguments = smote_arguments(params, context)
     if arguments is None:
         return None
     if len(context.categorical) == context.width:
@@ -70,18 +72,21 @@ def smote_halfway(params: Params, context: FitContext) -> Any:
 def borderline_smote(params: Params, context: FitContext) -> Any:
     from imblearn.over_sampling import BorderlineSMOTE
 
-    arguments = synthesis(params, context)
+    arguments = smote_arguments(params, context)
     around = min(10, int(context.counts.sum()) - 1)
     return arguments and BorderlineSMOTE(m_neighbors=around, **arguments)
 
 
 def adasyn(params: Params, context: FitContext) -> Any:
-    arguments = synthesis(params, context)
+    arguments = smote_arguments(params, context)
     return arguments and AdasynWherePossible(arguments)
 
 
 class AdasynWherePossible:
-    """ADASYN grows a class where others crowd it, and raises when they nowhere do."""
+    """Applies ADASYN to each class, and skips those for which it has nothing to generate.
+
+    ADASYN grows a class where other classes are near it, and raises when they nowhere are.
+    """
 
     NOTHING_TO_DO = ("Not any neigbours belong", "No samples will be generated")
 
@@ -105,43 +110,36 @@ class AdasynWherePossible:
         return matrix, y
 
 
-def commonest(context: FitContext) -> list[int]:
-    """Cleaning any other class could remove a rare one altogether."""
+def majority_class(context: FitContext) -> list[int]:
+    """Returns the only class to clean. Cleaning another could remove a rare class altogether."""
     return [int(context.counts.argmax())]
 
 
 def tomek(params: Params, context: FitContext) -> Any:
     from imblearn.under_sampling import TomekLinks
 
-    return TomekLinks(sampling_strategy=commonest(context))
+    return TomekLinks(sampling_strategy=majority_class(context))
 
 
 def edited_neighbours(params: Params, context: FitContext) -> Any:
     from imblearn.under_sampling import EditedNearestNeighbours
 
-    return EditedNearestNeighbours(
-        sampling_strategy=commonest(context), n_neighbors=params["n_neighbors"]
-    )
+    classes = majority_class(context)
+    return EditedNearestNeighbours(sampling_strategy=classes, n_neighbors=params["n_neighbors"])
 
+
+cleaner = partial(Resampler, max_negatives=NEIGHBOUR_SEARCH_ROWS)
 
 RESAMPLERS = {
     "none": Resampler([]),
     "under": Resampler([under], RATIO, uses_distances=False, meets_ratio=True),
     "over": Resampler([over], RATIO, uses_distances=False, meets_ratio=True),
-    "smote": Resampler([smote], RATIO | NEIGHBOURS, takes_codes=True, meets_ratio=True),
-    "borderline_smote": Resampler([borderline_smote], RATIO | NEIGHBOURS),
-    "adasyn": Resampler([adasyn], RATIO | NEIGHBOURS),
-    "tomek": Resampler([tomek], max_negatives=NEIGHBOUR_SEARCH_ROWS),
-    "enn": Resampler([edited_neighbours], CLEANING, max_negatives=NEIGHBOUR_SEARCH_ROWS),
-    "smote_under": Resampler(
-        [smote_halfway, under], RATIO | NEIGHBOURS, takes_codes=True, meets_ratio=True
-    ),
-    "smote_tomek": Resampler(
-        [smote, tomek], RATIO | NEIGHBOURS, max_negatives=NEIGHBOUR_SEARCH_ROWS
-    ),
-    "smote_enn": Resampler(
-        [smote, edited_neighbours],
-        RATIO | NEIGHBOURS | CLEANING,
-        max_negatives=NEIGHBOUR_SEARCH_ROWS,
-    ),
+    "smote": Resampler([smote], SYNTHESIS, takes_codes=True, meets_ratio=True),
+    "borderline_smote": Resampler([borderline_smote], SYNTHESIS),
+    "adasyn": Resampler([adasyn], SYNTHESIS),
+    "tomek": cleaner([tomek]),
+    "enn": cleaner([edited_neighbours], CLEANING),
+    "smote_under": Resampler([smote_halfway, under], SYNTHESIS, takes_codes=True, meets_ratio=True),
+    "smote_tomek": cleaner([smote, tomek], SYNTHESIS),
+    "smote_enn": cleaner([smote, edited_neighbours], SYNTHESIS | CLEANING),
 }

@@ -1,4 +1,4 @@
-"""A search space: which components may be combined, and over which ranges."""
+"""Defines a search space: which components may be combined, and over which ranges."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -12,26 +12,30 @@ from mlflow_imbalance.model.array_types import Ints
 KINDS = ("learner", "class_weight", "resampler", "calibration")
 Suggest = Callable[[str, Range], Any]
 
-# A ratio barely above the present one would add or remove next to no rows.
-LEAST_RATIO_STEP = 1.2
-# Thinning by less than this would save too little time.
-LEAST_THINNING = 1.5
+# A ratio barely above the present one would add or remove almost no rows.
+MIN_RATIO_STEP = 1.2
+# Subsampling by a smaller factor would save too little time.
+MIN_SUBSAMPLING = 1.5
 
 
 @dataclass(frozen=True)
 class Entry:
+    """Holds a component of a search space, and the range of each of its settings."""
+
     component: Any
     ranges: Mapping[str, Range]
 
 
 @dataclass(frozen=True)
 class Choice:
+    """Holds the name of a chosen component, and the values of its settings."""
+
     name: str
     params: Params
 
     @property
     def key(self) -> str:
-        """Text that is equal for equal choices."""
+        """Returns text that is equal for equal choices."""
         return json.dumps([self.name, self.params], default=repr)
 
 
@@ -40,7 +44,7 @@ NONE = Choice("none", {})
 
 @dataclass(frozen=True)
 class TrialConfig:
-    """One point of a space. `max_negatives` thins the common classes of a large table."""
+    """Holds one point of a search space. `max_negatives` subsamples the common classes."""
 
     learner: Choice
     class_weight: Choice = NONE
@@ -58,6 +62,7 @@ class TrialConfig:
         return " · ".join([self.learner.name, *features, *weight, *sampler, calibration])
 
     def flat(self) -> dict[str, Any]:
+        """Returns the config as flat parameters, such as `learner` and `learner.C`."""
         params: dict[str, Any] = {}
         for kind in KINDS if self.features == NONE else (*KINDS, "features"):
             choice = getattr(self, kind)
@@ -68,7 +73,10 @@ class TrialConfig:
 
 @dataclass(frozen=True)
 class SearchSpace:
-    """Holds `entries[kind][name]`. None among `max_negatives` means all rows."""
+    """Holds the components to search as `entries[kind][name]`.
+
+    None among `max_negatives` means all rows.
+    """
 
     entries: Mapping[str, Mapping[str, Entry]]
     max_negatives: OneOf
@@ -77,7 +85,7 @@ class SearchSpace:
         return self.entries[kind][choice.name].component
 
     def sample(self, suggest: Suggest) -> TrialConfig:
-        """Asks `suggest` for every value. A value that cannot have an effect is not asked for."""
+        """Builds a config by asking `suggest` for each value that can have an effect."""
 
         def choose(kind: str) -> Choice:
             name = suggest(kind, OneOf(tuple(self.entries[kind])))
@@ -95,20 +103,20 @@ class SearchSpace:
         return TrialConfig(learner, class_weight, resampler, calibration, cap, features)
 
     def nearest(self, wanted: TrialConfig) -> TrialConfig:
-        """The point of this space closest to `wanted`; unstated settings take their defaults."""
+        """Returns the config closest to `wanted`. Unstated settings take their defaults."""
         values = proposal_values(wanted)
-        return self.sample(lambda name, among: among.nearest(values.get(name, among.default)))
+        return self.sample(lambda name, domain: domain.nearest(values.get(name, domain.default)))
 
     def grid(self) -> Iterator[TrialConfig]:
-        """Every combination, the last value asked for changing fastest."""
+        """Yields every combination, with the last value asked for changing fastest."""
         path: list[int] = []
         while True:
             sizes: list[int] = []
 
-            def follow(name: str, among: Range, sizes: list[int] = sizes) -> Any:
-                sizes.append(len(among.grid()))
+            def follow(name: str, domain: Range, sizes: list[int] = sizes) -> Any:
+                sizes.append(len(domain.grid()))
                 path.extend([0] * (len(sizes) - len(path)))
-                return among.grid()[path[len(sizes) - 1]]
+                return domain.grid()[path[len(sizes) - 1]]
 
             yield self.sample(follow)
             while path and path[-1] + 1 == sizes[len(path) - 1]:
@@ -118,12 +126,13 @@ class SearchSpace:
             path[-1] += 1
 
     def negatives_cap(self, config: TrialConfig) -> int | None:
+        """Returns the lowest `max_negatives` of a config, its learner and its resampler."""
         kinds = ("learner", "resampler")
         own = (self.component(kind, getattr(config, kind)).max_negatives for kind in kinds)
         return min(filter(None, [config.max_negatives, *own]), default=None)
 
     def fit_key(self, config: TrialConfig, weighted_rows: bool) -> str:
-        """Equal for recipes that fit the same models."""
+        """Returns a key that is equal for configs that fit the same models."""
         resampler = self.component("resampler", config.resampler)
         even = resampler.meets_ratio and config.resampler.params["ratio"] == 1 and not weighted_rows
         cap = self.negatives_cap(config)
@@ -133,7 +142,7 @@ class SearchSpace:
 
 
 def proposal_values(config: TrialConfig) -> dict[str, Any]:
-    """A recipe's values under the names that `SearchSpace.sample` asks for."""
+    """Returns a config's values under the names that `SearchSpace.sample` asks for."""
     values: dict[str, Any] = {"max_negatives": config.max_negatives}
     for kind in (*KINDS, "features"):
         choice = getattr(config, kind)
@@ -146,12 +155,12 @@ Narrowed = tuple[dict[str, Entry], list[str]]
 
 
 def restrict_to_table(space: SearchSpace, fold_counts: list[Ints]) -> tuple[SearchSpace, list[str]]:
-    """The space that is left, and a few words on each component that is not."""
+    """Removes what does not suit the folds' class counts, and says why for each component."""
     classes = len(fold_counts[0])
     present = max(counts.min() / counts.max() for counts in fold_counts)
     entries = {kind: dict(each) for kind, each in space.entries.items()}
-    entries["resampler"], left_out = resamplers_for(space.entries["resampler"], present)
-    entries["learner"], unsuited = learners_for(space, classes)
+    entries["resampler"], left_out = usable_resamplers(space.entries["resampler"], present)
+    entries["learner"], unsuited = usable_learners(space, classes)
     left_out += unsuited
     if classes == 2 and "sigmoid" in entries["calibration"]:
         entries["calibration"].pop("temperature", None)
@@ -161,15 +170,16 @@ def restrict_to_table(space: SearchSpace, fold_counts: list[Ints]) -> tuple[Sear
                 f"No {kind} of the search space suits this table: {'; '.join(left_out)}. "
                 f"Add another, such as {example}."
             )
-    return SearchSpace(entries, caps_for(space.max_negatives, fold_counts)), left_out
+    return SearchSpace(entries, usable_caps(space.max_negatives, fold_counts)), left_out
 
 
-def resamplers_for(resamplers: Mapping[str, Entry], present_ratio: float) -> Narrowed:
+def usable_resamplers(resamplers: Mapping[str, Entry], present_ratio: float) -> Narrowed:
+    """Narrows each `ratio` to values above the present one, and drops resamplers with none."""
     kept, left_out = dict(resamplers), []
     for name, entry in resamplers.items():
         if "ratio" not in entry.ranges:
             continue
-        possible = entry.ranges["ratio"].within(min(present_ratio * LEAST_RATIO_STEP, 1.0), 1.0)
+        possible = entry.ranges["ratio"].within(min(present_ratio * MIN_RATIO_STEP, 1.0), 1.0)
         if possible is None or present_ratio == 1:
             del kept[name]
             left_out.append(f"{name} (the classes already have a ratio of {present_ratio:.2g})")
@@ -178,7 +188,7 @@ def resamplers_for(resamplers: Mapping[str, Entry], present_ratio: float) -> Nar
     return kept, left_out
 
 
-def learners_for(space: SearchSpace, classes: int) -> Narrowed:
+def usable_learners(space: SearchSpace, classes: int) -> Narrowed:
     kept, left_out = {}, []
     for name, entry in space.entries["learner"].items():
         if entry.component.two_classes_only and classes > 2:
@@ -190,11 +200,12 @@ def learners_for(space: SearchSpace, classes: int) -> Narrowed:
     return kept, left_out
 
 
-def caps_for(max_negatives: OneOf, fold_counts: list[Ints]) -> OneOf:
+def usable_caps(max_negatives: OneOf, fold_counts: list[Ints]) -> OneOf:
+    """Replaces caps that would remove few rows by None, and raises others to the rare count."""
     common = max(counts.max() for counts in fold_counts)
     rare = max(counts.min() for counts in fold_counts)
     caps = (
-        None if cap is None or cap * LEAST_THINNING >= common else int(max(cap, rare))
+        None if cap is None or cap * MIN_SUBSAMPLING >= common else int(max(cap, rare))
         for cap in max_negatives.values
     )
     return OneOf(tuple(dict.fromkeys(caps)))

@@ -12,7 +12,7 @@ from mlflow_imbalance.components.base import Calibrator, ClassWeight, Features, 
 from mlflow_imbalance.components.boosting import BOOSTERS
 from mlflow_imbalance.components.calibrators import CALIBRATORS
 from mlflow_imbalance.components.class_weights import CLASS_WEIGHTS
-from mlflow_imbalance.components.estimators import own_learner
+from mlflow_imbalance.components.estimators import wrap_estimator
 from mlflow_imbalance.components.forests import FORESTS
 from mlflow_imbalance.components.linear import LOGISTIC_LEARNER
 from mlflow_imbalance.components.mlp import MLP_LEARNER
@@ -21,8 +21,8 @@ from mlflow_imbalance.components.ranges import (
     Number,
     OneOf,
     Range,
-    checked,
-    listed,
+    check_value,
+    join_names,
     parse_range,
     range_as_json,
     range_from_json,
@@ -34,13 +34,8 @@ from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.imports import import_object
 from mlflow_imbalance.yaml_files import read_yaml
 
-LEARNERS = {
-    "logistic": LOGISTIC_LEARNER,
-    "svc": SVC_LEARNER,
-    "mlp": MLP_LEARNER,
-    **BOOSTERS,
-    **FORESTS,
-}
+LEARNERS = {"logistic": LOGISTIC_LEARNER, "svc": SVC_LEARNER, "mlp": MLP_LEARNER}
+LEARNERS |= BOOSTERS | FORESTS
 SECTIONS: dict[str, tuple[str, Mapping[str, Any], type]] = {
     "learners": ("learner", LEARNERS, Learner),
     "class_weights": ("class_weight", CLASS_WEIGHTS, ClassWeight),
@@ -48,13 +43,13 @@ SECTIONS: dict[str, tuple[str, Mapping[str, Any], type]] = {
     "calibrations": ("calibration", CALIBRATORS, Calibrator),
     "features": ("features", FEATURES, Features),
 }
-WHEN_UNSTATED = {**dict.fromkeys(SECTIONS, "none"), "learners": None, "calibrations": "sigmoid"}
+SECTION_DEFAULTS = {**dict.fromkeys(SECTIONS, "none"), "learners": None, "calibrations": "sigmoid"}
 ROW_COUNT = Number(1, 1, 1, least=100)
 
 
 @dataclass(frozen=True)
 class Defaults:
-    """What a search space leaves to the release: its presets, and the built-in components' ranges.
+    """Holds what a search space takes from the release: presets and built-in ranges.
 
     A study stores these, so that it resumes with the space that it began with.
     """
@@ -83,7 +78,7 @@ class Defaults:
     def _mapped(ranges: Mapping[str, Any], convert: Callable[[Any], Any]) -> dict[str, Any]:
         return {
             section: {
-                name: {setting: convert(among) for setting, among in settings.items()}
+                name: {setting: convert(domain) for setting, domain in settings.items()}
                 for name, settings in components.items()
             }
             for section, components in ranges.items()
@@ -91,12 +86,12 @@ class Defaults:
 
 
 def space_document(source: str | Mapping[str, Any], defaults: Defaults | None = None) -> Any:
-    """The space as a mapping of sections, with those of any preset that it starts from."""
+    """Reads a space as a mapping of sections, merged with any preset that it starts from."""
     presets = (defaults or Defaults.current()).presets
     if isinstance(source, str) and source not in presets and not Path(source).is_file():
         raise InputError(
             f"--search-space is {source!r}, which is neither a file nor a preset "
-            f"({listed(sorted(presets))})."
+            f"({join_names(sorted(presets))})."
         )
     document = presets.get(source) or read_yaml(Path(source)) if isinstance(source, str) else source
     if not isinstance(document, Mapping) or "preset" not in document:
@@ -107,20 +102,21 @@ def space_document(source: str | Mapping[str, Any], defaults: Defaults | None = 
 
 
 def parse_space(document: Any, defaults: Defaults | None = None) -> SearchSpace:
+    """Validates the result of `space_document`, and builds the search space."""
     if not isinstance(document, Mapping):
-        raise InputError(f"A search space is a mapping with the keys {listed(list(SECTIONS))}.")
+        raise InputError(f"A search space is a mapping with the keys {join_names(list(SECTIONS))}.")
     for key in document:
         require_known("The search space", "key", key, [*SECTIONS, "max_negatives", "preset"])
     entries, ranges = {}, (defaults or Defaults.current()).ranges
     for section, (kind, _, _) in SECTIONS.items():
-        members = named(section, document.get(section, WHEN_UNSTATED.get(section)))
+        members = parse_section(section, document.get(section, SECTION_DEFAULTS.get(section)))
         entries[kind] = {
             name: parse_entry(section, name, spec, ranges.get(section, {}))
             for name, spec in members.items()
         }
     caps = document.get("max_negatives", "all")
     caps = caps if isinstance(caps, list) and caps else [caps]
-    rows = (None if cap == "all" else checked("max_negatives", cap, ROW_COUNT) for cap in caps)
+    rows = (None if cap == "all" else check_value("max_negatives", cap, ROW_COUNT) for cap in caps)
     return SearchSpace(entries, OneOf(tuple(rows)))
 
 
@@ -128,7 +124,7 @@ def space_as_json(space: SearchSpace) -> dict[str, Any]:
     """Returns every component of a space with the range of each of its settings."""
     sections = {
         section: {
-            name: {setting: range_as_json(among) for setting, among in entry.ranges.items()}
+            name: {setting: range_as_json(domain) for setting, domain in entry.ranges.items()}
             for name, entry in space.entries[kind].items()
         }
         for section, (kind, _, _) in SECTIONS.items()
@@ -136,8 +132,11 @@ def space_as_json(space: SearchSpace) -> dict[str, Any]:
     return {**sections, "max_negatives": range_as_json(space.max_negatives)}
 
 
-def named(section: str, members: Any) -> dict[str, Any]:
-    """A section is one name, a mapping from names to settings, or a list of either."""
+def parse_section(section: str, members: Any) -> dict[str, Any]:
+    """Returns a section as a mapping from component names to their settings.
+
+    A section may be written as one name, as such a mapping, or as a list of either.
+    """
     if not members:
         raise InputError(f"The search space has no {section}. List at least one.")
     found: dict[str, Any] = {}
@@ -150,6 +149,7 @@ def named(section: str, members: Any) -> dict[str, Any]:
 def parse_entry(
     section: str, name: str, spec: Any, built_in_ranges: Mapping[str, Mapping[str, Range]]
 ) -> Entry:
+    """Finds a component, and overrides its default ranges with those in `spec`."""
     where = f"{section}.{name}"
     if not isinstance(spec, Mapping | None):
         raise InputError(f"{where} must be empty or map settings to values, but is {spec!r}.")
@@ -165,7 +165,7 @@ def parse_entry(
 
 
 def find_component(section: str, name: str, use: Any) -> tuple[Any, Collection[str]]:
-    """The component, and the names of its settings."""
+    """Returns a built-in or user-supplied component, and the names of its settings."""
     _, built_in, expected = SECTIONS[section]
     where = f"{section}.{name}.use"
     if use is None:
@@ -187,12 +187,12 @@ def find_component(section: str, name: str, use: Any) -> tuple[Any, Collection[s
         raise InputError(
             f"{where} must be a scikit-learn classifier, or a function that makes one."
         )
-    return own_learner(estimator), estimator.get_params()
+    return wrap_estimator(estimator), estimator.get_params()
 
 
 def require_known(where: str, what: str, name: Any, known: Collection[str]) -> None:
     if name not in known:
         closest = difflib.get_close_matches(str(name), known, n=1)
         hint = f"Did you mean {closest[0]!r}? " if closest else ""
-        choices = f"Choose from {listed(list(known))}." if known else "It has none."
+        choices = f"Choose from {join_names(list(known))}." if known else "It has none."
         raise InputError(f"{where}: there is no {what} {name!r}. {hint}{choices}")

@@ -1,4 +1,4 @@
-"""A support vector classifier, stored in a form that holds no training row."""
+"""Defines a support vector classifier, stored in a form that holds no training row."""
 
 from typing import Any
 
@@ -9,12 +9,7 @@ from mlflow_imbalance.components.base import FitContext, Learner
 from mlflow_imbalance.components.preprocessing import SCALING, scaling
 from mlflow_imbalance.components.ranges import Number, Params
 from mlflow_imbalance.model.array_types import Floats, Ints
-from mlflow_imbalance.model.scorers import (
-    KernelScorer,
-    Scorer,
-    kernel_blocks,
-    squared_norms,
-)
+from mlflow_imbalance.model.scorers import KernelScorer, Scorer, kernel_blocks, squared_norms
 
 # Fitting a kernel machine is quadratic in its rows.
 SVC_ROWS = 3000
@@ -26,7 +21,7 @@ GAMMA_SHARE = 0.5
 
 
 class RbfSvc:
-    """An SVC whose `gamma` is relative to the rows' spread. Several classes each face the rest."""
+    """Fits an RBF SVC with `gamma` relative to the rows' variance; one-vs-rest if multiclass."""
 
     def __init__(self, params: Params, context: FitContext) -> None:
         self.params = params
@@ -46,16 +41,15 @@ class RbfSvc:
             svc.fit(seen, y == k, sample_weight=sample_weight)
             duals[svc.support_, k], intercepts[k] = svc.dual_coef_[0], svc.intercept_[0]
         support, scored = duals.any(axis=1), 1 if classes == 2 else slice(None)
-        self.scorer = KernelScorer(
-            matrix[support], duals[support, scored], intercepts[scored], gamma
-        )
+        vectors, duals = matrix[support], duals[support, scored]
+        self.scorer = KernelScorer(vectors, duals, intercepts[scored], gamma)
         self.training = y, np.flatnonzero(support)
         return self
 
 
 def export_svc(machine: RbfSvc, matrix: Any) -> Scorer:
-    """Support vectors are whole training rows, so they are never stored."""
-    return on_centres(machine.scorer, matrix, *machine.training)
+    """Approximates a fitted SVC without its support vectors, which are whole training rows."""
+    return fit_on_centres(machine.scorer, matrix, *machine.training)
 
 
 SVC_LEARNER = Learner(
@@ -72,11 +66,14 @@ SVC_LEARNER = Learner(
 )
 
 
-def on_centres(exact: KernelScorer, matrix: Any, y: Ints, support: Ints) -> KernelScorer:
-    """The machine that best reproduces `exact` on its training rows, by least squares."""
-    groups = [group for k in np.unique(y) for group in groups_of(matrix, y == k, support)]
+def fit_on_centres(exact: KernelScorer, matrix: Any, y: Ints, support: Ints) -> KernelScorer:
+    """Fits a kernel model on group means that reproduces `exact` on its training rows.
+
+    The coefficients are found by least squares.
+    """
+    groups = [group for k in np.unique(y) for group in microaggregate(matrix, y == k, support)]
     # With too few distinct rows in every class, the classes share their centres.
-    groups = groups or groups_of(matrix, y >= 0, support)
+    groups = groups or microaggregate(matrix, y >= 0, support)
     if not groups:
         raise ValueError(f"an SVC needs at least {ROWS_PER_CENTRE} different rows")
     sizes = np.array([len(group) for group in groups])
@@ -91,13 +88,13 @@ def on_centres(exact: KernelScorer, matrix: Any, y: Ints, support: Ints) -> Kern
     return KernelScorer(centres, coefficients, exact.intercept, gamma)
 
 
-def groups_of(matrix: Any, eligible: np.ndarray, support: Ints) -> list[Ints]:
-    """Microaggregation: each support vector in turn takes its nearest rows that are still free.
+def microaggregate(matrix: Any, eligible: np.ndarray, support: Ints) -> list[Ints]:
+    """Forms small groups: each support vector in turn takes its nearest unused rows.
 
-    A group's rows all differ, and no row is in two groups, so none can be solved for.
+    A group's rows all differ, and no row is in two groups, so none can be recovered from the means.
     """
     rows = np.flatnonzero(eligible)
-    rows = rows[distinct(matrix[rows])]
+    rows = rows[distinct_rows(matrix[rows])]
     points, norms = matrix[rows], squared_norms(matrix[rows])
     seeds = np.flatnonzero(np.isin(fingerprints(points), fingerprints(matrix[support])))
     products = points[seeds] @ points.T
@@ -113,9 +110,9 @@ def groups_of(matrix: Any, eligible: np.ndarray, support: Ints) -> list[Ints]:
 
 
 def fingerprints(matrix: Any) -> Floats:
-    """Equal for equal rows."""
+    """Returns a number for each row, which is equal for equal rows."""
     return np.round(matrix @ np.random.default_rng(0).random(matrix.shape[1]), 9)
 
 
-def distinct(matrix: Any) -> Ints:
+def distinct_rows(matrix: Any) -> Ints:
     return np.sort(np.unique(fingerprints(matrix), return_index=True)[1])

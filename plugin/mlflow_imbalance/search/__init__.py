@@ -1,1 +1,1 @@
-"""The study: proposing, fitting, judging and blending trials."""
+"""Runs a study: proposes, fits, cross-validates and blends trials, and builds the final model."""

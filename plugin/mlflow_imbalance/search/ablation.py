@@ -1,4 +1,4 @@
-"""Measures each class weight, resampler and calibrator against none, all else being equal."""
+"""Measures the effect of each class weight, resampler and calibrator against using none."""
 
 import json
 from collections import defaultdict
@@ -19,18 +19,22 @@ from mlflow_imbalance.search.trials import Trial
 
 REBALANCING = ("class_weight", "resampler")
 RESAMPLES = 200
-# A calibrator that changes next to nothing moves all rows alike, which passes for certainty.
+# A tiny change to every row can be significant. Below this share of log loss it is "slight".
 SLIGHT_CHANGE = 0.02
 Pair = tuple[Trial, Trial]
 
 
 def ranks_only(objective: Objective, classes: int) -> bool:
-    """Whether the objective is blind to calibration, which keeps the ranking of two classes."""
+    """Returns whether calibration cannot change the objective, as with binary AP or AUC."""
     return METRICS[objective.metric].ranks_only and classes == 2
 
 
 def paired_trials(trials: Sequence[Trial], ranking_only: bool) -> dict[tuple[str, str], list[Pair]]:
-    """For each correction, pairs of a trial with it and one without."""
+    """Pairs each trial that uses one rebalancing method with its control, which uses none.
+
+    The two are otherwise equal; with `ranking_only` their calibrators may differ. The result is
+    keyed by the method's kind and name.
+    """
 
     def key(config: TrialConfig) -> str:
         compared = replace(config, calibration=NONE) if ranking_only else config
@@ -39,49 +43,56 @@ def paired_trials(trials: Sequence[Trial], ranking_only: bool) -> dict[tuple[str
     distinct = {key(trial.config): trial for trial in trials if trial.state != "failed"}
     pairs = defaultdict(list)
     for trial in distinct.values():
+        control = distinct.get(key(replace(trial.config, class_weight=NONE, resampler=NONE)))
+        if control is None or control.state != "complete" or had_no_effect(trial, control):
+            continue
         for kind, other in (REBALANCING, REBALANCING[::-1]):
             name = getattr(trial.config, kind).name
             if name != "none" and getattr(trial.config, other).name == "none":
-                plain = distinct.get(key(replace(trial.config, class_weight=NONE, resampler=NONE)))
-                if plain and plain.state == "complete" and not changed_nothing(trial, plain):
-                    pairs[kind, name].append((trial, plain))
+                pairs[kind, name].append((trial, control))
     return dict(sorted(pairs.items()))
 
 
-def changed_nothing(trial: Trial, plain: Trial) -> bool:
-    """A resampler finds nothing to do when thinning has already passed its ratio."""
-    if trial.config.resampler.name == "none" or trial.stats is None or plain.stats is None:
+def had_no_effect(trial: Trial, control: Trial) -> bool:
+    """Returns whether a resampler changed no class count, as when subsampling passed its ratio."""
+    if trial.config.resampler.name == "none" or trial.stats is None or control.stats is None:
         return False
-    return trial.stats.counts_after == plain.stats.counts_after
+    return trial.stats.counts_after == control.stats.counts_after
 
 
-def rebalancing_effects(fold_data: FoldData, trials: Sequence[Trial]) -> list[Ablation]:
-    objective = fold_data.policy.objective
-    ranking_only = ranks_only(objective, fold_data.outcomes.classes)
+def rebalancing_effects(data: FoldData, trials: Sequence[Trial]) -> list[Ablation]:
+    """Returns the effect on the objective of each rebalancing method that has a complete pair."""
+    objective = data.policy.objective
+    ranking_only = ranks_only(objective, data.outcomes.classes)
     found = {
-        correction: pairs
-        for correction, pairs in paired_trials(trials, ranking_only).items()
+        method: pairs
+        for method, pairs in paired_trials(trials, ranking_only).items()
         if any(trial.state == "complete" for trial, _ in pairs)
     }
     return [measured(*each, pairs, objective.sign, len(found)) for each, pairs in found.items()]
 
 
-def measured(kind: str, name: str, pairs: Sequence[Pair], sign: int, family: int) -> Ablation:
+def measured(kind: str, name: str, pairs: Sequence[Pair], sign: int, comparisons: int) -> Ablation:
+    """Returns a method's mean gain over its controls, with a paired bootstrap interval.
+
+    `comparisons` is the number of methods measured, for the multiple-comparison correction.
+    """
     complete = [pair for pair in pairs if pair[0].state == "complete"]
-    rank_keys = [(trial.result.rank_key, plain.result.rank_key) for trial, plain in complete]
-    gain = float(np.mean([one.score - plain.score for one, plain in rank_keys]))
-    draws = np.mean([one.in_bag - plain.in_bag for one, plain in rank_keys], axis=0)
-    effect, pruned = paired_effect(gain, draws, sign, family), len(pairs) - len(complete)
-    # The survivors of pruning flatter a correction, and so does a score bought by missing a limit.
-    unfair = pruned or any(one.shortfall > plain.shortfall for one, plain in rank_keys)
-    if unfair and effect.finding == "better":
+    rank_keys = [(trial.result.rank_key, control.result.rank_key) for trial, control in complete]
+    gain = float(np.mean([treated.score - control.score for treated, control in rank_keys]))
+    draws = np.mean([treated.in_bag - control.in_bag for treated, control in rank_keys], axis=0)
+    effect, pruned = paired_effect(gain, draws, sign, comparisons), len(pairs) - len(complete)
+    # The effect is optimistic if bad pairs were pruned, or if it comes from violating a constraint.
+    biased = pruned or any(treated.shortfall > control.shortfall for treated, control in rank_keys)
+    if biased and effect.finding == "better":
         effect = replace(effect, finding="unclear")
     learners = sorted({trial.config.learner.name for trial, _ in complete})
-    without = sign * float(np.mean([plain.score for _, plain in rank_keys]))
+    without = sign * float(np.mean([control.score for _, control in rank_keys]))
     return Ablation(kind, name, learners, len(complete), pruned, without, effect)
 
 
 def untested(space: SearchSpace, tested: Sequence[Ablation]) -> list[tuple[str, str]]:
+    """Returns the kind and name of each rebalancing method whose effect was not measured."""
     known = {(each.kind, each.name) for each in tested}
     return [
         (kind, name)
@@ -92,18 +103,21 @@ def untested(space: SearchSpace, tested: Sequence[Ablation]) -> list[tuple[str, 
 
 
 def calibration_effects(
-    fold_data: FoldData, versions: Mapping[str, Floats], learner: str
+    data: FoldData, probabilities: Mapping[str, Floats], learner: str
 ) -> list[Ablation]:
-    evaluated, weight = fold_data.evaluated, fold_data.policy.weights(fold_data.evaluated)
-    sums = WeightedSums(
-        evaluated, bootstrap(evaluated, RESAMPLES, fold_data.seed), fold_data.policy.prevalence
-    )
-    losses = {name: row_log_loss(each, evaluated.y) for name, each in versions.items()}
-    plain, found = losses.pop("none"), []
-    without = float(np.average(plain, weights=weight))
+    """Returns each calibrator's effect on log loss, against uncalibrated scores.
+
+    `probabilities` holds the cross-fitted probabilities under each calibrator, and under "none".
+    """
+    evaluated, weight = data.evaluated, data.policy.weights(data.evaluated)
+    resamples = bootstrap(evaluated, RESAMPLES, data.seed)
+    sums = WeightedSums(evaluated, resamples, data.policy.prevalence)
+    losses = {name: row_log_loss(each, evaluated.y) for name, each in probabilities.items()}
+    control, found = losses.pop("none"), []
+    without = float(np.average(control, weights=weight))
     for name, loss in losses.items():
         gain = without - float(np.average(loss, weights=weight))
-        effect = paired_effect(gain, sums.mean(plain - loss), -1, len(losses))
+        effect = paired_effect(gain, sums.mean(control - loss), -1, len(losses))
         if effect.finding != "unclear" and abs(gain) < SLIGHT_CHANGE * without:
             effect = replace(effect, finding="slight")
         found.append(Ablation("calibration", name, [learner], 1, 0, without, effect))

@@ -1,7 +1,13 @@
-"""Judges out-of-fold scores. No learner is fitted here: it is all arithmetic on the scores."""
+"""Evaluates out-of-fold scores by cross-fitting. No learner is fitted here.
+
+A calibrator and a threshold are fitted on labels too, so scoring them on the same rows would be
+optimistic. Cross-fitting takes one *step* for each fold: it fits both on the out-of-fold scores of
+the other folds (only earlier ones, with forward folds) and applies them to that fold. The
+calibrator and threshold that are served are then fitted on all out-of-fold scores.
+"""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,20 +21,22 @@ from mlflow_imbalance.evaluation.scoring import compute_metrics
 from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.calibration import CalibrationMap, shift_prior
 from mlflow_imbalance.model.rules import Rule
-from mlflow_imbalance.search.base_rates import ranks_within
+from mlflow_imbalance.search.base_rates import fold_ranks
 from mlflow_imbalance.search.fold_data import FoldData
 
 
 @dataclass(frozen=True)
 class RankKey:
-    """How a candidate compares with others.
+    """Holds what is needed to rank a candidate (a trial or a blend) against the others.
 
     Attributes
     ----------
     score : The objective, signed so that higher is better.
-    shortfall : By how much its best cut misses the limits; 0 when it meets them.
-    in_bag, out_of_bag : The merit on each selection resample, and on the rows that it left out.
-    step_scores : The merit on the rows that each judging step may learn from.
+    shortfall : By how much its best threshold violates the constraints; 0 if it meets them.
+    in_bag, out_of_bag : The score on each bootstrap resample, and on the rows that it left out.
+        They are used to estimate selection bias.
+    step_scores : The score on each cross-fitting step's calibration rows, by which a blend
+        shortlists trials without seeing the step's own fold.
     """
 
     score: float
@@ -40,13 +48,16 @@ class RankKey:
 
     @property
     def sort_key(self) -> tuple[float, float, float]:
-        """Lower is better. Trials that share a fit tie on AP, and log loss decides."""
+        """Sorts the best first. Trials that share a fit tie on AP, and log loss decides."""
         return self.shortfall, -self.score, self.log_loss
 
 
 @dataclass(frozen=True)
 class CVResult:
-    """`calibrator` and `rule` are fitted on all scores, and are the ones that are served."""
+    """Holds a candidate's cross-fitted metrics, and the calibrator and decision rule to serve.
+
+    Those two are fitted on all out-of-fold scores. `seconds` is the CPU time of the evaluation.
+    """
 
     metrics: dict[str, float]
     rank_key: RankKey
@@ -55,106 +66,106 @@ class CVResult:
     seconds: float = 0.0
 
 
-@dataclass(frozen=True)
-class CrossFit:
-    """For each judging step: its learning rows, their probabilities, and those of its own rows."""
-
-    known: Sequence[Outcomes]
-    learnt: Sequence[Floats]
-    own: Sequence[Floats]
+def fit_calibrator(method: Calibrator, scores: Floats, outcomes: Outcomes) -> CalibrationMap:
+    return calibrate(method, scores, outcomes.y, outcomes.weight)
 
 
-def fit_map(method: Calibrator, scores: Floats, known: Outcomes) -> CalibrationMap:
-    return calibrate(method, scores, known.y, known.weight)
-
-
-def at_prevalence(fold_data: FoldData, probability: Floats) -> Floats:
-    return shift_prior(probability, fold_data.policy.prior_shift(fold_data.scored))
+def at_prevalence(data: FoldData, probability: Floats) -> Floats:
+    """Shifts probabilities to the prevalence that the user stated, if any."""
+    return shift_prior(probability, data.policy.prior_shift(data.scored))
 
 
 def cross_fit(
-    fold_data: FoldData, method: Calibrator, scores_by_step: Iterable[Floats]
-) -> CrossFit:
-    known, learnt, own = [], [], []
-    for step, ((learn, judge), scores) in enumerate(
-        zip(fold_data.folds.steps, scores_by_step, strict=True)
-    ):
-        known.append(fold_data.learning_outcomes(step, scores))
-        probability = at_prevalence(fold_data, fit_map(method, scores[learn], known[-1])(scores))
-        learnt.append(probability[learn])
-        own.append(probability[judge])
-    return CrossFit(known, learnt, own)
+    data: FoldData, method: Calibrator, by_step: Iterable[Floats]
+) -> tuple[Prediction, Floats]:
+    """Predicts each fold with a calibrator and a decision rule fitted on the other folds.
+
+    `by_step` gives all out-of-fold scores once for each step. Also returns `RankKey.step_scores`.
+    """
+    probabilities, decisions, step_scores = [], [], []
+    for step, ((train, held_out), scores) in enumerate(zip(data.folds.steps, by_step, strict=True)):
+        outcomes = data.calibration_outcomes(step, scores)
+        probability = at_prevalence(data, fit_calibrator(method, scores[train], outcomes)(scores))
+        fitted = probability[train]
+        rule = rule_for(data, outcomes, train, fitted).rule
+        probabilities.append(probability[held_out])
+        decisions.append(rule.decide(probability[held_out], data.scored.take(held_out).amounts))
+        ranks = fold_ranks(data.fold_ids[train], fitted) if data.folds.forward else None
+        in_sample = Prediction(fitted, rule.decide(fitted, outcomes.amounts), ranks)
+        step_scores.append(Metrics(data.scored.take(train), in_sample, data.policy).score[0])
+    prediction = Prediction(np.concatenate(probabilities), np.concatenate(decisions))
+    return prediction, np.array(step_scores)
 
 
 def evaluate_scores(
-    fold_data: FoldData, method: Calibrator, raw: np.ndarray
+    data: FoldData, method: Calibrator, raw: np.ndarray
 ) -> tuple[CVResult, Prediction]:
-    started, scores = time.thread_time(), fold_data.levelled(raw, None)
-    by_step = (fold_data.levelled(raw, step) for step in range(len(fold_data.folds.steps)))
-    crossed = cross_fit(fold_data, method, by_step)
-    # Each fold's calibrator differs a little, which would blur the ranking across folds.
-    ranking = scores[fold_data.folds.evaluated] if scores.ndim == 1 else None
-    cv_result, prediction = evaluate_cross_fit(fold_data, crossed, method, scores, ranking)
+    """Evaluates one fit's out-of-fold scores under a calibration method."""
+    started, scores = time.thread_time(), data.align(raw, None)
+    by_step = (data.align(raw, step) for step in range(len(data.folds.steps)))
+    # Each fold's calibrator differs a little, which would add noise to a ranking across folds.
+    ranking = scores[data.folds.evaluated] if scores.ndim == 1 else None
+    cv_result, prediction = evaluate_cross_fit(data, method, by_step, scores, ranking)
     return replace(cv_result, seconds=time.thread_time() - started), prediction
 
 
 def on_served_scale(
-    fold_data: FoldData, calibrator: CalibrationMap, scores: Floats, prediction: Prediction
+    data: FoldData, calibrator: CalibrationMap, scores: Floats, prediction: Prediction
 ) -> Floats:
-    """The judged rows' probabilities as the served calibrator gives them, to choose its cut by.
+    """Returns the evaluated rows' probabilities on the served calibrator's scale.
 
-    They keep the cross-fitted order, which owes nothing to a blend's weights from the same rows.
+    The served threshold is chosen on these. Binary probabilities are rearranged into the
+    cross-fitted order, which does not depend on blend weights fitted on the same rows.
     """
-    served = at_prevalence(fold_data, calibrator(scores[fold_data.folds.evaluated]))
+    served = at_prevalence(data, calibrator(scores[data.folds.evaluated]))
     if served.ndim > 1:
         return served
-    # Over time, that order is known only within each fold.
-    period = fold_data.period[fold_data.folds.evaluated] * fold_data.folds.forward
-    for each in np.unique(period):
-        rows, order = period == each, prediction.scores[period == each]
+    # With forward folds, that order is known only within each fold.
+    fold_ids = data.fold_ids[data.folds.evaluated] if data.folds.forward else np.zeros(len(served))
+    for each in np.unique(fold_ids):
+        rows, order = fold_ids == each, prediction.scores[fold_ids == each]
         served[rows] = np.sort(served[rows])[np.searchsorted(np.sort(order), order)]
     return served
 
 
-def rule_for(fold_data: FoldData, known: Outcomes, rows: Ints, probability: Floats) -> ChosenRule:
-    """Limits count the rows as they came; any other cut is chosen for a steady base rate."""
-    as_they_came = fold_data.policy.constraints or fold_data.policy.capacity
-    return choose_rule(
-        fold_data.policy, fold_data.scored.take(rows) if as_they_came else known, probability
-    )
+def rule_for(data: FoldData, outcomes: Outcomes, rows: Ints, probability: Floats) -> ChosenRule:
+    """Chooses the decision rule on some out-of-fold rows.
+
+    Constraints and capacity count the rows as observed. Any other rule is chosen on `outcomes`,
+    which are weighted to a constant base rate.
+    """
+    observed = data.policy.constraints or data.policy.capacity
+    return choose_rule(data.policy, data.scored.take(rows) if observed else outcomes, probability)
 
 
 def evaluate_cross_fit(
-    fold_data: FoldData,
-    crossed: CrossFit,
+    data: FoldData,
     method: Calibrator,
+    by_step: Iterable[Floats],
     scores: Floats,
     ranking: Floats | None,
 ) -> tuple[CVResult, Prediction]:
-    """Each fold is judged with a calibrator and a threshold from the others."""
-    policy, evaluated, forward = fold_data.policy, fold_data.evaluated, fold_data.folds.forward
-    decisions, step_scores = [], []
-    for (learn, judge), known, learnt, own in zip(
-        fold_data.folds.steps, crossed.known, crossed.learnt, crossed.own, strict=True
-    ):
-        rule = rule_for(fold_data, known, learn, learnt).rule
-        decisions.append(rule.decide(own, fold_data.scored.take(judge).amounts))
-        ranks = ranks_within(fold_data.period[learn], learnt) if forward else None
-        in_sample = Prediction(learnt, rule.decide(learnt, known.amounts), ranks)
-        step_scores.append(Metrics(fold_data.scored.take(learn), in_sample, policy).score[0])
-    prediction = Prediction(np.concatenate(crossed.own), np.concatenate(decisions), ranking)
-    if forward:
-        ranks = ranks_within(fold_data.period[fold_data.folds.evaluated], prediction.scores)
+    """Computes the cross-fitted metrics, and fits the calibrator and rule to serve.
+
+    `by_step` gives the scores for each step, and `scores` those for the served model. Ranking
+    metrics use `ranking`, or the cross-fitted probabilities if it is None.
+    """
+    policy, evaluated = data.policy, data.evaluated
+    prediction, step_scores = cross_fit(data, method, by_step)
+    prediction = replace(prediction, ranking=ranking)
+    if data.folds.forward:
+        ranks = fold_ranks(data.fold_ids[data.folds.evaluated], prediction.scores)
         prediction = replace(prediction, ranking=ranks)
     metrics = compute_metrics(evaluated, prediction, policy)
-    known = fold_data.learning_outcomes(None, scores)
-    calibrator = fit_map(method, scores, known)
-    served = at_prevalence(fold_data, calibrator(scores))
-    chosen = rule_for(fold_data, known, fold_data.learning_rows(None), served)
+    outcomes = data.calibration_outcomes(None, scores)
+    calibrator = fit_calibrator(method, scores, outcomes)
+    served = at_prevalence(data, calibrator(scores))
+    chosen = rule_for(data, outcomes, data.calibration_rows(None), served)
     compared = prediction
     if policy.constraints:
-        # Cross-fitted cuts land on either side of a limit, and missing it would look like merit.
-        probability = on_served_scale(fold_data, calibrator, scores, prediction)
+        # Cross-fitted thresholds land on either side of a constraint, and violating it would
+        # raise the score. So candidates are compared at one threshold for all folds.
+        probability = on_served_scale(data, calibrator, scores, prediction)
         pooled = choose_rule(policy, evaluated, probability).rule
         compared = replace(prediction, decision=pooled.decide(probability, evaluated.amounts))
     score = float(Metrics(evaluated, compared, policy).score[0])
@@ -163,10 +174,7 @@ def evaluate_cross_fit(
     metrics["objective"] = policy.objective.sign * score
     if policy.constraints:
         metrics["limit_shortfall"] = chosen.shortfall
-    in_bag, out_of_bag = np.split(
-        Metrics(evaluated, compared, policy, fold_data.selection_resamples).score, 2
-    )
-    rank_key = RankKey(
-        score, chosen.shortfall, metrics["log_loss"], in_bag, out_of_bag, np.array(step_scores)
-    )
-    return CVResult(metrics, rank_key, calibrator, chosen.rule), prediction
+    resampled = Metrics(evaluated, compared, policy, data.selection_resamples).score
+    in_bag, out_of_bag = np.split(resampled, 2)
+    key = RankKey(score, chosen.shortfall, metrics["log_loss"], in_bag, out_of_bag, step_scores)
+    return CVResult(metrics, key, calibrator, chosen.rule), prediction

@@ -1,4 +1,4 @@
-"""Freezes the chosen model, sets its promised cut, and scores it once on the held-out rows."""
+"""Builds the final model, sets its guaranteed threshold, and scores it once on the test set."""
 
 import math
 from dataclasses import dataclass, replace
@@ -25,8 +25,6 @@ from mlflow_imbalance.model.array_types import Floats
 from mlflow_imbalance.model.predictor import Predictor
 from mlflow_imbalance.search.blend import blended_scores
 from mlflow_imbalance.search.cross_validation import on_served_scale
-from mlflow_imbalance.search.fit_cache import FitCache
-from mlflow_imbalance.search.fold_data import FoldData
 from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.selection import Selection, blend_predictor, select, trial_predictor
 from mlflow_imbalance.search.study import Study
@@ -36,19 +34,21 @@ from mlflow_imbalance.search.unseen_entities import NewEntityScore, score_new_en
 
 @dataclass(frozen=True)
 class Scored:
+    """Holds a prediction together with the true outcomes of its rows."""
+
     outcomes: Outcomes
     prediction: Prediction
 
 
 @dataclass(frozen=True)
 class FinalModel:
-    """The frozen model, and how it did.
+    """Holds the model that a study serves, and its results.
 
     Attributes
     ----------
     validation : The cross-fitted prediction of the training rows.
     tuning_probability : Those rows' probabilities on the scale of the served calibrator.
-    threshold_probability : The model's probabilities for the rows that set its promised cut.
+    threshold_probability : The model's probabilities for the threshold set.
     metrics : All that the parent run logs, under their logged names.
     """
 
@@ -64,131 +64,127 @@ class FinalModel:
 
     @property
     def headline(self) -> Scored:
+        """Returns the results to report first: the test set's, or else the cross-validated ones."""
         return self.test or self.validation
 
     @property
     def prefix(self) -> str:
-        """Of the headline's metrics."""
+        """Returns the prefix of the headline metrics' names."""
         return "test" if self.test else "cv"
 
     @property
     def beats_chance(self) -> bool:
+        """Returns whether the permutation test finds the ranking better than random."""
         return self.metrics["chance_p_value"] <= SIGNIFICANCE
 
 
-def finalize(
-    problem: Problem,
-    fold_data: FoldData,
-    trials: list[Trial],
-    selection: Selection,
-    fit_cache: FitCache,
-) -> FinalModel:
-    policy, seed = problem.policy, problem.settings.seed
-    cv_result, prediction = selection.chosen
-    if selection.blend is not None and selection.serves_blend:
-        name = selection.blend.name
-        predictor = blend_predictor(problem, fold_data, fit_cache, selection.blend)
-        scores = blended_scores(fold_data, fit_cache, selection.blend.members, None)
-    else:
-        calibration = replace(selection.best.config.calibration, name=selection.calibration)
-        name = replace(
-            selection.best, config=replace(selection.best.config, calibration=calibration)
-        ).name
-        predictor = trial_predictor(problem, fold_data, fit_cache, selection.best, cv_result)
+def chosen_model(
+    problem: Problem, study: Study, selection: Selection
+) -> tuple[str, Predictor, Floats]:
+    """Returns the name, predictor and out-of-fold scores of the blend or trial to serve."""
+    data, cache, best, blend = study.fold_data, study.fit_cache, selection.best, selection.blend
+    if blend is not None and selection.serves_blend:
+        scores = blended_scores(data, cache, blend.members, None)
+        return blend.name, blend_predictor(problem, data, cache, blend), scores
+    calibration = replace(best.config.calibration, name=selection.calibration)
+    name = replace(best, config=replace(best.config, calibration=calibration)).name
+    predictor = trial_predictor(problem, data, cache, best, selection.chosen[0])
+    return name, predictor, data.align(cache.scores(best.fit_key), None)
 
-        scores = fold_data.levelled(fit_cache.scores(selection.best.fit_key), None)
-    tuning = on_served_scale(fold_data, cv_result.calibrator, scores, prediction)
-    guarantee = threshold_probability = None
-    if problem.threshold_set is not None:
-        threshold_probability = predictor.probability(problem.threshold_set.inputs)
-        guarantee = guaranteed_threshold(
-            policy,
-            fold_data.evaluated,
-            tuning,
-            problem.threshold_set.outcomes,
-            threshold_probability,
-        )
+
+def finalize(
+    problem: Problem, study: Study, trials: list[Trial], selection: Selection
+) -> FinalModel:
+    """Sets the selected model's threshold, and computes the metrics that the study reports."""
+    data, policy, seed = study.fold_data, problem.policy, problem.settings.seed
+    evaluated = data.evaluated
+    cv_result, prediction = selection.chosen
+    name, predictor, scores = chosen_model(problem, study, selection)
+    tuning = on_served_scale(data, cv_result.calibrator, scores, prediction)
+    guarantee = probability = None
+    if (subset := problem.threshold_set) is not None:
+        probability = predictor.probability(subset.inputs)
+        guarantee = guaranteed_threshold(policy, evaluated, tuning, subset.outcomes, probability)
         predictor = replace(predictor, rule=guarantee.rule)
-        decision = guarantee.rule.decide(tuning, fold_data.evaluated.amounts)
+        decision = guarantee.rule.decide(tuning, evaluated.amounts)
         prediction = replace(prediction, decision=decision)
     elif policy.constraints:
-        guarantee = empirical_threshold(policy, fold_data.evaluated, tuning)
+        guarantee = empirical_threshold(policy, evaluated, tuning)
         predictor = replace(predictor, rule=guarantee.rule)
 
-    validation = Scored(fold_data.evaluated, prediction)
-    test = score_part(predictor, problem.test) if problem.test else None
-    cv = figures(validation, problem)
-    cv |= corrected(cv, problem, selection.optimism)
-    new_entities = score_new_entities(problem, fold_data, selection.best)
+    validation = Scored(evaluated, prediction)
+    test = predict_subset(predictor, problem.test) if problem.test else None
+    cv = measure(validation, problem)
+    cv |= correct_for_selection(cv, problem, selection.optimism)
+    new_entities = score_new_entities(problem, data, selection.best)
     cv |= new_entities.metrics if new_entities else {}
     metrics = prefixed("cv", cv) | rule_metrics(predictor)
-    metrics |= prefixed("test", figures(test, problem)) if test else {}
+    metrics |= prefixed("test", measure(test, problem)) if test else {}
     headline = test or validation
-    metrics |= against_baseline(problem, headline)
+    metrics |= compare_to_baseline(problem, headline)
     tries = 1 if test else len({trial.fit_key for trial in trials}) + selection.serves_blend
     metrics["chance_p_value"] = permutation_p_value(
         headline.outcomes, headline.prediction.scores, seed, tries
     )
     return FinalModel(
-        name,
-        predictor,
-        validation,
-        test,
-        guarantee,
-        tuning,
-        threshold_probability,
-        metrics,
-        new_entities,
+        name, predictor, validation, test, guarantee, tuning, probability, metrics, new_entities
     )
 
 
-def score_part(predictor: Predictor, part: Subset) -> Scored:
-    probability = predictor.probability(part.inputs)
-    decision = predictor.rule.decide(probability, part.outcomes.amounts)
-    return Scored(part.outcomes, Prediction(probability, decision))
+def predict_subset(predictor: Predictor, subset: Subset) -> Scored:
+    probability = predictor.probability(subset.inputs)
+    decision = predictor.rule.decide(probability, subset.outcomes.amounts)
+    return Scored(subset.outcomes, Prediction(probability, decision))
 
 
-def split_from(problem: Problem, scored: Scored) -> int | None:
-    """The size of the table that these rows were split from; None for a test file's rows."""
+def source_size(problem: Problem, scored: Scored) -> int | None:
+    """Returns the size of the table that these rows were split from; None for a test file."""
     if problem.test is not None and scored.outcomes is problem.test.outcomes:
         return problem.test_drawn_from
     return int(problem.counts.sum())
 
 
-def figures(scored: Scored, problem: Problem) -> dict[str, float]:
+def measure(scored: Scored, problem: Problem) -> dict[str, float]:
+    """Returns the metrics of a prediction, with their confidence intervals."""
     arguments = scored.outcomes, scored.prediction, problem.policy
-    return metrics_with_intervals(*arguments, problem.settings.seed, split_from(problem, scored))
+    return metrics_with_intervals(*arguments, problem.settings.seed, source_size(problem, scored))
 
 
-def corrected(cv: dict[str, float], problem: Problem, optimism: float) -> dict[str, float]:
-    """The objective and its interval, less what picking the best of many added."""
+def correct_for_selection(cv: dict[str, float], problem: Problem, bias: float) -> dict[str, float]:
+    """Returns the objective and its interval, corrected for selection bias."""
     metric, sign = problem.policy.objective.metric, problem.policy.objective.sign
     floor = -math.inf if sign < 0 or metric == "custom" else 0.0
-    # Resamples share training rows with the rows that they leave out, so some luck goes unseen.
+    # In-bag and out-of-bag scores come from the same fitted models, so the bootstrap
+    # underestimates the bias. The worse end of the interval is therefore moved twice as far.
     worse, better = ("_low", "_high")[::sign]
     return {
-        f"{metric}_corrected{end}": max(cv[metric + end] - sign * optimism * times, floor)
+        f"{metric}_corrected{end}": max(cv[metric + end] - sign * bias * times, floor)
         for end, times in (("", 1), (worse, 2), (better, 1))
         if metric + end in cv
     }
 
 
-def against_baseline(problem: Problem, scored: Scored) -> dict[str, float]:
-    """The trivial rule on the headline rows, and the model's paired gain over it."""
+def compare_to_baseline(problem: Problem, scored: Scored) -> dict[str, float]:
+    """Returns the baseline's metrics and, given a test set, the model's paired gain over it.
+
+    The baseline is the best that can be done without the features.
+    """
     policy, metric = problem.policy, problem.policy.objective.metric
     trained_on, evaluated = problem.train.outcomes, scored.outcomes
     metrics = prefixed("baseline", baseline_metrics(trained_on, evaluated, policy))
     if problem.test is None:
         return metrics
     trivial = trivial_prediction(trained_on, evaluated, policy)
-    drawing = problem.settings.seed, split_from(problem, scored)
-    gap = paired_difference(evaluated, scored.prediction, trivial, policy, metric, *drawing)
-    ends = {"": gap.value, "_low": gap.low, "_high": gap.high}
+    seed, size = problem.settings.seed, source_size(problem, scored)
+    gain = paired_difference(evaluated, scored.prediction, trivial, policy, metric, seed, size)
+    ends = {"": gain.value, "_low": gain.low, "_high": gain.high}
     return metrics | defined({f"test/{metric}_minus_baseline{end}": v for end, v in ends.items()})
 
 
 @dataclass(frozen=True)
 class StudyResult:
+    """Holds everything that a finished study produced."""
+
     problem: Problem
     trials: list[Trial]
     selection: Selection
@@ -201,8 +197,7 @@ class StudyResult:
 
 
 def finish_study(problem: Problem, study: Study, trials: list[Trial]) -> StudyResult:
-    selection = select(
-        study.fold_data, trials, study.fit_cache, may_blend=not problem.settings.no_blend
-    )
-    final = finalize(problem, study.fold_data, trials, selection, study.fit_cache)
-    return StudyResult(problem, trials, selection, final)
+    """Selects the model to serve from the finished trials, and evaluates it."""
+    may_blend = not problem.settings.no_blend
+    selection = select(study.fold_data, trials, study.fit_cache, may_blend)
+    return StudyResult(problem, trials, selection, finalize(problem, study, trials, selection))

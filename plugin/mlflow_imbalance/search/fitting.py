@@ -1,4 +1,4 @@
-"""Fits one recipe on every fold: preparation, resampler, then the weighted learner."""
+"""Fits one trial config on every fold: preprocessing, resampling, then the weighted learner."""
 
 import time
 from collections.abc import Sequence
@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mlflow_imbalance.components.base import FitContext, IterativeLearner, Learner
 from mlflow_imbalance.components.calibrators import fit_sigmoid
@@ -20,20 +19,27 @@ from mlflow_imbalance.model.calibration import Temperature
 from mlflow_imbalance.model.predictor import FoldModel
 from mlflow_imbalance.model.scorers import Scorer
 from mlflow_imbalance.model.serialization import Serialized, serialize
-from mlflow_imbalance.search.base_rates import score_level
-from mlflow_imbalance.search.fold_data import FoldData
+from mlflow_imbalance.search.base_rates import upper_half_mean
+from mlflow_imbalance.search.fold_data import FoldData, Scores
 from mlflow_imbalance.search.pruning import FOLDS_BEFORE_PRUNING, prune_if_behind
 
 # A stage must lower the loss by this share to count as progress.
-LEAST_PROGRESS = 5e-4
-# Late progress is slow, so one more stage is waited for every so many that have helped.
+MIN_IMPROVEMENT = 5e-4
+# Late progress is slow, so patience grows by one stage for every this many before the best.
 PATIENCE_GROWTH = 6
 TIMED_ROWS = 1000
 
 
 @dataclass(frozen=True)
 class FitStats:
-    """Class counts are means over the folds' training rows."""
+    """Holds the sizes and timings of a fit.
+
+    Attributes
+    ----------
+    counts_before, counts_after : The training rows of each class before and after subsampling and
+        resampling, averaged over the folds.
+    stages : The stage at which an iterative learner was stopped; None for other learners.
+    """
 
     counts_before: list[float]
     counts_after: list[float]
@@ -44,47 +50,45 @@ class FitStats:
 
 @dataclass(frozen=True)
 class Fit:
-    """Raw out-of-fold scores, and the models that are served."""
+    """Holds a fit's uncalibrated out-of-fold scores, and the models to serve."""
 
-    scores: NDArray[np.float32]
+    scores: Scores
     models: Serialized
     stats: FitStats
 
 
 class FoldFit:
-    """One fold's learner, from its training matrix to its scorer."""
+    """Fits one fold's learner. An iterative learner is trained only as far as is asked for."""
 
-    def __init__(self, fold_data: FoldData, config: TrialConfig, fold: int) -> None:
-        learner: Learner = fold_data.space.component("learner", config.learner)
+    def __init__(self, data: FoldData, config: TrialConfig, fold: int) -> None:
+        learner: Learner = data.space.component("learner", config.learner)
         self.fold, self.view = fold, learner.view_for(config.learner.params)
-        self.encoder, generated = fold_data.preprocessing(fold, config.features)
-        natural = fold_data.outcomes.take(fold_data.rows(fold)[0])
-        sample = fold_data.training_sample(fold, config, self.encoder, generated)
-        self.counts_before, self.counts_after = natural.counts, np.bincount(sample.y)
+        self.encoder, generated = data.preprocessing(fold, config.features)
+        original = data.outcomes.take(data.rows(fold)[0])
+        sample = data.training_sample(fold, config, self.encoder, generated)
+        self.counts_before, self.counts_after = original.counts, np.bincount(sample.y)
 
         totals = np.bincount(sample.y, sample.weight)
-        class_weight = fold_data.space.component("class_weight", config.class_weight)
+        class_weight = data.space.component("class_weight", config.class_weight)
         by_class = class_weight.of(config.class_weight.params, totals)
         if learner.balances_itself:
             # It balances numbers of rows, so weights may only differ within a class.
             by_class = self.counts_after / totals
-        weight = learner_weights(sample, by_class, natural.weight.mean())
-        seen = np.ones(len(totals)) if learner.balances_itself else totals * by_class
-        self.offset = prior_offset(natural.shares, seen) if learner.gives_log_odds else 0.0
+        weight = learner_weights(sample, by_class, original.weight.mean())
+        effective = np.ones(len(totals)) if learner.balances_itself else totals * by_class
+        self.offset = prior_offset(original.shares, effective) if learner.gives_log_odds else 0.0
 
         matrix = self.encoder.matrix(sample.inputs, self.view)
-        validation = fold_data.validation_matrix(fold, self.encoder, self.view)
+        validation = data.validation_matrix(fold, self.encoder, self.view)
         numbers, codes = sample.inputs.numbers.shape[1], sample.inputs.codes.shape[1]
-        categorical = range(numbers, numbers + codes * (self.view == "native"))
-        seed = (fold_data.seed + fold) % 2**31
-        context = FitContext(
-            self.counts_after, categorical, np.prod(matrix.shape[1:], dtype=int), seed
-        )
+        categorical = range(numbers, numbers + codes) if self.view == "native" else range(0)
+        width, seed = np.prod(matrix.shape[1:], dtype=int), (data.seed + fold) % 2**31
+        context = FitContext(self.counts_after, categorical, width, seed)
         built = learner.build(config.learner.params, context)
-        self.history: list[NDArray[np.float32]] = []
-        self.stages = built if isinstance(built, IterativeLearner) else None
-        if self.stages is not None:
-            self.stages.start(matrix, sample.y, weight, validation)
+        self.history: list[Scores] = []
+        self.iterative = built if isinstance(built, IterativeLearner) else None
+        if self.iterative is not None:
+            self.iterative.start(matrix, sample.y, weight, validation)
             return
         fit_weighted(built, matrix, sample.y, weight, seed)
         export = learner.export or partial(export_classifier, classes=len(totals))
@@ -96,114 +100,126 @@ class FoldFit:
             raise ArithmeticError("the learner gave scores that are not finite")
         self.history.append((scores + self.offset).astype(np.float32))
 
-    def scores(self, stage: int) -> NDArray[np.float32]:
-        while self.stages is not None and len(self.history) < stage:
-            self._record(self.stages.advance())
+    def scores(self, stage: int) -> Scores:
+        """Returns the validation rows' scores after `stage` stages, training further if needed."""
+        while self.iterative is not None and len(self.history) < stage:
+            self._record(self.iterative.advance())
         return self.history[stage - 1]
 
     def model(self, stage: int) -> FoldModel:
+        """Returns the fold's model as it was after `stage` stages."""
         self.scores(stage)
-        scorer = self.scorer if self.stages is None else self.stages.scorer(stage)
+        scorer = self.scorer if self.iterative is None else self.iterative.scorer(stage)
         return FoldModel(self.fold, self.encoder, self.view, scorer, self.offset)
 
 
-def learner_weights(sample: Sample, by_class: Floats, usual_weight: float) -> Floats | None:
-    """Their sum is the number of rows that the sample stands for. None if they are all equal.
+def learner_weights(sample: Sample, by_class: Floats, mean_weight: float) -> Floats | None:
+    """Returns the row weights to give the learner, or None if they are all equal.
 
-    Penalties are relative to that sum. With a mean of 1, a sample of one negative in thirty
-    would be regularised thirty times as hard as the whole table.
+    They sum to the number of rows that the sample represents, because penalties are relative to
+    that sum. With a mean of 1, a sample of one negative in thirty would be regularised thirty times
+    as hard as the whole table.
     """
     weight = sample.weight * by_class[sample.y]
     if np.ptp(weight) <= 1e-12 * weight.max():
         return None
-    return weight * (sample.weight.sum() / usual_weight / weight.sum())
+    return weight * (sample.weight.sum() / mean_weight / weight.sum())
 
 
-def prior_offset(natural: Floats, seen: Floats) -> Any:
-    offset = np.log(natural) - np.log(seen / seen.sum())
+def prior_offset(original: Floats, effective: Floats) -> Any:
+    """Returns the shift in log-odds that undoes the effect of rebalancing on the class prior."""
+    offset = np.log(original) - np.log(effective / effective.sum())
     return float(offset[1] - offset[0]) if len(offset) == 2 else offset
 
 
-def pooled(fits: Sequence[FoldFit], stage: int) -> NDArray[np.float32]:
+def pool_scores(fits: Sequence[FoldFit], stage: int) -> Scores:
     return np.concatenate([fit.scores(stage) for fit in fits])
 
 
 def stage_loss(scores: Floats, y: Ints, weight: Floats) -> float:
-    """Log loss after a sigmoid, so that a weighted learner is not stopped for miscalibration."""
+    """Returns log loss after Platt scaling, so that miscalibration does not stop a learner."""
     calibrator = fit_sigmoid(scores, y, weight) if scores.ndim == 1 else Temperature(1, np.zeros(1))
     return float(weight @ row_log_loss(calibrator(scores), y))
 
 
-def best_stage(fold_data: FoldData, fits: Sequence[FoldFit], first: int = 1) -> int:
-    """One stopping point for all folds. Stopping each at its own best would flatter it."""
-    stages = fits[0].stages
-    if stages is None:
+def best_stage(data: FoldData, fits: Sequence[FoldFit], first: int = 1) -> int:
+    """Returns the early-stopping stage with the lowest out-of-fold loss, from `first` on.
+
+    All folds share it: stopping each at its own best stage would make the scores optimistic.
+    """
+    learner = fits[0].iterative
+    if learner is None:
         return 1
     best, lowest, stage = first, np.inf, first
-    while stage <= min(best + stages.patience + best // PATIENCE_GROWTH, stages.last_stage):
-        scores = pooled(fits, stage).astype(np.float64)
-        y, weight = fold_data.scored.y[: len(scores)], fold_data.scored.weight[: len(scores)]
-        # Over time each fold has a base rate of its own, which no learner is to be stopped for.
-        edges = np.flatnonzero(np.diff(fold_data.period[: len(y)]) * fold_data.folds.forward) + 1
+    while stage <= min(best + learner.patience + best // PATIENCE_GROWTH, learner.last_stage):
+        scores = pool_scores(fits, stage).astype(np.float64)
+        y, weight = data.scored.y[: len(scores)], data.scored.weight[: len(scores)]
+        # Forward folds differ in base rate, so each gets its own sigmoid.
+        starts = np.flatnonzero(np.diff(data.fold_ids[: len(y)])) + 1
+        edges = starts.tolist() if data.folds.forward else []
         loss = sum(map(stage_loss, *(np.split(each, edges) for each in (scores, y, weight))))
-        if loss < lowest * (1 - LEAST_PROGRESS):
+        if loss < lowest * (1 - MIN_IMPROVEMENT):
             best, lowest = stage, loss
         stage += 1
     return best
 
 
-def fit_trial(
-    fold_data: FoldData, config: TrialConfig, best_scores: NDArray[np.float32] | None
-) -> Fit:
-    """Raises `TrialPruned` if the first folds fall far behind the `best_scores`'s scores."""
-    started, count = time.perf_counter(), len(fold_data.folds.splits)
+def fit_trial(data: FoldData, config: TrialConfig, best_scores: Scores | None) -> Fit:
+    """Fits a config on every fold, and returns its out-of-fold scores and the models to serve.
+
+    The fold models are served, except with forward folds, where one more model is fitted on all
+    rows. Raises `TrialPruned` if the first folds are clearly behind `best_scores`.
+    """
+    started, count = time.perf_counter(), len(data.folds.splits)
     fits: list[FoldFit] = []
     first = 1
     if best_scores is not None and count > FOLDS_BEFORE_PRUNING:
-        fits = [FoldFit(fold_data, config, fold) for fold in range(FOLDS_BEFORE_PRUNING)]
-        stage = best_stage(fold_data, fits)
-        prune_if_behind(fold_data, pooled(fits, stage), best_scores)
+        fits = [FoldFit(data, config, fold) for fold in range(FOLDS_BEFORE_PRUNING)]
+        stage = best_stage(data, fits)
+        prune_if_behind(data, pool_scores(fits, stage), best_scores)
         first = max(stage // 2, 1)
-    fits += [FoldFit(fold_data, config, fold) for fold in range(len(fits), count)]
-    stage = best_stage(fold_data, fits, first)
-    scores, models = pooled(fits, stage), [fit.model(stage) for fit in fits]
-    if fold_data.folds.forward:
-        last = FoldFit(fold_data, config, count).model(stage)
-        shifts = level_shifts(fold_data, [*models, last])
-        scores = (scores + shifts[fold_data.period]).astype(np.float32)
+    fits += [FoldFit(data, config, fold) for fold in range(len(fits), count)]
+    stage = best_stage(data, fits, first)
+    scores, models = pool_scores(fits, stage), [fit.model(stage) for fit in fits]
+    if data.folds.forward:
+        last = FoldFit(data, config, count).model(stage)
+        shifts = base_rate_shifts(data, [*models, last])
+        scores = (scores + shifts[data.fold_ids]).astype(np.float32)
         models = [replace(last, offset=last.offset + shifts[-1])]
-    packed, per_row = serialize(models), scoring_time(fold_data, models[0]) * len(models)
+    packed, per_row = serialize(models), scoring_time(data, models[0]) * len(models)
     stats = FitStats(
         np.mean([fit.counts_before for fit in fits], axis=0).tolist(),
         np.mean([fit.counts_after for fit in fits], axis=0).tolist(),
-        stage if fits[0].stages else None,
+        stage if fits[0].iterative else None,
         time.perf_counter() - started,
         per_row,
     )
     return Fit(scores, packed, stats)
 
 
-def level_shifts(fold_data: FoldData, models: Sequence[FoldModel]) -> Floats:
-    """What each forward model's scores need, to be at the level of its training rows' base rate.
+def base_rate_shifts(data: FoldData, models: Sequence[FoldModel]) -> Floats:
+    """Returns the shift that makes each forward model's scores match its training base rate.
 
-    One whose training ended in a burst would otherwise score all later rows as part of it, and a
-    calibrator that was fitted on the other models' scores would not know.
+    A model whose training rows end in a burst would otherwise score all later rows as part of the
+    burst, which a calibrator fitted on the other models' scores cannot correct. The models are
+    compared by how high they score the same reference rows.
     """
-    as_they_were, risen = fold_data.reference(None), fold_data.levels - fold_data.levels[0]
-    moved = [fold_data.reference(model.fold) for model in models]
-    own = np.array([score_level(m.score(rows, {})) for m, rows in zip(models, moved, strict=True)])
-    shifts = score_level(models[0].score(as_they_were, {})) + risen - own
-    if all(np.array_equal(each.numbers, as_they_were.numbers, equal_nan=True) for each in moved):
-        # With no column that tells the time, a model's level has followed its base rate in full,
-        # in part or not at all. Anything beyond that is noise, as a small change in the rate is.
-        noise = 2 / np.sqrt(fold_data.outcomes.take(fold_data.rows(0)[0]).counts.min())
-        risen = np.where(np.abs(risen) > noise, risen, 0)
-        return np.clip(shifts, np.minimum(risen, 0), np.maximum(risen, 0))
+    reference, rise = data.reference_inputs(None), data.prior_scores - data.prior_scores[0]
+    moved = [data.reference_inputs(model.fold) for model in models]
+    scores = [model.score(rows, {}) for model, rows in zip(models, moved, strict=True)]
+    wanted = upper_half_mean(models[0].score(reference, {})) + rise
+    shifts = wanted - np.array([upper_half_mean(each) for each in scores])
+    if all(np.array_equal(each.numbers, reference.numbers, equal_nan=True) for each in moved):
+        # With no clock column, a model's scores have followed the base rate fully, partly or not
+        # at all. A shift outside that range is noise, and so is a small change in the base rate.
+        noise = 2 / np.sqrt(data.outcomes.take(data.rows(0)[0]).counts.min())
+        rise = np.where(np.abs(rise) > noise, rise, 0)
+        return np.clip(shifts, np.minimum(rise, 0), np.maximum(rise, 0))
     return shifts
 
 
-def scoring_time(fold_data: FoldData, model: FoldModel) -> float:
-    """For each row, so that a time budget can leave room to score the held-out ones."""
-    rows, started = fold_data.inputs.take(slice(TIMED_ROWS)), time.thread_time()
+def scoring_time(data: FoldData, model: FoldModel) -> float:
+    """Returns the seconds that scoring one row takes, so that the budget can reserve time."""
+    rows, started = data.inputs.take(slice(TIMED_ROWS)), time.thread_time()
     model.score(rows, {})
     return (time.thread_time() - started) / len(rows)

@@ -1,4 +1,4 @@
-"""What a worker is sent once: the training rows and folds. It never sees held-out rows."""
+"""Holds the training rows and folds that each worker is sent once. No held-out row is included."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 from cachetools import LRUCache, cachedmethod
+from numpy.typing import NDArray
 
 from mlflow_imbalance.components.base import Learner, Resampler, TrainingRows
 from mlflow_imbalance.components.hard_negatives import rank_hard_negatives, sample_hard_negatives
 from mlflow_imbalance.components.preprocessing import fit_encoder, fit_features
-from mlflow_imbalance.components.resampling import Sample, per_class_share, resample, subsample
+from mlflow_imbalance.components.resampling import Sample, per_class_cap, resample, subsample
 from mlflow_imbalance.components.search_space import NONE, Choice, SearchSpace, TrialConfig
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.splits import Folds, Splitter
@@ -20,26 +21,22 @@ from mlflow_imbalance.evaluation.bootstrap import Resamples, bootstrap
 from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.encoding import Encoder, View
 from mlflow_imbalance.model.schema import Inputs, Schema
-from mlflow_imbalance.search.base_rates import (
-    as_if_latest,
-    as_level,
-    expected_shares,
-    in_time_order,
-    ranks_within,
-    reference_rows,
-    steady_weights,
-)
+from mlflow_imbalance.search import base_rates
 from mlflow_imbalance.search.problem import Problem
 
 CACHE_BYTES = 64 * 2**20
 SELECTION_RESAMPLES = 50
+Scores = NDArray[np.float32]
+"""Uncalibrated out-of-fold scores, concatenated in fold order."""
 
 
 @dataclass
 class FoldData:
-    """Prepares each fold once and keeps what fits in a bounded cache.
+    """Gives each fold's rows and preprocessed matrices, which it keeps in a bounded cache.
 
-    Fold number `len(folds.splits)` is the final fit on all rows, which forward folds need.
+    A `fold` argument is a fold's number; `len(folds.splits)` means the final fit on all rows, which
+    forward folds need. A `step` argument is an index into `folds.steps`, the steps of cross-fitting
+    (see `cross_validation`); None means the served model.
     """
 
     schema: Schema
@@ -66,6 +63,7 @@ class FoldData:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Leaves the caches out of a pickle."""
         return type(self), tuple(getattr(self, name) for name in self.__dataclass_fields__)
 
     @property
@@ -74,110 +72,132 @@ class FoldData:
 
     @cached_property
     def scored(self) -> Outcomes:
-        """The outcomes behind a vector of out-of-fold scores."""
+        """Returns the true outcome for each out-of-fold score."""
         rows = self.folds.scored_rows
         scored = self.outcomes.take(rows)
         if scored.independent and len(np.unique(rows)) < len(rows):
-            # A user's repeated folds score a row several times; those scores move together.
+            # Repeated folds score a row several times, so the bootstrap must group its scores.
             return Outcomes(scored.y, scored.classes, scored.weight, rows, None, scored.amounts)
         return scored
 
     @cached_property
     def evaluated(self) -> Outcomes:
+        """Returns the outcomes that metrics are computed on.
+
+        A fold is left out if too few other out-of-fold scores are available to calibrate it, as for
+        the first forward fold.
+        """
         return self.scored.take(self.folds.evaluated)
 
     @cached_property
-    def period(self) -> Ints:
-        """The fold of each out-of-fold score."""
+    def fold_ids(self) -> Ints:
+        """Returns the fold number of each out-of-fold score."""
         sizes = [len(validation) for _, validation in self.folds.splits]
         return np.repeat(np.arange(len(sizes)), sizes)
 
-    def learning_rows(self, step: int | None) -> Ints:
-        """The scores that a judging step's calibrator learns from. None is the served model's."""
+    def calibration_rows(self, step: int | None) -> Ints:
+        """Returns the positions of the scores that a step's calibrator and rule are fitted on."""
         return np.arange(len(self.scored)) if step is None else self.folds.steps[step][0]
 
     def fold_of(self, step: int | None) -> int:
-        return len(self.folds.splits) if step is None else self.period[self.folds.steps[step][1][0]]
+        """Returns the number of the fold that a step predicts."""
+        if step is None:
+            return len(self.folds.splits)
+        return self.fold_ids[self.folds.steps[step][1][0]]
 
-    @cachedmethod(attrgetter("_of_folds"), key=lambda _, step: ("shares", step))
+    @cachedmethod(attrgetter("_permanent"), key=lambda _, step: ("shares", step))
     def shares(self, step: int | None) -> Floats:
-        """The classes' shares that a step's probabilities are calibrated to."""
+        """Returns the class shares that a step's probabilities are calibrated to."""
         if not self.folds.forward or self.policy.prevalence is not None:
-            return self.scored.shares  # From which they are moved to any stated prevalence.
-        return expected_shares(self.outcomes, self.rows(self.fold_of(step))[0])
+            return self.scored.shares  # A stated prevalence is applied later, as a prior shift.
+        return base_rates.expected_shares(self.outcomes, self.rows(self.fold_of(step))[0])
 
     @cached_property
-    def levels(self) -> Floats:
-        """The level that each forward fold's model is set to: its training rows' base rate."""
-        folds = range(len(self.folds.splits) + 1)
-        return np.array([as_level(self.outcomes.take(self.rows(k)[0]).shares) for k in folds])
+    def prior_scores(self) -> Floats:
+        """Returns the base rate of each fold's training rows, as raw scores (log-odds)."""
+        trained = (self.outcomes.take(self.rows(k)[0]) for k in range(len(self.folds.splits) + 1))
+        return np.array([base_rates.scores_for_prior(each.shares) for each in trained])
 
-    def levelled(self, scores: np.ndarray, step: int | None) -> Floats:
-        """Out-of-fold scores as if every fold's model were at the level of this step's."""
+    def align(self, scores: np.ndarray, step: int | None) -> Floats:
+        """Shifts out-of-fold scores as if every model had this step's training base rate.
+
+        Only forward folds need this; other scores keep their values.
+        """
         scores = scores.astype(np.float64)
         if not self.folds.forward:
             return scores
-        return scores + self.levels[self.fold_of(step)] - self.levels[self.period]
+        return scores + self.prior_scores[self.fold_of(step)] - self.prior_scores[self.fold_ids]
 
-    @cachedmethod(attrgetter("_of_folds"), key=lambda _, fold: ("reference", fold))
-    def reference(self, fold: int | None) -> Inputs:
-        """The same rows for every forward fold, moved to the end of its training rows' time."""
-        rows = reference_rows(self.outcomes, self.rows(0)[0])
+    @cachedmethod(attrgetter("_permanent"), key=lambda _, fold: ("reference", fold))
+    def reference_inputs(self, fold: int | None) -> Inputs:
+        """Returns the reference rows, with clock columns as at the end of a fold's training.
+
+        With None, the rows are returned unchanged.
+        """
+        rows = base_rates.reference_rows(self.outcomes, self.rows(0)[0])
         if fold is None:
             return self.inputs.take(rows)
-        return as_if_latest(self.inputs, rows, in_time_order(self.outcomes, self.rows(fold)[0]))
+        ordered = base_rates.in_time_order(self.outcomes, self.rows(fold)[0])
+        return base_rates.with_latest_time(self.inputs, rows, ordered)
 
-    def learning_outcomes(self, step: int | None, scores: Floats | None = None) -> Outcomes:
-        """Those of `learning_rows`; over time, weighted so that the base rate is steady."""
-        rows = self.learning_rows(step)
+    def calibration_outcomes(self, step: int | None, scores: Floats | None = None) -> Outcomes:
+        """Returns the outcomes of `calibration_rows`.
+
+        With forward folds, they are weighted so that the base rate is constant.
+        """
+        rows = self.calibration_rows(step)
         outcomes = self.scored if step is None else self.scored.take(rows)
         if not self.folds.forward:
             return outcomes
         own = None if scores is None else scores[rows]
-        weight = steady_weights(outcomes, self.period[rows], self.shares(step), own)
+        weight = base_rates.base_rate_weights(outcomes, self.fold_ids[rows], self.shares(step), own)
         return replace(outcomes, weight=weight)
 
-    def ranking(self, scores: Floats) -> Floats:
-        """Out-of-fold scores, or the first few folds' scores, in a form that can be pooled."""
-        return ranks_within(self.period[: len(scores)], scores) if self.folds.forward else scores
+    def poolable(self, scores: Floats) -> Floats:
+        """Makes the scores of all folds, or of the first few, comparable across folds."""
+        fold_ids = self.fold_ids[: len(scores)]
+        return base_rates.fold_ranks(fold_ids, scores) if self.folds.forward else scores
 
     @cached_property
     def selection_resamples(self) -> Resamples:
-        """The same for every trial, so that the choice among trials can be replayed on each."""
+        """Returns the bootstrap resamples, then their out-of-bag rows.
+
+        All trials share them, so that model selection can be repeated on each resample.
+        """
         return bootstrap(self.evaluated, SELECTION_RESAMPLES, self.seed).with_left_out()
 
     @cached_property
-    def _of_folds(self) -> dict[Any, Any]:
-        """What is small and dear enough never to be dropped."""
+    def _permanent(self) -> dict[Any, Any]:
+        """Caches values that are small and expensive, and so are never evicted."""
         return {}
 
     @cached_property
     def _cache(self) -> Any:
-        return LRUCache(CACHE_BYTES, getsizeof=bytes_in)
+        return LRUCache(CACHE_BYTES, getsizeof=size_in_bytes)
 
     def _cached(self, key: Any, make: Any) -> Any:
         if key in self._cache:
             return self._cache[key]
         value = make()
-        if bytes_in(value) <= CACHE_BYTES / 5:
+        if size_in_bytes(value) <= CACHE_BYTES / 5:
             self._cache[key] = value
         return value
 
     def rows(self, fold: int) -> tuple[Ints, Ints]:
+        """Returns a fold's training and validation rows. The final fit gets one dummy row."""
         if fold < len(self.folds.splits):
             return self.folds.splits[fold]
         return np.arange(len(self.outcomes)), np.arange(1)
 
-    @cachedmethod(attrgetter("_of_folds"), key=lambda _, fold: ("encoder", fold))
+    @cachedmethod(attrgetter("_permanent"), key=lambda _, fold: ("encoder", fold))
     def encoder(self, fold: int) -> Encoder:
+        """Returns the encoder fitted on a fold's training rows, without a feature step."""
         return fit_encoder(self.schema, self.inputs, self.rows(fold)[0])
 
     def preprocessing(self, fold: int, features: Choice) -> tuple[Encoder, Floats | None]:
         """Returns a fold's encoder under a feature step, and the step's training columns."""
-        if (
-            features == NONE
-            or (component := self.space.component("features", features)).fit is None
-        ):
+        component = None if features == NONE else self.space.component("features", features)
+        if component is None or component.fit is None:
             return self.encoder(fold), None
         rows = self.rows(fold)[0]
 
@@ -197,7 +217,7 @@ class FoldData:
     def training_sample(
         self, fold: int, config: TrialConfig, encoder: Encoder, generated: Floats | None
     ) -> Sample:
-        """The fold's training rows, thinned and resampled as the recipe says."""
+        """Returns a fold's training rows, subsampled and resampled as the config says."""
         learner: Learner = self.space.component("learner", config.learner)
         resampler: Resampler = self.space.component("resampler", config.resampler)
         cap, seed = self.space.negatives_cap(config), (self.seed + fold) % 2**32
@@ -213,21 +233,21 @@ class FoldData:
         sample = self._cached(key, draw) if resampler.steps else draw()
         if learner.max_rows is None or len(sample.y) <= learner.max_rows:
             return sample
-        per_class = per_class_share(np.bincount(sample.y), learner.max_rows)
+        per_class = per_class_cap(np.bincount(sample.y), learner.max_rows)
         return sample.take(subsample(sample.y, per_class, seed))
 
     def _subsample(
-        self, fold: int, cap: int | None, may_weigh: bool, seed: int
+        self, fold: int, cap: int | None, use_weights: bool, seed: int
     ) -> tuple[Ints, Floats]:
         """Returns positions among a fold's training rows, and how many rows each represents."""
         y = self.outcomes.y[self.rows(fold)[0]]
         counts = np.bincount(y)
         keep = max(cap or len(y), int(counts.min()))
-        if keep < counts.max() and may_weigh and len(counts) == 2:
+        if keep < counts.max() and use_weights and len(counts) == 2:
             return sample_hard_negatives(len(y), self._hardest_first(fold, seed), keep, seed)
         return subsample(y, keep, seed) if keep < counts.max() else np.arange(len(y)), np.ones(1)
 
-    @cachedmethod(attrgetter("_of_folds"), key=lambda _, fold, seed: ("hardness", fold))
+    @cachedmethod(attrgetter("_permanent"), key=lambda _, fold, seed: ("hardness", fold))
     def _hardest_first(self, fold: int, seed: int) -> Ints:
         rows, encoder = self.rows(fold)[0], self.encoder(fold)
 
@@ -237,11 +257,11 @@ class FoldData:
         return rank_hard_negatives(matrix_of, self.outcomes.y[rows], seed)
 
 
-def bytes_in(value: Any) -> int:
+def size_in_bytes(value: Any) -> int:
     if isinstance(value, tuple):
-        return bytes_in(value[-1])
+        return size_in_bytes(value[-1])
     if isinstance(value, Sample):
         parts = [value.y, value.weight, *vars(value.inputs).values()]
-        return sum(bytes_in(part) for part in parts if part is not None)
+        return sum(size_in_bytes(part) for part in parts if part is not None)
     # Sparse matrices count their stored cells in `size`, each with an index.
     return int(value.size) * (8 if isinstance(value, np.ndarray) else 12)

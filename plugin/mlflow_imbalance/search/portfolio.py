@@ -1,6 +1,6 @@
-"""The trials that a study starts with: diverse, cheap and regularised, best bets first.
+"""Lists the trials that a study starts with: diverse, cheap, regularised and best first.
 
-The order is that in which each added most to a blend for its time, over real tables.
+They are ordered by how much each added to a blend per second of fitting, on real tables.
 """
 
 from collections.abc import Iterator
@@ -16,10 +16,12 @@ from mlflow_imbalance.search.fold_data import FoldData
 LARGE_ROWS = 10_000
 # Every round scores every validation row, so this bounds the time of the first fits.
 FIRST_ROW_ROUNDS = 8_000_000
-LEAST_PAIRED_RATIO = 0.3
+MIN_PAIRED_RATIO = 0.3
+# Values of `max_negatives`.
 FEW, SOME, MANY = 5_000, 20_000, 80_000
+Values = dict[str, Any]
 
-RANDOM_SPLITS: dict[str, Any] = {
+RANDOM_SPLITS: Values = {
     "extra_trees": True,
     "num_leaves": 32,
     "min_child_samples": 5,
@@ -27,27 +29,17 @@ RANDOM_SPLITS: dict[str, Any] = {
     "reg_lambda": 3,
     "colsample_bytree": 0.7,
 }
-SLOW_RANDOM_SPLITS: dict[str, Any] = RANDOM_SPLITS | {
+SLOW_RANDOM_SPLITS: Values = RANDOM_SPLITS | {
     "min_child_samples": 2,
     "learning_rate": 0.06,
     "reg_lambda": 1,
     "colsample_bytree": 0.4,
 }
-STUMPS: dict[str, Any] = {
-    "num_leaves": 4,
-    "learning_rate": 0.1,
-    "colsample_bytree": 0.3,
-    "reg_lambda": 5,
-}
-QUICK_TREES: dict[str, Any] = {
-    "num_leaves": 16,
-    "learning_rate": 0.12,
-    "colsample_bytree": 0.4,
-    "reg_lambda": 5,
-}
-SMALL_TREES: dict[str, Any] = STUMPS | {"learning_rate": 0.15, "num_leaves": 6}
-LIGHT_FOREST: dict[str, Any] = {"n_estimators": 40, "max_features": 0.15, "min_samples_leaf": 5}
-SHARP_KERNEL: dict[str, Any] = {"C": 3, "gamma": 2.5}
+STUMPS: Values = {"num_leaves": 4, "learning_rate": 0.1, "colsample_bytree": 0.3, "reg_lambda": 5}
+QUICK_TREES: Values = STUMPS | {"num_leaves": 16, "learning_rate": 0.12, "colsample_bytree": 0.4}
+SMALL_TREES: Values = STUMPS | {"learning_rate": 0.15, "num_leaves": 6}
+LIGHT_FOREST: Values = {"n_estimators": 40, "max_features": 0.15, "min_samples_leaf": 5}
+SHARP_KERNEL: Values = {"C": 3, "gamma": 2.5}
 
 
 def starting_config(
@@ -75,9 +67,9 @@ def for_small_tables() -> Iterator[TrialConfig]:
 
 
 def for_large_tables(rows: int) -> Iterator[TrialConfig]:
-    """Short, coarse fits first, so that a good model exists early."""
-    short: dict[str, Any] = {"max_rounds": FIRST_ROW_ROUNDS // rows, "learning_rate": 0.15}
-    longer: dict[str, Any] = {"max_rounds": 4 * FIRST_ROW_ROUNDS // rows}
+    """Yields short, coarse fits first, so that a good model exists early."""
+    short: Values = {"max_rounds": FIRST_ROW_ROUNDS // rows, "learning_rate": 0.15}
+    longer: Values = {"max_rounds": 4 * FIRST_ROW_ROUNDS // rows}
     yield starting_config("lightgbm", FEW, **RANDOM_SPLITS | short)
     yield starting_config("lightgbm", FEW, **QUICK_TREES | short)
     yield starting_config("logistic", FEW)
@@ -95,7 +87,7 @@ def for_large_tables(rows: int) -> Iterator[TrialConfig]:
 
 
 def for_sparse_tables() -> Iterator[TrialConfig]:
-    """Thousands of thin columns, as text gives, suit linear models best."""
+    """Yields linear models first, which best suit thousands of sparse columns, as in text."""
     yield starting_config("logistic", MANY, C=30)
     yield starting_config("logistic", MANY, weight="balanced", C=3)
     yield starting_config("svc", C=5, gamma=0.3)
@@ -104,13 +96,14 @@ def for_sparse_tables() -> Iterator[TrialConfig]:
     yield starting_config("extra_trees", FEW, n_estimators=40, min_samples_leaf=1)
 
 
-def starting_configs(fold_data: FoldData) -> Iterator[TrialConfig]:
-    if fold_data.inputs.sparse is not None:
+def starting_configs(data: FoldData) -> Iterator[TrialConfig]:
+    """Yields the starting configs that suit the table's size and kind."""
+    if data.inputs.sparse is not None:
         configs = for_sparse_tables()
     else:
-        rows = len(fold_data.outcomes)
+        rows = len(data.outcomes)
         configs = for_large_tables(rows) if rows > LARGE_ROWS else for_small_tables()
-    many_levels = any(len(levels) > MAX_INDICATORS for levels in fold_data.schema.levels.values())
+    many_levels = any(len(levels) > MAX_INDICATORS for levels in data.schema.levels.values())
     for each in configs:
         if many_levels and each.learner.name == "lightgbm" and "extra_trees" in each.learner.params:
             params = {**each.learner.params, "categories": "native"}
@@ -119,20 +112,20 @@ def starting_configs(fold_data: FoldData) -> Iterator[TrialConfig]:
 
 
 def paired_configs(space: SearchSpace, base: TrialConfig, counts: Ints) -> Iterator[TrialConfig]:
-    """The base with one correction at a time, so that the effect of each can be measured."""
+    """Yields `base` with one rebalancing method at a time, for the ablation."""
     for name in space.entries["class_weight"]:
         yield space.nearest(replace(base, class_weight=Choice(name, {})))
-    # Halfway to balance from the thinned rows' own ratio, so that there is something to do.
+    # Halfway to balance from the ratio after subsampling, so that the resampler has an effect.
     present = counts.min() / min(counts.max(), base.max_negatives or counts.max())
-    ratio = max(float(present) ** 0.5, LEAST_PAIRED_RATIO)
+    ratio = max(float(present) ** 0.5, MIN_PAIRED_RATIO)
     for name in space.entries["resampler"]:
         yield space.nearest(replace(base, resampler=Choice(name, {"ratio": ratio})))
 
 
-def plan(fold_data: FoldData) -> tuple[list[TrialConfig], list[TrialConfig]]:
-    """The starting trials, and the paired ones, as this space allows them."""
-    space, learners = fold_data.space, fold_data.space.entries["learner"]
-    wanted = [each for each in starting_configs(fold_data) if each.learner.name in learners]
+def plan(data: FoldData) -> tuple[list[TrialConfig], list[TrialConfig]]:
+    """Returns the starting configs and the ablation configs, adapted to the search space."""
+    space, learners = data.space, data.space.entries["learner"]
+    wanted = [each for each in starting_configs(data) if each.learner.name in learners]
     covered = {each.learner.name for each in wanted}
     wanted += [starting_config(name, FEW) for name in learners if name not in covered]
     wanted[0] = replace(wanted[0], class_weight=NONE)
@@ -141,16 +134,15 @@ def plan(fold_data: FoldData) -> tuple[list[TrialConfig], list[TrialConfig]]:
         space.nearest(replace(each, calibration=calibration, max_negatives=cap_for(space, each)))
         for each in wanted
     ]
-    weighted = fold_data.outcomes.is_weighted
+    weighted = data.outcomes.is_weighted
     distinct = {space.fit_key(each, weighted): each for each in starts}
-    paired = paired_configs(space, starts[0], fold_data.outcomes.counts)
+    paired = paired_configs(space, starts[0], data.outcomes.counts)
     pairs = {space.fit_key(each, weighted): each for each in paired}
     return list(distinct.values()), [each for key, each in pairs.items() if key not in distinct]
 
 
 def cap_for(space: SearchSpace, wanted: TrialConfig) -> int | None:
-    """The smallest of the space's caps that keeps the rows wanted, or else its largest."""
+    """Returns the smallest `max_negatives` that keeps the rows wanted, or else the largest."""
     caps = sorted(space.max_negatives.values, key=lambda cap: cap or float("inf"))
-    return next(
-        (cap for cap in caps if cap is None or cap >= (wanted.max_negatives or 0)), caps[-1]
-    )
+    enough = (cap for cap in caps if cap is None or cap >= (wanted.max_negatives or 0))
+    return next(enough, caps[-1])

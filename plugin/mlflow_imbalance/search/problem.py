@@ -1,4 +1,4 @@
-"""Turns a table and the options into a study's problem, or refuses before any trial."""
+"""Turns a table and settings into a study's problem, and rejects bad input before any trial."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
@@ -38,12 +38,12 @@ FEW_TEST_POSITIVES = 20
 NOTABLE_REPEATS = 0.05
 REST_SHOWN = 20
 SplitsFor = Callable[[Ints, Outcomes], Iterable[Split]]
-"""Makes the user's own folds, given the training rows' places in the table."""
+"""Makes the user's own folds, given the training rows' positions in the table."""
 
 
 @dataclass(frozen=True)
 class ResumeState:
-    """What a resumed study decided when it began, which a later release may decide otherwise.
+    """Holds what a study decided when it began, which a later release may decide otherwise.
 
     `schema` and `roles` are None until a trial has completed.
     """
@@ -57,12 +57,16 @@ class ResumeState:
 
 @dataclass(frozen=True)
 class Problem:
-    """`threshold_set` rows only set the chosen model's cut, and `test` rows only score it.
+    """Holds everything about a study that is fixed before its first trial.
 
     Attributes
     ----------
-    rest : The rows of each label that was folded into the negative class.
-    entity : A column whose repeated values may let a model recall labels.
+    threshold_set : Rows used only to set the final model's guaranteed threshold.
+    test : Rows used only to score the final model.
+    counts : The table's rows of each class.
+    ignored : The reason why each unused column is left out.
+    rest : The number of rows of each label that was merged into the negative class.
+    entity : A column whose repeated values may let a model memorise labels.
     """
 
     settings: Settings
@@ -88,17 +92,19 @@ class Problem:
 
     @property
     def digest(self) -> str:
+        """Returns a hash of the features and outcomes of all three sets of rows."""
         parts = [part for part in (self.train, self.threshold_set, self.test) if part is not None]
         joined = "".join(digest(part.hashes, part.outcomes) for part in parts)
         return hashlib.sha256(joined.encode()).hexdigest()[:32]
 
     @property
     def test_drawn_from(self) -> int | None:
-        """The size of the table that the test rows were split from; None for a file's own."""
+        """Returns the size of the table that the test set was split from; None for a test file."""
         own_file = self.test is not None and self.test.source is not self.train.source
         return None if own_file else int(self.counts.sum())
 
     def describe(self) -> dict[str, Any]:
+        """Returns the summary of the data that is stored with the study, as JSON values."""
         labels, binary = self.roles.labels, len(self.counts) == 2
         positive = 1 if binary else int(self.counts.argmin())
         parts = {"train": self.train, "limit": self.threshold_set, "test": self.test}
@@ -122,6 +128,10 @@ def define_problem(
     splits_for: SplitsFor | None = None,
     earlier: ResumeState | None = None,
 ) -> Problem:
+    """Splits the table, fits the schema, makes the folds and narrows the search space.
+
+    `splits_for` supplies the user's own folds, and `earlier` is given when a study is resumed.
+    """
     defaults = earlier.defaults if earlier else Defaults.current()
     space = parse_space(space_document(settings.search_space, defaults), defaults)
     roles = study_roles(settings, source, earlier)
@@ -134,31 +144,31 @@ def define_problem(
     rows = split_rows(settings, roles, splitter, source, test_source)
     labels = source.frame[roles.target]
     rest = the_rest(roles.target, labels, roles.labels) if roles.one_against_rest else {}
-    warnings = rows.warnings + mistyped_labels(roles, rows.counts, rest)
+    warnings = rows.warnings + label_typo_warnings(roles, rows.counts, rest)
     roles = with_profiles(roles, source, rows.train)
     schema, ignored = study_schema(settings, source, roles, space, rows.train, earlier)
     columns = list(schema.columns)
     values = source.parser.parse(columns, source.frame)
     train = make_subset(source, schema, values, *rows.train)
     threshold_set = rows.threshold_set and make_subset(source, schema, values, *rows.threshold_set)
-    test_values = values if test_source is None else read_alike(test_source, columns, settings)
+    test_values = values if test_source is None else parse_test(test_source, columns, settings)
     test = rows.test and make_subset(test_source or source, schema, test_values, *rows.test)
     if test is not None:
-        warnings += held_out_warnings(train, test, roles) + broken_columns(
-            schema, test, test_values
-        )
+        warnings += held_out_warnings(train, test, roles)
+        warnings += column_warnings(schema, test, test_values)
     trained = [values[column.name][train.rows] for column in columns]
     warnings += leakage_warnings(columns, trained, train.outcomes.y)
 
     folds = make_folds(settings, splitter, train, splits_for, warnings)
     if folds.forward and roles.time is None and (threshold_set or (test and test.source is source)):
         raise InputError(
-            "cv runs forward in row order, but the held-out rows would be drawn at random from "
+            "cv splits forward in row order, but the held-out rows would be drawn at random from "
             "all periods. Name the column that orders the rows with time=."
         )
     counts = [train.outcomes.take(fitted).counts for fitted, _ in folds.splits]
     space, left_out = restrict_to_table(space, counts)
-    warnings += [f"Left out of the search: {'; '.join(left_out)}."] * bool(left_out)
+    if left_out:
+        warnings.append(f"Left out of the search: {'; '.join(left_out)}.")
     return Problem(
         settings=settings,
         roles=roles,
@@ -180,6 +190,7 @@ def define_problem(
 
 
 def study_roles(settings: Settings, source: Source, earlier: ResumeState | None) -> Roles:
+    """Returns the target, weight, time, group and cost columns. A resumed study keeps its own."""
     found = find_roles(source.frame, settings, settings, cost_names(settings))
     if earlier is None or earlier.roles is None:
         return found
@@ -195,7 +206,7 @@ def study_schema(
     rows: Rows,
     earlier: ResumeState | None,
 ) -> tuple[Schema, dict[str, str]]:
-    """The features as fitted on the training `rows`, and why each other column is left out."""
+    """Returns the schema fitted on the training `rows`, and why other columns are left out."""
     if earlier is None or earlier.schema is None:
         keeps_raw = any(each.component.view == "raw" for each in space.entries["learner"].values())
         columns, ignored = choose_features(source, settings, roles, rows[1], keeps_raw)
@@ -211,7 +222,7 @@ def study_schema(
 
 
 def with_profiles(roles: Roles, source: Source, rows: Rows) -> Roles:
-    """So that these columns too can be read and checked in later tables."""
+    """Profiles the weight, time and cost columns, so that they can be checked in new data."""
 
     def fitted(column: Column) -> Column:
         return fit_column(column, column.read(source.frame[column.name])[rows[0]], rows[1])
@@ -220,7 +231,8 @@ def with_profiles(roles: Roles, source: Source, rows: Rows) -> Roles:
     return replace(roles, weight=weight, time=time, costs=tuple(map(fitted, roles.costs)))
 
 
-def read_alike(test: Source, columns: list[Column], settings: Settings) -> dict[str, Any]:
+def parse_test(test: Source, columns: list[Column], settings: Settings) -> dict[str, Any]:
+    """Parses the test file's feature columns, and raises if one is missing."""
     for name in [*(column.name for column in columns), *settings.subgroups]:
         if name not in test.frame.columns:
             raise InputError(
@@ -229,28 +241,27 @@ def read_alike(test: Source, columns: list[Column], settings: Settings) -> dict[
     return test.parser.parse(columns, test.frame)
 
 
-def mistyped_labels(roles: Roles, counts: Ints, rest: Mapping[str, int]) -> list[str]:
+def label_typo_warnings(roles: Roles, counts: Ints, rest: Mapping[str, int]) -> list[str]:
     rows = dict(zip(roles.labels, counts.tolist(), strict=True))
     rows = {roles.labels[1]: rows[roles.labels[1]], **rest} if rest else rows
     return [
-        f"The label {label!r}, in {rows[label]:,} rows, is spelt nearly as {meant!r} is. If it is "
+        f"The label {label!r}, in {rows[label]:,} rows, is spelt almost like {meant!r}. If it is "
         "mistyped, correct it."
         for label, meant in likely_typos(rows).items()
         if len(rows) > 2
     ]
 
 
-def broken_columns(schema: Schema, test: Subset, values: Mapping[str, Any]) -> list[str]:
-    """Test figures that are poor for such a reason must not be put down to the model."""
+def column_warnings(schema: Schema, test: Subset, values: Mapping[str, Any]) -> list[str]:
+    """Warns of broken test columns, so that the model is not blamed for poor test metrics."""
     rows = test.rows[:: len(test.rows) // CHECKED_ROWS + 1]
     if len(rows) < FEWEST_TO_STOP:
         return []
     chosen = {name: each[rows] for name, each in values.items()}
-    faults = find_column_problems(
-        schema.columns, test.source.frame.iloc[rows], chosen, schema.levels
-    )
-    plain = [fault for fault in faults if fault.plain]
-    return [f"The held-out rows look broken: {listed_problems(plain)}."] if plain else []
+    frame = test.source.frame.iloc[rows]
+    problems = find_column_problems(schema.columns, frame, chosen, schema.levels)
+    plain = [each for each in problems if each.plain]
+    return [f"The test set looks broken: {listed_problems(plain)}."] if plain else []
 
 
 def make_folds(
@@ -260,6 +271,7 @@ def make_folds(
     splits_for: SplitsFor | None,
     warnings: list[str],
 ) -> Folds:
+    """Returns the user's folds or new ones, and adds a warning if there are fewer than asked."""
     if splits_for is not None:
         return given_folds(train.outcomes, splits_for(train.rows, train.outcomes), splitter.gap)
     folds = splitter.folds(train.outcomes, settings.folds)
@@ -272,18 +284,17 @@ def make_folds(
 
 
 def held_out_warnings(train: Subset, test: Subset, roles: Roles) -> list[str]:
+    """Warns if the test set's positives are few, or are copies of training rows."""
     repeated, positives = repeated_positives(train, test)
     label = roles.labels[train.outcomes.counts.argmin()]
     warnings = []
     # Later rows are other events, however alike their values are.
     if roles.time is None and repeated >= max(NOTABLE_REPEATS * positives, 1):
         warnings.append(
-            f"{repeated:,} of the {positives:,} held-out rows of the class {label!r} are exact "
-            "copies of training rows. If they are the same cases, the test figures flatter: remove "
+            f"{repeated:,} of the {positives:,} test rows of the class {label!r} are exact copies "
+            "of training rows. If they are the same cases, the test metrics are optimistic: remove "
             "the duplicates, or keep them together with --group."
         )
     if positives < FEW_TEST_POSITIVES:
-        warnings.append(
-            f"Only {positives} held-out rows are {label!r}, so the test figures are rough."
-        )
+        warnings.append(f"Only {positives} test rows are {label!r}, so the test metrics are noisy.")
     return warnings

@@ -1,4 +1,4 @@
-"""The coordinator: proposes trials in order, hands them to workers, and gathers the results."""
+"""Runs a study: proposes trials in order, hands them to workers, and collects the results."""
 
 import math
 import time
@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from mlflow_imbalance.components.search_space import TrialConfig
@@ -23,34 +24,35 @@ from mlflow_imbalance.workers import TaskFailed, Workers
 LAG_PER_WORKER = 4
 # A lone worker waits for no other, and only needs its next trial at hand.
 LAG_OF_ONE_WORKER = 2
-BLIND_LAGS = 3
-LONGEST_WAIT = 1.0
+# Trials that depend on no earlier result may fill the queue to this many times the lag.
+QUEUE_LAGS = 3
+POLL_SECONDS = 1.0
 # TPE sees the best and the latest trials, so that a proposal costs the same in a long study.
-BEST_SEEN, LATEST_SEEN = 20, 30
+HISTORY_BEST, HISTORY_LATEST = 20, 30
 OnTrial = Callable[[Trial, Any], None]
 
 
 class EveryTrialFailed(StudyError):
-    """Going on would not help."""
+    """Signals that no trial completed, so resuming the study would not help."""
 
 
 @dataclass(frozen=True)
 class PendingTrial:
-    """`best_scores` is the key of the fit that this one may be pruned against."""
+    """Holds an unfinished trial. `best_key` names the fit that it may be pruned against."""
 
     number: int
     config: TrialConfig
     fit_key: str
-    best_scores: str | None
+    best_key: str | None
 
 
 class History:
-    """What a proposal may know: of the first `count` trials, the best and the latest."""
+    """Holds what the sampler sees: the best and the latest of the first `count` trials."""
 
     def __init__(self) -> None:
         self.count = 0
-        self.best = BestTrials(BEST_SEEN)
-        self._latest: deque[Trial] = deque(maxlen=LATEST_SEEN)
+        self.best = BestTrials(HISTORY_BEST)
+        self._latest: deque[Trial] = deque(maxlen=HISTORY_LATEST)
 
     def add(self, trial: Trial) -> None:
         self.count += 1
@@ -64,28 +66,24 @@ class History:
 
 
 class Study:
-    """Trial n is proposed knowing exactly the trials up to n - lag, so a study repeats.
+    """Schedules trials on workers, and fits only once for trials that share a fit key.
 
-    Results are passed to `on_trial` as they arrive, in any order.
+    Trial n is proposed from exactly the trials up to n - lag, so a study is reproducible however
+    long each trial takes. Results are passed to `on_trial` as they arrive, in any order.
     """
 
     def __init__(
         self,
-        fold_data: FoldData,
+        data: FoldData,
         settings: Settings,
         workers: Workers,
         fit_cache: FitCache,
         budget: Budget,
         render: Render | None,
     ) -> None:
-        self.fold_data, self.settings, self.workers, self.fit_cache = (
-            fold_data,
-            settings,
-            workers,
-            fit_cache,
-        )
-        self.budget, self.render = budget, render
-        self.sampler = Sampler(fold_data, settings.sampler)
+        self.fold_data, self.settings, self.workers = data, settings, workers
+        self.fit_cache, self.budget, self.render = fit_cache, budget, render
+        self.sampler = Sampler(data, settings.sampler)
         self.lag = LAG_OF_ONE_WORKER if workers.count == 1 else LAG_PER_WORKER * workers.count
         self.finished: dict[int, Trial] = {}
         self._by_fit: dict[str, Trial] = {}
@@ -95,15 +93,15 @@ class Study:
         self._unreported: deque[tuple[Trial, Any]] = deque()
         self._next = 0
         self._exhausted = False
-        workers.share(fold_data)
+        workers.share(data)
 
     def resume(self, earlier: Sequence[Trial]) -> list[Trial]:
-        """Goes on from another sitting's trials, which are assessed anew from the shelf."""
+        """Adopts the trials of an interrupted study, and evaluates their cached scores again."""
         for start in range(0, len(earlier), self.lag):
             batch = earlier[start : start + self.lag]
             futures = {t.number: self._evaluate_again(t) for t in batch if t.state == "complete"}
             while waiting := [future for future in futures.values() if not future.done()]:
-                self.workers.wait(waiting, LONGEST_WAIT)
+                self.workers.wait(waiting, POLL_SECONDS)
             for trial in batch:
                 self._remember(with_cv_result(trial, futures.get(trial.number)))
         return list(self.finished.values())
@@ -113,10 +111,13 @@ class Study:
         return self.workers.submit(math.inf, run_trial, trial.config, scores, None, None)
 
     def run(self, on_trial: OnTrial, on_wake: Callable[[], None] = lambda: None) -> list[Trial]:
-        """`on_wake` is called about once a second at least, while workers are busy."""
+        """Runs trials until the budget is spent, and returns them in order of number.
+
+        `on_wake` is called about once a second or more often, while workers are busy.
+        """
         self.fill_queue()
         while self._running and (left := self.budget.seconds_left()) != 0:
-            seconds = min(left or LONGEST_WAIT, LONGEST_WAIT)
+            seconds = min(left or POLL_SECONDS, POLL_SECONDS)
             self._collect_all(self.workers.wait(self._running, seconds))
             # Workers get their next trials before any time goes into logging.
             self.fill_queue()
@@ -149,15 +150,17 @@ class Study:
                 self._ask(number)
 
     def _may_ask(self, number: int) -> bool:
+        """Brings the history up to date for a trial, and returns whether it can be proposed yet."""
         known = number - self.lag + 1
         while self._history.count < known and self._history.count in self.finished:
             self._history.add(self.finished[self._history.count])
         if self._history.count >= known:
             return True
-        # A trial that owes nothing to earlier results need not wait for a slow one.
-        blind = self.settings.sampler != "tpe" and self.settings.no_prune
+        # A trial that does not depend on earlier results need not wait for a slow one.
+        independent = self.settings.sampler != "tpe" and self.settings.no_prune
         unfinished = len(self._running) + sum(map(len, self._waiting_for_fit.values()))
-        return (blind or number in self.sampler.planned) and unfinished < BLIND_LAGS * self.lag
+        has_room = unfinished < QUEUE_LAGS * self.lag
+        return has_room and (independent or number in self.sampler.planned)
 
     def _ask(self, number: int) -> None:
         config = self.sampler.propose(number, self._history.trials)
@@ -166,54 +169,47 @@ class Study:
             return
         key = self.fold_data.space.fit_key(config, self.fold_data.outcomes.is_weighted)
         best = self._history.best.trials
-        safe = self.settings.no_prune or number in self.sampler.planned or not best
-        self._start(PendingTrial(number, config, key, None if safe else best[0].fit_key))
+        unprunable = self.settings.no_prune or number in self.sampler.planned or not best
+        self._start(PendingTrial(number, config, key, None if unprunable else best[0].fit_key))
 
     def _start(self, pending: PendingTrial) -> None:
-        twin = self._by_fit.get(pending.fit_key)
+        """Submits a trial, or reuses or waits for the fit of another with the same fit key."""
+        same_fit = self._by_fit.get(pending.fit_key)
         if pending.fit_key in self._waiting_for_fit:
             self._waiting_for_fit[pending.fit_key].append(pending)
-        elif twin is None:
+        elif same_fit is None:
             self._waiting_for_fit[pending.fit_key] = []
-            self._submit(
-                pending, None, pending.best_scores and self.fit_cache.scores(pending.best_scores)
-            )
-        elif twin.state == "pruned":
-            repeat = replace(twin, number=pending.number, config=pending.config)
-            self._finish(replace(repeat, started_at=time.time(), seconds=0.0), None)
+            best_scores = pending.best_key and self.fit_cache.scores(pending.best_key)
+            self._submit(pending, None, best_scores)
+        elif same_fit.state == "pruned":
+            repeat = replace(same_fit, number=pending.number, config=pending.config)
+            self._finish(replace(repeat, started_at=time.time(), seconds=0.0))
         else:
             self._submit(pending, self.fit_cache.scores(pending.fit_key), None)
 
     def _submit(self, pending: PendingTrial, scores: object, best_scores: object) -> None:
         timeout = self.budget.trial_timeout(pending.number)
-        future = self.workers.submit(
-            timeout, run_trial, pending.config, scores, best_scores, self.render
-        )
-        self._running[future] = pending
+        arguments = pending.config, scores, best_scores, self.render
+        self._running[self.workers.submit(timeout, run_trial, *arguments)] = pending
 
     def _collect_all(self, done: set[Future[TrialOutput]]) -> None:
         for future in sorted(done, key=lambda each: self._running[each].number):
             self._collect(self._running.pop(future), future)
 
     def _collect(self, pending: PendingTrial, future: Future[TrialOutput]) -> None:
-        names = pending.number, pending.config, pending.fit_key
+        make = partial(Trial, pending.number, pending.config, pending.fit_key)
         if isinstance(error := future.exception(), TaskFailed):
-            self._finish(Trial(*names, "failed", time.time(), 0.0, reason=redact(str(error))), None)
+            self._finish(make("failed", time.time(), 0.0, reason=redact(str(error))))
         elif (output := future.result()).cv_result is None:
-            self._finish(
-                Trial(*names, "pruned", output.started_at, output.seconds, partial=output.partial),
-                None,
-            )
+            self._finish(make("pruned", output.started_at, output.seconds, partial=output.partial))
         else:
             if output.fit is not None:
                 self.fit_cache.put(pending.fit_key, output.fit)
             stats = output.fit.stats if output.fit else self._by_fit[pending.fit_key].stats
-            trial = Trial(
-                *names, "complete", output.started_at, output.seconds, output.cv_result, stats
-            )
+            trial = make("complete", output.started_at, output.seconds, output.cv_result, stats)
             self._finish(trial, output.artifacts)
 
-    def _finish(self, trial: Trial, artifacts: Any) -> None:
+    def _finish(self, trial: Trial, artifacts: Any = None) -> None:
         self._unreported.append((trial, artifacts))
         self._remember(trial)
         for pending in self._waiting_for_fit.pop(trial.fit_key, []):
@@ -235,7 +231,7 @@ def with_cv_result(trial: Trial, future: Future[TrialOutput] | None) -> Trial:
     try:
         return trial if future is None else replace(trial, cv_result=future.result().cv_result)
     except TaskFailed as error:
-        raise StudyError(f"The finished trial {trial.name} cannot be assessed: {error}") from error
+        raise StudyError(f"Trial {trial.name} cannot be evaluated again: {error}") from error
 
 
 def is_fatal(error: BaseException | None) -> bool:

@@ -1,4 +1,4 @@
-"""One trial: the work that a worker does for it, and what the study keeps of it."""
+"""Defines the work that a worker does for one trial, and the record that the study keeps."""
 
 import time
 import warnings
@@ -6,13 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import numpy as np
-from numpy.typing import NDArray
-
 from mlflow_imbalance.components.search_space import TrialConfig
 from mlflow_imbalance.search.cross_validation import CVResult, evaluate_scores
 from mlflow_imbalance.search.fitting import Fit, FitStats, fit_trial
-from mlflow_imbalance.search.fold_data import FoldData
+from mlflow_imbalance.search.fold_data import FoldData, Scores
 from mlflow_imbalance.search.pruning import TrialPruned
 
 State = Literal["complete", "pruned", "failed"]
@@ -22,7 +19,11 @@ Render = Callable[..., Any]
 
 @dataclass(frozen=True)
 class Trial:
-    """Small enough to keep thousands: scores and models lie on the shelf, under `fit_key`."""
+    """Records a finished trial. Its scores and models are in the fit cache, under `fit_key`.
+
+    That keeps it small enough to hold thousands. `partial` holds a pruned trial's metrics on its
+    first folds, and `reason` a failed trial's error.
+    """
 
     number: int
     config: TrialConfig
@@ -41,13 +42,14 @@ class Trial:
 
     @property
     def result(self) -> CVResult:
+        """Returns `cv_result`, for a trial that is known to be complete."""
         assert self.cv_result is not None, "only complete trials are compared"
         return self.cv_result
 
 
 @dataclass(frozen=True)
 class TrialOutput:
-    """What a worker sends back. `partial` alone is set for a pruned trial."""
+    """Holds what a worker sends back. A pruned trial has only its times and `partial`."""
 
     started_at: float
     seconds: float
@@ -58,40 +60,42 @@ class TrialOutput:
 
 
 def run_trial(
-    fold_data: FoldData,
+    data: FoldData,
     config: TrialConfig,
-    scores: NDArray[np.float32] | None,
-    best_scores: NDArray[np.float32] | None,
+    scores: Scores | None,
+    best_scores: Scores | None,
     render: Render | None,
 ) -> TrialOutput:
-    """`scores` are those of an earlier trial with the same fit, which is then not repeated."""
+    """Fits and evaluates one config, in a worker.
+
+    If `scores` from an earlier trial with the same fit are given, nothing is fitted. If
+    `best_scores` are given, the trial may be pruned against them.
+    """
     started_at, fit = time.time(), None
     if scores is None:
         try:
-            # A learner's notes on convergence say nothing that its score does not.
+            # Convergence warnings add nothing: a poor fit shows in its score.
             with warnings.catch_warnings(action="ignore"):
-                fit = fit_trial(fold_data, config, best_scores)
+                fit = fit_trial(data, config, best_scores)
         except TrialPruned as pruned:
             return TrialOutput(started_at, time.time() - started_at, partial=pruned.metrics)
         scores = fit.scores
-    method = fold_data.space.component("calibration", config.calibration)
-    cv_result, prediction = evaluate_scores(fold_data, method, scores)
+    method = data.space.component("calibration", config.calibration)
+    cv_result, prediction = evaluate_scores(data, method, scores)
     artifacts = None
     if render is not None:
-        artifacts = render(
-            fold_data.evaluated, prediction, fold_data.policy, cv_result.rule, fold_data.labels
-        )
+        artifacts = render(data.evaluated, prediction, data.policy, cv_result.rule, data.labels)
     return TrialOutput(started_at, time.time() - started_at, fit, cv_result, artifacts)
 
 
 def ranked(trials: list[Trial]) -> list[Trial]:
-    """The complete trials, best first."""
+    """Returns the complete trials, best first."""
     complete = [trial for trial in trials if trial.state == "complete"]
     return sorted(complete, key=lambda trial: (trial.result.rank_key.sort_key, trial.number))
 
 
 class BestTrials:
-    """The best few of the trials added so far, best first."""
+    """Keeps the best `count` of the trials added so far, best first."""
 
     def __init__(self, count: int) -> None:
         self.count = count
