@@ -193,7 +193,7 @@ def test_a_mistyped_label_is_named(cli, tmp_path):
             assert "--positive 'card fraud'" in answer.err
         else:
             assert (
-                "'card fruad', in 8 rows, is spelt nearly as 'card fraud'"
+                "'card fruad', in 8 rows, is spelt almost like 'card fraud'"
                 in answer.json["warnings"][0]
             )
 

@@ -180,4 +180,4 @@ def test_a_study_says_when_its_test_file_is_broken(cli, file):
     broken = file(LATER.assign(amount=100 * LATER["amount"]))
     options = ["--target=target", "--search-space=linear", "--trials=1", "--json"]
     warnings = cli("tune", file(TRAINING), "--test-data", broken, *options).json["warnings"]
-    assert any("held-out rows look broken: 'amount'" in warning for warning in warnings)
+    assert any("test set looks broken: 'amount'" in warning for warning in warnings)
