@@ -23,7 +23,7 @@ def trained_so_far():
 
 @pytest.fixture
 def train(store, trained_so_far, tmp_path_factory):
-    """Logs a one-trial study's chosen model, without its figures. Returns the model's URI.
+    """Logs a one-trial study's final model, without its figures. Returns the model's URI.
 
     Takes a file or a frame. A model is trained once in a session.
     """

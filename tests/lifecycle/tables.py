@@ -54,7 +54,7 @@ def predictions(uri, table):
 
 
 def saved_sklearn(estimator, folder, **options):
-    """Another tool's model."""
+    """Saves an external model, and returns its folder."""
     mlflow.sklearn.save_model(
         estimator, folder, serialization_format="cloudpickle", pip_requirements=[], **options
     )

@@ -1,4 +1,4 @@
-"""A batch with a plainly broken column is not scored, and a healthy one always is."""
+"""A batch with a clearly broken column is not scored, and a healthy one always is."""
 
 import numpy as np
 import pandas as pd
@@ -64,7 +64,7 @@ def test_a_broken_column_stops_predict(cli, train, file, tmp_path, space, breaka
 
 
 @pytest.mark.parametrize("command", ["evaluate", "compare", "promote", "retune"])
-def test_no_command_judges_by_a_broken_batch(cli, train, file, name, no_new_process, command):
+def test_no_command_evaluates_on_a_broken_batch(cli, train, file, name, no_new_process, command):
     model, data = train(TRAINING), file(LATER.assign(amount=100 * LATER["amount"]))
     arguments = {
         "evaluate": [data],

@@ -21,12 +21,12 @@ X, Y = TABLE[FEATURES], TABLE["target"]
 TRUTH = true_probability(NEW, 0.1)
 
 
-def exam_on(table, **options):
+def eval_set_of(table, **options):
     return make_eval_set(Source("t", table), None, EvalOptions(target="target", **options))
 
 
-def answers_of(folder, table, **options):
-    return model_output(exam_on(table, **options), StoredModel(str(folder)).classifier)
+def output_of(folder, table, **options):
+    return model_output(eval_set_of(table, **options), StoredModel(str(folder)).classifier)
 
 
 def test_evaluate_agrees_with_scikit_learn_and_logs_the_report(cli, store, file, tmp_path):
@@ -35,12 +35,12 @@ def test_evaluate_agrees_with_scikit_learn_and_logs_the_report(cli, store, file,
     options = ["--cost-fp", 1, "--cost-fn", 9, "--subgroups", "branch", "--json"]
     model = saved_sklearn(fitted, tmp_path / "theirs")
     found = cli("evaluate", model, file(rows), "--target", "target", *options).json
-    metrics, flagged = found["metrics"], fitted.predict_proba(NEW[FEATURES])[:, 0] >= 0.1
+    metrics, alerts = found["metrics"], fitted.predict_proba(NEW[FEATURES])[:, 0] >= 0.1
     expected = average_precision_score(NEW["target"], fitted.predict_proba(NEW[FEATURES])[:, 0])
     assert metrics["eval/average_precision"] == pytest.approx(expected)
     assert metrics["eval/average_precision_low"] < expected < metrics["eval/average_precision_high"]
     assert metrics["eval/cost"] == pytest.approx(
-        np.where(NEW["target"], 9 * ~flagged, flagged).mean()
+        np.where(NEW["target"], 9 * ~alerts, alerts).mean()
     )
     assert "eval/subgroup/branch/north/recall" in store.get_run(found["run_id"]).data.metrics
     assert "report.html" in [each.path for each in store.list_artifacts(found["run_id"])]
@@ -48,18 +48,18 @@ def test_evaluate_agrees_with_scikit_learn_and_logs_the_report(cli, store, file,
 
 
 @pytest.mark.slow
-def test_our_model_is_not_evaluated_on_its_training_rows_unless_asked(cli, train, file):
+def test_a_native_model_is_not_evaluated_on_its_training_rows_unless_asked(cli, train, file):
     model, data = train(TABLE), file(TABLE)
     assert cli("evaluate", model, data, "--json").json["data"]["rows"] == 300
     found = cli("evaluate", model, data, "--all-rows", "--threshold", 0.05, "--json").json
-    assert "flatter" in found["warnings"][0]
-    flagged = predictions(model, TABLE)["probability"] >= 0.05
-    assert found["metrics"]["eval/recall"] == pytest.approx(recall_score(Y, flagged))
+    assert "optimistic" in found["warnings"][0]
+    alerts = predictions(model, TABLE)["probability"] >= 0.05
+    assert found["metrics"]["eval/recall"] == pytest.approx(recall_score(Y, alerts))
     assert "--all-rows" in cli("evaluate", train(TABLE, test_size=0), data).err
 
 
 @pytest.mark.slow
-def test_compare_judges_each_against_the_first(cli, train, file):
+def test_compare_tests_each_against_the_first(cli, train, file):
     weak = train(blurred(gaussian_table(1500, 0.1, seed=2)))
     twins = train(TABLE), train(TABLE, no_blend=True)
     found = cli("compare", *twins, weak, "--data", file(NEW), "--json").json
@@ -82,10 +82,10 @@ def test_a_signature_gets_the_types_that_it_demands(tmp_path):
         typed(NEW).astype({"x1": int, "x2": float, "x3": str}).assign(id=1, target=NEW["target"])
     )
     np.testing.assert_allclose(
-        answers_of(model, as_read).prediction.probability, fitted.predict_proba(typed(NEW))[:, 1]
+        output_of(model, as_read).prediction.probability, fitted.predict_proba(typed(NEW))[:, 1]
     )
     with pytest.raises(InputError, match="'x4'"):
-        answers_of(model, as_read.drop(columns="x4"))
+        output_of(model, as_read.drop(columns="x4"))
 
 
 @pytest.mark.slow
@@ -111,12 +111,12 @@ def test_a_booster_gives_probabilities_alone(tmp_path):
         (worded(NEW).assign(id=1), {}, expected),
         (NEW, {"positive": 0}, 1 - expected),
     ):
-        found = answers_of(tmp_path / "m", table, **options)
+        found = output_of(tmp_path / "m", table, **options)
         np.testing.assert_allclose(found.prediction.probability, probability)
 
 
 @pytest.mark.parametrize(
-    ("served", "gives"),
+    ("served", "kind"),
     [
         (np.where(TRUTH > 0.5, "fraud", "ok"), "labels"),
         ((TRUTH > 0.5).astype(int), "labels"),
@@ -128,17 +128,17 @@ def test_a_booster_gives_probabilities_alone(tmp_path):
         (np.log(TRUTH / (1 - TRUTH)), "scores"),
     ],
 )
-def test_usual_outputs_are_understood(served, gives):
-    eval_set = exam_on(worded(NEW))
+def test_usual_outputs_are_understood(served, kind):
+    eval_set = eval_set_of(worded(NEW))
     found = as_model_output(
         parse_outputs(served, eval_set.roles), eval_set.roles, eval_set.outcomes.y
     )
-    assert found.gives == gives
+    assert found.kind == kind
     assert (found.prediction.decision == (TRUTH > 0.5)).all()
 
 
-def test_a_model_that_never_flags_is_not_taken_for_one_that_always_does():
-    eval_set = exam_on(NEW.assign(target=NEW["target"] + 1))
+def test_a_model_that_predicts_no_positives_is_not_taken_for_the_opposite():
+    eval_set = eval_set_of(NEW.assign(target=NEW["target"] + 1))
     outputs = parse_outputs(np.ones(len(NEW), dtype=int), eval_set.roles)
     assert not as_model_output(
         outputs, eval_set.roles, eval_set.outcomes.y
@@ -148,9 +148,9 @@ def test_a_model_that_never_flags_is_not_taken_for_one_that_always_does():
 @pytest.mark.slow
 def test_numbers_are_read_with_the_decimal_mark_of_training(cli, train, tmp_path):
     def german(table, name, pattern):
-        spelt = (table["x0"] * 900 + 9000).round().map(pattern.format)
-        spelt = spelt.str.translate(str.maketrans(",.", ".,"))
-        table[["target"]].assign(x0=spelt).to_csv(tmp_path / name, sep=";", index=False)
+        written = (table["x0"] * 900 + 9000).round().map(pattern.format)
+        written = written.str.translate(str.maketrans(",.", ".,"))
+        table[["target"]].assign(x0=written).to_csv(tmp_path / name, sep=";", index=False)
         return tmp_path / name
 
     model = train(german(TABLE, "old.csv", "{:,.2f}"))
@@ -162,7 +162,7 @@ def test_numbers_are_read_with_the_decimal_mark_of_training(cli, train, tmp_path
 
 
 def test_an_output_that_runs_the_other_way_is_refused():
-    eval_set = exam_on(worded(NEW))
+    eval_set = eval_set_of(worded(NEW))
     with pytest.raises(InputError, match="high for the negative"):
         as_model_output(
             parse_outputs(1 - TRUTH, eval_set.roles), eval_set.roles, eval_set.outcomes.y
@@ -172,15 +172,15 @@ def test_an_output_that_runs_the_other_way_is_refused():
 def test_a_model_of_other_labels_is_refused(cli, train, file, tmp_path):
     fitted = LogisticRegression().fit(X, Y.map({0: "cat", 1: "dog"}))
     with pytest.raises(InputError, match="'cat'"):
-        answers_of(saved_sklearn(fitted, tmp_path / "m"), worded(NEW))
+        output_of(saved_sklearn(fitted, tmp_path / "m"), worded(NEW))
     answer = cli("compare", train(TABLE), train(worded(TABLE)), "--data", file(NEW))
     assert answer.status == 2
     assert "'fraud'" in answer.err
 
 
 def test_a_regressor_is_said_to_give_no_probabilities(tmp_path):
-    found = answers_of(saved_sklearn(LinearRegression().fit(X, Y), tmp_path / "m"), NEW)
-    assert found.gives == "scores"
+    found = output_of(saved_sklearn(LinearRegression().fit(X, Y), tmp_path / "m"), NEW)
+    assert found.kind == "scores"
 
 
 def mlflow_evaluate(model, data=NEW, **options):
@@ -188,7 +188,7 @@ def mlflow_evaluate(model, data=NEW, **options):
 
 
 @pytest.mark.slow
-def test_the_evaluator_serves_anyones_model_ours_and_a_column(store, train, tmp_path):
+def test_the_evaluator_serves_an_external_model_a_native_one_and_a_column(store, train, tmp_path):
     fitted = LogisticRegression().fit(X, Y)
     theirs = fitted.predict_proba(NEW[FEATURES])[:, 1]
     ours = predictions(train(TABLE), NEW)["probability"]
@@ -216,6 +216,6 @@ def test_the_evaluator_stays_out_of_calls_that_do_not_ask_for_it(store, tmp_path
     built_in = mlflow_evaluate(model, evaluators="default", evaluator_config=quick)
     assert (usual.metrics, set(usual.artifacts)) == (built_in.metrics, set(built_in.artifacts))
     both = mlflow_evaluate(model, evaluator_config={**quick, "cost_fp": 1, "cost_fn": 9})
-    flagged = LogisticRegression().fit(X, Y).predict_proba(NEW[FEATURES])[:, 1] >= 0.1
-    assert both.metrics["eval/recall"] == pytest.approx(recall_score(NEW["target"], flagged))
+    alerts = LogisticRegression().fit(X, Y).predict_proba(NEW[FEATURES])[:, 1] >= 0.1
+    assert both.metrics["eval/recall"] == pytest.approx(recall_score(NEW["target"], alerts))
     assert both.metrics["recall_score"] == built_in.metrics["recall_score"]

@@ -63,8 +63,8 @@ def test_a_model_with_one_probability_for_every_row_passes_no_gate():
     noise = ModelOutput(
         Prediction(NEW["x1"].rank(pct=True).to_numpy() / 2, collapsed.prediction.decision)
     )
-    for answers in ({CHALLENGER: collapsed}, {CHALLENGER: collapsed, CHAMPION: noise}):
-        gate_result = run_gate(evaluate_outputs(eval_set, answers), GateCriteria())
+    for outputs in ({CHALLENGER: collapsed}, {CHALLENGER: collapsed, CHAMPION: noise}):
+        gate_result = run_gate(evaluate_outputs(eval_set, outputs), GateCriteria())
         assert (gate_result.passed, "same probability" in gate_result.reason) == (False, True)
 
 
@@ -165,12 +165,12 @@ def test_a_negative_amount_does_not_invert_the_rule():
     assert fitted.predict(rows).tolist() == [0, 1, 0, 0]
 
 
-@pytest.mark.parametrize("miss", [8, "0.1*amount"])
-def test_the_top_rows_are_those_that_the_reported_savings_count(cli, train, file, miss):
+@pytest.mark.parametrize("cost_fn", [8, "0.1*amount"])
+def test_the_top_rows_are_those_that_the_reported_savings_count(cli, train, file, cost_fn):
     def dated(table):
         return with_amounts(table).assign(day=np.arange(len(table)) // 100)
 
-    options = {"cost_fp": 3, "cost_fn": miss, "time": "day", "max_alerts": 60, "per": 1}
+    options = {"cost_fp": 3, "cost_fn": cost_fn, "time": "day", "max_alerts": 60, "per": 1}
     model, day = train(dated(TABLE), **options), dated(NEW)[:100].assign(day=99)
     answer = cli("predict", model, file(day), "--top", 60)
     listed = day.iloc[pd.read_csv(io.StringIO(answer.out))["row"] - 1]
@@ -204,7 +204,9 @@ def test_an_equal_scikit_learn_model_ties_under_costs(
     assert "which follows from the costs" in " ".join(found["warnings"])
 
 
-def test_a_threshold_or_the_makers_own_cut_comes_before_the_costs(cli, train, file, tmp_path):
+def test_a_threshold_or_the_authors_own_threshold_comes_before_the_costs(
+    cli, train, file, tmp_path
+):
     fitted = LogisticRegression().fit(RARE[FEATURES], RARE["target"])
     chosen = FixedThresholdClassifier(LogisticRegression(), threshold=0.1).fit(
         RARE[FEATURES], RARE["target"]
@@ -223,7 +225,7 @@ def test_a_threshold_or_the_makers_own_cut_comes_before_the_costs(cli, train, fi
     assert cli("compare", train(RARE), train(TABLE), *rows, "--threshold", 0.1).status == 2
 
 
-def test_a_cut_that_nobody_chose_does_not_decide_a_comparison(cli, train, file, tmp_path):
+def test_a_default_threshold_does_not_decide_a_comparison(cli, train, file, tmp_path):
     theirs = saved_sklearn(LogisticRegression().fit(RARE[FEATURES], RARE["target"]), tmp_path / "m")
     found = cli(
         "compare", theirs, train(RARE, objective="f1"), "--data", file(LATER), "--json"
@@ -231,7 +233,7 @@ def test_a_cut_that_nobody_chose_does_not_decide_a_comparison(cli, train, file, 
     assert (found["metric"], found["models"][1]["verdict"]) == ("average_precision", "not proven")
 
 
-def test_another_tools_model_reads_a_file_with_decimal_commas(cli, file, tmp_path):
+def test_an_external_model_reads_a_file_with_decimal_commas(cli, file, tmp_path):
     theirs = saved_sklearn(
         LogisticRegression().fit(TABLE[FEATURES], TABLE["target"]), tmp_path / "m"
     )
@@ -254,7 +256,7 @@ def test_a_refusal_of_register_is_said_in_python(store, name):
 
 
 @pytest.mark.parametrize("spelling", ["@champion", "/latest", "/1"])
-def test_evaluate_records_the_version_and_says_when_no_model_is_cheaper(
+def test_evaluate_records_the_version_and_says_when_the_baseline_is_cheaper(
     cli, store, train, file, name, spelling
 ):
     model = train(TABLE, cost_fp=1, cost_fn=5)
@@ -268,7 +270,7 @@ def test_evaluate_records_the_version_and_says_when_no_model_is_cheaper(
 
 
 @pytest.mark.parametrize("roles", [[], ["--group=customer"], ["--time=customer"]])
-def test_the_study_and_its_gate_give_one_interval_for_one_figure(cli, file, name, roles):
+def test_the_study_and_its_gate_give_one_interval_for_one_metric(cli, file, name, roles):
     data = file(TABLE.assign(customer=np.random.default_rng(0).integers(400, size=len(TABLE))))
     study = cli("tune", data, *SHORT, *COSTS, *roles, "--seed=7", "--register", name).json
     later = cli("promote", study["run_id"], "--name", f"{name}-2", "--json").json
@@ -277,7 +279,7 @@ def test_the_study_and_its_gate_give_one_interval_for_one_figure(cli, file, name
             assert value == pytest.approx(study["metrics"][key.replace("challenger/", "test/")]), (
                 key
             )
-        assert "one-sided 95% bounds: at least" in gate["reason"]
+        assert "with 95% confidence for each bound, " in gate["reason"]
 
 
 @pytest.mark.parametrize("moves", [True, False], ids=["after the move", "before the move"])
@@ -303,7 +305,7 @@ def test_history_is_right_wherever_a_promotion_is_stopped(cli, train, name, monk
     ]
 
 
-def test_another_tools_champion_keeps_its_positive_class_too(cli, file, name, tmp_path):
+def test_an_external_champion_keeps_its_positive_class_too(cli, file, name, tmp_path):
     january, february = gaussian_table(1000, 0.49, 1), gaussian_table(1000, 0.51, 3, seed=1)
     theirs = saved_sklearn(
         LogisticRegression().fit(january[FEATURES], january["target"]), tmp_path / "m"
@@ -320,7 +322,7 @@ def test_another_tools_champion_keeps_its_positive_class_too(cli, file, name, tm
     assert cli("tune", file(february), *SHORT, "--register", name).json["data"]["positive"] == "1"
 
 
-def test_a_fall_in_the_base_rate_gives_another_tools_model_no_edge(cli, train, file, tmp_path):
+def test_a_fall_in_the_base_rate_gives_an_external_model_no_edge(cli, train, file, tmp_path):
     common = gaussian_table(4000, 0.15, 1.2)
     theirs = saved_sklearn(
         LogisticRegression().fit(common[FEATURES], common["target"]), tmp_path / "m"

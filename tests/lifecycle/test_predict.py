@@ -30,14 +30,14 @@ def small_chunks(monkeypatch):
 
 
 @pytest.mark.usefixtures("small_chunks")
-def test_a_file_gets_the_models_answers_with_its_ids_as_they_were(cli, train, file):
+def test_a_file_gets_the_models_predictions_with_its_ids_as_they_were(cli, train, file):
     model = train(mixed_table())
     rows = mixed_table(900, seed=1).assign(id=[f"{n:05}" for n in range(900)])
     scored = parsed(cli("predict", model, file(rows), "--keep", "id"))
     expected = pd.concat([rows["id"], predictions(model, rows)], axis=1)
     pd.testing.assert_frame_equal(scored, expected, check_dtype=False, rtol=1e-12)
-    cut = parsed(cli("predict", model, file(rows), "--threshold", 0.01))
-    assert ((cut["prediction"] == "fraud") == (cut["probability"] >= 0.01)).all()
+    at_threshold = parsed(cli("predict", model, file(rows), "--threshold", 0.01))
+    assert ((at_threshold["prediction"] == "fraud") == (at_threshold["probability"] >= 0.01)).all()
 
 
 @pytest.mark.usefixtures("small_chunks")

@@ -100,7 +100,7 @@ def test_force_rollback_and_history_across_several_moves(
 
 
 def test_a_floor_may_be_on_a_subgroup(train, promote, file):
-    # Few positives with a low x0 are caught.
+    # Few positives with a low x0 are predicted positive.
     rows = file(NEW.assign(side=np.where(NEW["x0"] > 1.5, "high", "low")))
     refused = promote(train(TABLE), "--data", rows, "--floor", "subgroup/side/recall_gap=0.1")
     assert "above the ceiling of 0.1" in refused["reason"]
@@ -110,7 +110,7 @@ def test_a_floor_may_be_on_a_subgroup(train, promote, file):
     ]
 
 
-def test_a_limit_that_the_study_missed_is_not_passed_off_as_met(train, promote, store, name):
+def test_a_constraint_that_the_study_missed_is_not_passed_off_as_met(train, promote, store, name):
     found = promote(train(TABLE, min_recall=0.8, min_precision=0.8), "--force")
     assert "NOT met" in found["warnings"][-1]
     version = store.get_model_version(name, 1)
@@ -189,7 +189,7 @@ def test_models_with_different_positive_classes_can_be_compared(cli, train, file
     assert found["difference"] == pytest.approx(0, abs=0.01)
 
 
-def test_the_champion_may_be_anyones_classifier(train, promote, store, name, tmp_path, aliases):
+def test_the_champion_may_be_an_external_model(train, promote, store, name, tmp_path, aliases):
     fitted = LogisticRegression().fit(OLD[FEATURES], worded(OLD)["target"])
     store.create_registered_model(name)
     store.create_model_version(name, saved_sklearn(fitted, tmp_path / "theirs").as_uri())
@@ -202,7 +202,7 @@ def test_the_champion_may_be_anyones_classifier(train, promote, store, name, tmp
 
 
 @pytest.mark.slow
-def test_anyones_challenger_is_held_to_the_champions_costs(train, promote, tmp_path, file):
+def test_an_external_challenger_is_held_to_the_champions_costs(train, promote, tmp_path, file):
     promote(train(TABLE, cost_fp="1", cost_fn="19"))
     fitted = LogisticRegression().fit(TABLE[FEATURES], TABLE["target"])
     found = promote(saved_sklearn(fitted, tmp_path / "theirs"), "--data", file(NEW))

@@ -34,8 +34,8 @@ METHODS = [
 ]
 
 
-def without_run(facts):
-    return {key: value for key, value in facts.items() if key != "run_id"}
+def without_run(result):
+    return {key: value for key, value in result.items() if key != "run_id"}
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def recall_of(uri):
     return predictions(uri, FUTURE[FUTURE["target"] == 1])["prediction"].mean()
 
 
-def test_new_costs_change_only_the_cut_and_can_be_traced(train, retune, store):
+def test_new_costs_change_only_the_threshold_and_can_be_traced(train, retune, store):
     old = train(TABLE)
     new = retune(old, "--cost-fp", 1, "--cost-fn", 19)
     before, after = predictions(old, NEW), predictions(new["model_uri"], NEW)
@@ -58,28 +58,28 @@ def test_prevalence_shifts_the_log_odds_and_can_be_undone(train, retune):
     np.testing.assert_allclose(restored, before)
 
 
-def test_a_limit_is_promised_only_from_limit_rows_or_new_data(cli, train, retune, file):
+def test_a_constraint_is_guaranteed_only_on_the_threshold_set_or_new_data(cli, train, retune, file):
     refused = cli("retune", train(TABLE), "--min-recall", 0.8)
     assert refused.status == 2
     assert "--data" in refused.err
     plain = retune(train(TABLE), "--min-recall", 0.8, "--confidence", 0)
     assert plain["limits"]["confidence"] == 0
-    for promised in (
+    for guaranteed in (
         retune(train(TABLE, min_recall=0.6), "--min-recall", 0.8),
         retune(train(TABLE), "--min-recall", 0.8, "--data", file(NEW)),
     ):
-        assert promised["limits"]["met"]
-        assert promised["limits"]["confidence"] == 0.9
-        assert 0.8 <= recall_of(promised["model_uri"]) < 0.99
+        assert guaranteed["limits"]["met"]
+        assert guaranteed["limits"]["confidence"] == 0.9
+        assert 0.8 <= recall_of(guaranteed["model_uri"]) < 0.99
 
 
 @pytest.mark.slow
-def test_precision_is_proved_on_rows_that_did_not_plan_the_test(train, retune, file):
+def test_precision_is_guaranteed_on_rows_that_did_not_plan_the_test(train, retune, file):
     found = retune(train(TABLE), "--min-precision", 0.3, "--data", file(NEW))
     assert found["limits"]["met"]
     assert "750 rows" in found["limits"]["text"]
-    flagged = predictions(found["model_uri"], FUTURE)["prediction"] == 1
-    assert FUTURE["target"][flagged].mean() >= 0.3
+    alerts = predictions(found["model_uri"], FUTURE)["prediction"] == 1
+    assert FUTURE["target"][alerts].mean() >= 0.3
 
 
 def test_recalibration_follows_drift_and_keeps_the_ranking(train, retune, file):
@@ -91,8 +91,8 @@ def test_recalibration_follows_drift_and_keeps_the_ranking(train, retune, file):
     assert before.mean() > 0.07
     assert after.mean() == pytest.approx(0.033, abs=0.005)
     assert after.rank().equals(before.rank())
-    cut_only = retune(old, "--data", data, "--no-recalibrate")["model_uri"]
-    assert predictions(cut_only, recent)["probability"].equals(before)
+    threshold_only = retune(old, "--data", data, "--no-recalibrate")["model_uri"]
+    assert predictions(threshold_only, recent)["probability"].equals(before)
 
 
 @pytest.mark.usefixtures("no_new_process")
@@ -108,7 +108,11 @@ def test_the_gate_knows_the_rows_that_retuned_a_model(cli, train, retune, file, 
 @pytest.mark.usefixtures("no_new_process")
 @pytest.mark.slow
 def test_per_row_costs_may_come_from_any_number_column(cli, train, retune, name):
-    new = retune(train(priced(TABLE)), "--cost-fp", 2, "--cost-fn", "amount")["model_uri"]
+    old, costs = train(priced(TABLE)), ["--cost-fp", 2, "--cost-fn", "amount"]
+    new = retune(old, *costs)["model_uri"]
+    printed = cli("retune", old, *costs).out
+    assert "New rule: Predicts target = 1 when the row's expected gain is above 0." in printed
+    assert "Old rule: Predicts target = 1 when the probability is at least 0." in printed
     rows = priced(NEW)
     scored = predictions(new, rows)
     gain = scored["probability"] * rows["amount"] - (1 - scored["probability"]) * 2
@@ -126,8 +130,8 @@ def test_several_classes_take_a_cost_matrix_and_recalibrate(cli, train, retune, 
     old = train(three[0])
     new = retune(old, "--cost-matrix", matrix, "--data", file(three[1]))["model_uri"]
     matrix.unlink()
-    flagged = [(predictions(uri, NEW)["prediction"] == 1).mean() for uri in (old, new)]
-    assert flagged[1] > 0.6 > flagged[0]
+    alerts = [(predictions(uri, NEW)["prediction"] == 1).mean() for uri in (old, new)]
+    assert alerts[1] > 0.6 > alerts[0]
     assert cli("compare", new, old, "--json").json["models"][1]["verdict"] == "worse"
 
 

@@ -1,1 +1,1 @@
-"""What happens to a finished model: its record, its examination, the gate and retuning."""
+"""Works with finished models: their metadata, evaluation, promotion gate and retuning."""

@@ -1,4 +1,4 @@
-"""The moves of an alias, and where a rollback leads."""
+"""Records the moves of a registry alias, and finds the versions that a rollback leads to."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ Action = Literal["promoted", "forced", "rolled back"]
 
 @dataclass(frozen=True)
 class AliasMove:
-    """One move of an alias from the version `previous`, if it had one, to `version`."""
+    """Holds one move of an alias from the version `previous`, if it had one, to `version`."""
 
     time: str
     name: str
@@ -21,8 +21,11 @@ class AliasMove:
     run_id: str
 
 
-def predecessors(moves: Iterable[AliasMove], current: int | None) -> list[int]:
-    """The versions that successive rollbacks lead to. A move made by hand is undone like any."""
+def rollback_targets(moves: Iterable[AliasMove], current: int | None) -> list[int]:
+    """Returns the versions that successive rollbacks lead to, the most recent first.
+
+    A move that was made by hand is undone like any other.
+    """
     holders: list[int] = []
 
     def hold(version: int | None) -> None:

@@ -1,4 +1,4 @@
-"""Stops a batch in which a column that the model relies on is plainly broken."""
+"""Stops the scoring of a batch in which a column that the model relies on is clearly broken."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -21,73 +21,79 @@ from mlflow_imbalance.model.parsing import Parser
 from mlflow_imbalance.model.predictor import Predictor
 from mlflow_imbalance.production.classifiers import NativeModel
 
-FEWEST_TO_NOTE, SCORED_ROWS, MOST_WEIGHED = 20, 500, 20
-# Of all that the model's probabilities tell about the rows.
-RELIED_ON_SHARE = 0.1
+MIN_ROWS_TO_CHECK, SCORED_ROWS, MAX_PROBLEMS_TESTED = 20, 500, 20
+# A column matters if it accounts for this share of the information in the model's probabilities.
+MIN_IMPACT_SHARE = 0.1
 
 
 def check_batch(model: NativeModel, cells: Any, parser: Parser, stop: bool = True) -> list[str]:
-    """Returns a line about what is unusual in the model's columns, if anything is."""
-    if not isinstance(cells, pd.DataFrame) or len(cells) < FEWEST_TO_NOTE:
+    """Compares a batch with the training data, and returns a note on any unusual columns.
+
+    With `stop`, it raises an InputError if a column that the model relies on is clearly broken.
+    """
+    if not isinstance(cells, pd.DataFrame) or len(cells) < MIN_ROWS_TO_CHECK:
         return []
     cells = cells.iloc[np.random.default_rng(0).permutation(len(cells))[:CHECKED_ROWS]]
     columns, levels = model.columns, model.predictor.schema.levels
     values = parser.parse(columns, cells)
-    faults = find_column_problems(columns, cells, values, levels)
-    plain = [fault for fault in faults if fault.plain]
-    if stop and len(cells) >= FEWEST_TO_STOP and (broken := relied_on(model, values, plain)):
+    problems = find_column_problems(columns, cells, values, levels)
+    clear = [problem for problem in problems if problem.plain]
+    if stop and len(cells) >= FEWEST_TO_STOP and (broken := harmful_problems(model, values, clear)):
         raise InputError(
             f"The batch looks broken: {listed_problems(broken)}. The model relies on "
             f"{'that column' if len(broken) == 1 else 'those columns'}, so its scores would be "
-            "wrong. Mend the data or, if it is right, pass --no-check."
+            "wrong. Fix the data or, if it is correct, pass --no-check."
         )
-    return [f"Unusual in these rows: {listed_problems(faults)}."] if faults else []
+    return [f"Unusual in these rows: {listed_problems(problems)}."] if problems else []
 
 
-def relied_on(
-    model: NativeModel, values: Mapping[str, Any], faults: list[ColumnProblem]
+def harmful_problems(
+    model: NativeModel, values: Mapping[str, Any], problems: list[ColumnProblem]
 ) -> list[ColumnProblem]:
-    """The faults that matter to the scores, the worst first.
+    """Returns the column problems that affect the scores, the worst first.
 
-    Each column is filled twice with values like its training ones. It matters if the two fillings
-    give clearly different probabilities, or if its broken values give yet others.
+    Each column is replaced twice by values like its training ones. It matters if the two
+    replacements give clearly different probabilities, or if its broken values give yet others.
     """
     predictor, columns = model.predictor, {column.name: column for column in model.columns}
     costs = {column.name for column in predictor.cost_columns}
-    # A cost decides by itself, and text cannot be made up.
-    certain = [f for f in faults if f.column in costs or columns[f.column].kind == "text"]
-    if certain or not faults or len(faults) > MOST_WEIGHED:
-        return certain or faults
+    # A cost column enters the decision directly, and text cannot be sampled, so both always count.
+    certain = [p for p in problems if p.column in costs or columns[p.column].kind == "text"]
+    if certain or not problems or len(problems) > MAX_PROBLEMS_TESTED:
+        return certain or problems
     random = np.random.default_rng(0)
     actual = {name: each[:SCORED_ROWS] for name, each in values.items()}
     rows = len(next(iter(actual.values())))
 
-    def filled() -> dict[str, Any]:
-        return {f.column: drawn(predictor, columns[f.column], rows, random) for f in faults}
+    def replacements() -> dict[str, Any]:
+        return {
+            p.column: sample_values(predictor, columns[p.column], rows, random) for p in problems
+        }
 
-    def probability(changes: Mapping[str, Any]) -> Floats:
-        return predictor.probability(
-            predictor.schema.assemble({**actual, **first, **changes}, rows)
-        )
+    def probability(changes: dict[str, Any]) -> Floats:
+        return predictor.probability(predictor.schema.assemble(actual | first | changes, rows))
 
     def divergence(other: Floats) -> float:
-        return float(expected_rises(np.concatenate([mended, other]), rows).mean())
+        return float(expected_rises(np.concatenate([repaired, other]), rows).mean())
 
-    def harm(*names: str) -> float:
+    def impact(*names: str) -> float:
         changes = ({name: each[name] for name in names} for each in (second, actual))
         return max(divergence(probability(each)) for each in changes)
 
-    first, second = filled(), filled()
-    mended = probability({})
-    least = RELIED_ON_SHARE * divergence(np.broadcast_to(mended.mean(axis=0), mended.shape))
-    harms = {fault: harm(fault.column) for fault in faults}
-    worst_first = sorted(faults, key=lambda fault: -harms[fault])
-    alone = [fault for fault in worst_first if harms[fault] > least]
-    return alone or (worst_first if len(faults) > 1 and harm(*first) > least else [])
+    first, second = replacements(), replacements()
+    repaired = probability({})
+    constant = np.broadcast_to(repaired.mean(axis=0), repaired.shape)
+    min_impact = MIN_IMPACT_SHARE * divergence(constant)
+    impacts = {problem: impact(problem.column) for problem in problems}
+    worst_first = sorted(problems, key=lambda problem: -impacts[problem])
+    alone = [problem for problem in worst_first if impacts[problem] > min_impact]
+    return alone or (worst_first if len(problems) > 1 and impact(*first) > min_impact else [])
 
 
-def drawn(predictor: Predictor, column: Column, rows: int, random: np.random.Generator) -> Any:
-    """Values like the column's training ones, as they are once parsed."""
+def sample_values(
+    predictor: Predictor, column: Column, rows: int, random: np.random.Generator
+) -> Any:
+    """Draws parsed values from the column's training distribution."""
     profile = column.profile
     assert profile is not None
     if column.kind in ("number", "date"):

@@ -1,8 +1,8 @@
-"""Any classifier's answers, put in terms of the labels that it is judged by."""
+"""Gives native and external models one interface, in the labels of the evaluation data."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -26,42 +26,53 @@ from mlflow_imbalance.production.metadata import ModelMetadata
 
 @dataclass(frozen=True)
 class ModelOutput:
-    """What a model says of an exam's rows.
+    """Holds a model's predictions for an evaluation set.
 
     Attributes
     ----------
-    gives : The most that the model tells. With less than probabilities, those are stand-ins.
-    trained_on : The rows that it learnt from; None when that is not known.
-    rule : Its decision rule, where that is known and speaks of the same positive class.
-    cut : Whether its decisions are its own, follow from the costs alone, or are at a cut that is
-        no fair ground for a comparison, such as a library's 0.5.
+    kind : The most that the model outputs. With only labels or scores, the probabilities in
+        `prediction` are placeholders.
+    trained_on : Which of the rows it was trained on; None when that is unknown.
+    rule : Its decision rule, where that is known and is for the same positive class.
+    threshold_source : Whether its decisions are its own, follow from the costs alone, or use a
+        threshold that would make a comparison unfair, such as a library's default of 0.5.
     """
 
     prediction: Prediction
-    gives: Output = "probabilities"
+    kind: Output = "probabilities"
     trained_on: Flags | None = None
     rule: Rule | None = None
-    notes: Sequence[str] = field(default_factory=tuple)
-    cut: Literal["own", "costs", "unchosen"] = "own"
+    notes: Sequence[str] = ()
+    threshold_source: Literal["own", "costs", "unfair"] = "own"
+
+    def with_note(self, note: str) -> "ModelOutput":
+        return replace(self, notes=[*self.notes, note])
 
 
 class Classifier(ABC):
+    """A model that can be evaluated. Only a native one has `metadata`."""
+
     metadata: ModelMetadata | None = None
 
     @abstractmethod
     def features(self, source: Source, roles: Roles) -> Any:
-        """What its `predict` is given."""
+        """Returns the input that `predict` takes for the rows of a labelled table."""
 
     @abstractmethod
     def predict(self, features: Any) -> Any:
-        """What it answers when served."""
+        """Returns what the model outputs when MLflow serves it."""
 
     @abstractmethod
     def answer(self, source: Source, roles: Roles, y: Ints) -> ModelOutput:
-        """Every row of `source` has a label, whose index among `roles.labels` is in `y`."""
+        """Predicts the rows of `source`, in terms of `roles.labels`.
+
+        Every row has a label, whose index among `roles.labels` is in `y`.
+        """
 
 
 class NativeModel(Classifier):
+    """A model that mlflow-imbalance trained: its predictor and its metadata."""
+
     metadata: ModelMetadata
 
     def __init__(self, predictor: Predictor, metadata: ModelMetadata) -> None:
@@ -69,42 +80,46 @@ class NativeModel(Classifier):
 
     @property
     def columns(self) -> list[Column]:
-        """All that it reads: its features, and any costs that are not among them."""
-        predictor = self.predictor
-        return list(
-            {c.name: c for c in (*predictor.cost_columns, *predictor.schema.columns)}.values()
-        )
+        """Returns every column that it reads: its features, and any other cost columns."""
+        columns = (*self.predictor.cost_columns, *self.predictor.schema.columns)
+        return list({column.name: column for column in columns}.values())
 
     def cells(self, source: Source, roles: Roles) -> Any:
-        """The model's columns of a labelled table, as the table has them."""
-        schema = self.predictor.schema
-        if schema.layout == "sparse" and source.sparse is None:
-            raise InputError("This model takes a sparse matrix, so it cannot score a table.")
-        if schema.layout == "sparse":
+        """Returns the model's columns of a labelled table, not yet parsed."""
+        if self.predictor.schema.layout == "sparse":
+            if source.sparse is None:
+                raise InputError("This model takes a sparse matrix, so it cannot score a table.")
             return source.sparse
         names = self.predictor.input_names
         if len(matching_names(names, source.frame.columns)) == len(names):
-            return self.columns_of(source.frame)
+            return self.select_columns(source.frame)
         others = replace(roles, time=None) if roles.time and roles.time.name in names else roles
-        return self.columns_of(without_roles(source.frame, others))
+        return self.select_columns(without_roles(source.frame, others))
 
     def inputs(self, source: Source, roles: Roles) -> Inputs:
+        """Returns the model's columns of a labelled table, parsed."""
         return self.predictor.schema.read(self.cells(source, roles), source.parser)
 
     def features(self, source: Source, roles: Roles) -> Any:
-        """Spelt so that the served model reads them alike without the rest of the table."""
+        """Returns the model's columns, with numbers and dates in a standard format.
+
+        The served model then parses them the same way without seeing the rest of the table.
+        """
         cells = self.cells(source, roles)
         if not isinstance(cells, pd.DataFrame):
             return cells
-        spelt = [column for column in self.columns if column.kind in ("number", "date")]
-        values = source.parser.parse(spelt, cells)
-        plain = {column.name: plain_cells(column, values[column.name]) for column in spelt}
+        formatted = [column for column in self.columns if column.kind in ("number", "date")]
+        values = source.parser.parse(formatted, cells)
+        plain = {column.name: plain_cells(column, values[column.name]) for column in formatted}
         for name in (column.name for column in self.columns if column.na_levels):
             plain[name] = cells[name].astype(object).fillna(MISSING_MARKER)
         return cells.assign(**plain)
 
-    def columns_of(self, table: pd.DataFrame, others: Sequence[str] = ()) -> pd.DataFrame:
-        """A model that was fitted on an array takes all but the `others`, by their place."""
+    def select_columns(self, table: pd.DataFrame, others: Sequence[str] = ()) -> pd.DataFrame:
+        """Returns the model's columns of `table`, under the names that they had in training.
+
+        A model that was fitted on an array takes all but the `others`, by position.
+        """
         schema = self.predictor.schema
         names = matching_names(self.predictor.input_names, table.columns)
         if schema.layout == "frame" or set(schema.names()) <= names.keys():
@@ -126,54 +141,47 @@ class NativeModel(Classifier):
         cells = self.cells(source, roles)
         inputs = predictor.schema.read(cells, source.parser)
         probability = predictor.probability(inputs)
-        prediction = Prediction(
-            probability, predictor.decide(probability, cells, None, source.parser)
-        )
-        classes = class_codes(own.labels, roles, own.one_against_rest)
-        same_order = np.array_equal(classes, np.arange(len(roles.labels)))
-        if not same_order:
-            prediction = in_classes(prediction, classes, len(roles.labels))
-            y = encode_labels(
-                roles.target, source.frame[roles.target], own.labels, own.one_against_rest
-            )
-        notes = []
-        if len(own.labels) == len(roles.labels) == 2 and not same_order:
-            its, evaluated = own.labels[1], roles.labels[1]
-            notes = [f"Its positive class is {its!r}, and it is judged on finding {evaluated!r}."]
-        trained_on = self.metadata.was_trained_on(
-            self.metadata.row_hashes(source, inputs, y, roles)
-        )
-        return ModelOutput(
-            prediction,
-            trained_on=trained_on,
-            rule=predictor.rule if same_order else None,
-            notes=notes,
-        )
+        decision = predictor.decide(probability, cells, None, source.parser)
+        output = ModelOutput(Prediction(probability, decision), rule=predictor.rule)
+        codes = class_codes(own.labels, roles, own.one_against_rest)
+        if not np.array_equal(codes, np.arange(len(roles.labels))):
+            output = ModelOutput(map_classes(output.prediction, codes, len(roles.labels)))
+            # The training-row hashes use the model's own order of labels.
+            labels = source.frame[roles.target]
+            y = encode_labels(roles.target, labels, own.labels, own.one_against_rest)
+            if len(own.labels) == len(roles.labels) == 2:
+                output = output.with_note(
+                    f"Its positive class is {own.labels[1]!r}, but it is evaluated with "
+                    f"{roles.labels[1]!r} as the positive class."
+                )
+        hashes = self.metadata.row_hashes(source, inputs, y, roles)
+        return replace(output, trained_on=self.metadata.was_trained_on(hashes))
 
 
 def without_roles(table: pd.DataFrame, roles: Roles) -> pd.DataFrame:
+    """Drops the target, weight, group and time columns."""
     named = [role.name for role in (roles.weight, roles.group, roles.time) if role]
     return table.drop(columns=[roles.target, *named], errors="ignore")
 
 
 def class_codes(labels: Sequence[Any], roles: Roles, one_against_rest: bool = False) -> Ints:
-    """For each of a model's labels, its index among `roles.labels`."""
+    """Returns, for each of a model's labels, its index among `roles.labels`."""
     against_rest = roles.one_against_rest or (one_against_rest and len(roles.labels) == 2)
     try:
-        spelt = pd.Series(list(labels), dtype=object)
-        codes = encode_labels(roles.target, spelt, roles.labels, against_rest)
+        series = pd.Series(list(labels), dtype=object)
+        codes = encode_labels(roles.target, series, roles.labels, against_rest)
     except InputError:
         codes = np.empty(0, dtype=np.int64)
     if set(codes.tolist()) != set(range(len(roles.labels))):
         raise InputError(
-            f"The model's classes are {listed_labels(labels)}, but it is judged by "
+            f"The model's classes are {listed_labels(labels)}, but the data's labels are "
             f"{listed_labels(roles.labels)}. Check --target and --positive."
         )
     return codes
 
 
-def in_classes(prediction: Prediction, codes: Ints, classes: int) -> Prediction:
-    """Reorders a model's classes, and adds up those that are judged as one."""
+def map_classes(prediction: Prediction, codes: Ints, classes: int) -> Prediction:
+    """Reorders a model's classes by `codes`, and adds up those that are evaluated as one."""
     probability, decision = prediction.probability, codes[prediction.decision]
     if probability.ndim == 1:
         if codes[1] == 1:

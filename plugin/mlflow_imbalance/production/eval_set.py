@@ -1,4 +1,4 @@
-"""Scores models on the same rows, none of which any of them learnt from."""
+"""Prepares labelled rows for evaluation, and excludes those that any model was trained on."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -30,9 +30,10 @@ from mlflow_imbalance.settings import DecisionOptions, ReadOptions, TableOptions
 
 @dataclass(frozen=True)
 class EvalSet:
-    """Labelled rows, and what they judge by. `source` holds only those rows.
+    """Holds labelled rows, and the objective, costs and constraints to evaluate models by.
 
-    For a study's held-out rows, `seed` and `table_rows` give the intervals that the study gave.
+    `source` holds only the labelled rows. For a study's test set, `seed` and `table_rows` reproduce
+    the confidence intervals that the study reported.
     """
 
     source: Source
@@ -47,6 +48,7 @@ class EvalSet:
     def of(
         cls, source: Source, roles: Roles, policy: Policy, features: Sequence[Column] = ()
     ) -> "EvalSet":
+        """Makes an evaluation set of the labelled rows of `source`."""
         rows, outcomes = roles.read(source.frame, source.parser, features)
         return cls(rows_of(source, rows), outcomes, roles, policy)
 
@@ -57,8 +59,11 @@ class EvalSet:
         return replace(self, source=source, outcomes=outcomes, table_rows=None)
 
     @property
-    def scarce_class(self) -> tuple[Any, int]:
-        """Its label and its rows. One of several classes may be missing; one of two may not."""
+    def minority_class(self) -> tuple[Any, int]:
+        """Returns the label and row count of the second most frequent class.
+
+        It is the second, not the last, since a multiclass evaluation can do without a class.
+        """
         counts = self.outcomes.counts
         second = int(np.argsort(-counts, kind="stable")[1])
         return self.roles.labels[second], int(counts[second])
@@ -66,77 +71,91 @@ class EvalSet:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`eval_set` holds the `kept` rows; `trained_on` counts the others for each model."""
+    """Holds several models' outputs on the same rows.
+
+    Attributes
+    ----------
+    eval_set, kept : The rows that are evaluated, and their positions among the rows given.
+    trained_on : How many of the rows given each model was trained on; None when that is unknown.
+    excluded : How many rows were excluded for that reason.
+    output : Each model's output on `eval_set`, by the model's name in messages.
+    """
 
     eval_set: EvalSet
     kept: Ints
     trained_on: Mapping[str, int | None]
-    left_out: int
+    excluded: int
     output: Mapping[str, ModelOutput] = field(default_factory=dict)
 
     @property
     def notes(self) -> list[str]:
+        """Returns the warnings about the models and the data."""
         notes = []
         for name, output in self.output.items():
             if self.trained_on[name] is None:
                 notes.append(
                     f"The training rows of {name} are unknown. If some are among these rows, "
-                    "its figures flatter it."
+                    "its metrics are optimistic."
                 )
             notes += [f"About {name}: {note}" for note in output.notes]
         return [*notes, *self.eval_set.notes, *self.eval_set.source.parser.notes]
 
     @property
-    def rows_line(self) -> str:
-        label, count = self.eval_set.scarce_class
+    def rows_text(self) -> str:
+        """Returns a phrase that says how many rows are evaluated, and how many were excluded."""
+        label, count = self.eval_set.minority_class
         text = f"{len(self.eval_set.outcomes):,} rows, {count:,} of them {str(label)!r}"
-        if not self.left_out:
+        if not self.excluded:
             return text
-        whose = ", ".join(f"{name} {rows:,}" for name, rows in self.trained_on.items() if rows)
-        whose = f" ({whose})" * (len(self.trained_on) > 1)
-        return f"{text}, after leaving out {self.left_out:,} that were trained on{whose}"
+        text += f", after excluding {self.excluded:,} that were used in training"
+        by_model = ", ".join(f"{n:,} by {name}" for name, n in self.trained_on.items() if n)
+        return f"{text} ({by_model})" if len(self.trained_on) > 1 else text
 
     def metric_lines(self, models: Mapping[str, Mapping[str, float]]) -> list[str]:
-        return [
-            f"On {self.rows_line}, with 95% intervals:",
-            *metric_table(self.eval_set.policy, models),
-        ]
+        """Returns a heading and a table of metrics with a column for each model."""
+        heading = f"On {self.rows_text}, with 95% confidence intervals:"
+        return [heading, *metric_table(self.eval_set.policy, models)]
 
-    def describe(self) -> dict[str, Any]:
+    def row_counts(self) -> dict[str, Any]:
+        """Returns the fields of a result's `RowCounts`."""
         return {
             "rows": len(self.eval_set.outcomes),
-            "positives": self.eval_set.scarce_class[1],
-            "excluded": self.left_out,
+            "positives": self.eval_set.minority_class[1],
+            "excluded": self.excluded,
             "trained_on": dict(self.trained_on),
         }
 
     def can_compute(self, name: str, metric: str) -> bool:
-        gives, needs = self.output[name].gives, METRICS[metric_name(metric)].needs
-        return gives in ("probabilities", needs) or needs == "labels"
+        """Returns whether the named model's kind of output is enough for the metric."""
+        kind, needs = self.output[name].kind, METRICS[metric_name(metric)].needs
+        return kind in ("probabilities", needs) or needs == "labels"
 
     def common_metric(self) -> str:
-        """The objective, or the nearest metric that is fair to every model."""
+        """Returns the objective, or else the nearest metric that is fair to every model."""
         policy = self.eval_set.policy
         wanted = [policy.objective.metric, "average_precision", policy.threshold_metric, "f1"]
-        if any(output.cut == "unchosen" for output in self.output.values()):
-            # Such a cut would decide the comparison, however good or bad the model.
+        if any(output.threshold_source == "unfair" for output in self.output.values()):
+            # Such a threshold would decide the comparison, however good or bad the model.
             wanted.sort(key=lambda metric: METRICS[metric].needs == "labels")
         return next(m for m in wanted if all(self.can_compute(name, m) for name in self.output))
 
     def metrics(self, name: str) -> dict[str, float]:
+        """Returns the metrics that the named model's output allows, with their intervals."""
         arguments = self.eval_set.outcomes, self.output[name].prediction, self.eval_set.policy
-        figures = metrics_with_intervals(*arguments, self.eval_set.seed, self.eval_set.table_rows)
-        return {key: value for key, value in figures.items() if self.can_compute(name, key)}
+        values = metrics_with_intervals(*arguments, self.eval_set.seed, self.eval_set.table_rows)
+        return {key: value for key, value in values.items() if self.can_compute(name, key)}
 
-    def require_rows(self, fewest: int, way_out: str) -> None:
-        if self.eval_set.scarce_class[1] < fewest:
+    def require_rows(self, minimum: int, hint: str) -> None:
+        """Raises an InputError that ends in `hint` if the minority class has too few rows."""
+        if self.eval_set.minority_class[1] < minimum:
             raise InputError(
-                f"Too few rows are left: {self.rows_line}. At least {fewest} of each class are "
-                f"needed. {way_out}"
+                f"Too few rows are left: {self.rows_text}. At least {minimum} of each class are "
+                f"needed. {hint}"
             )
 
 
 def rows_of(source: Source, rows: Ints) -> Source:
+    """Returns the source with only the given rows."""
     if len(rows) == len(source.frame):
         return source
     sparse = None if source.sparse is None else source.sparse.tocsr()[rows]
@@ -146,7 +165,10 @@ def rows_of(source: Source, rows: Ints) -> Source:
 def model_output(
     eval_set: EvalSet, model: Classifier, threshold: float | None = None
 ) -> ModelOutput:
-    """`threshold` is for another tool's model, whose own decisions it replaces."""
+    """Runs a model on the evaluation set.
+
+    `threshold` applies only to an external model, whose own decisions it replaces.
+    """
     output = model.answer(eval_set.source, eval_set.roles, eval_set.outcomes.y)
     if model.metadata is not None:
         return output
@@ -156,23 +178,27 @@ def model_output(
 def exclude_training_rows(
     eval_set: EvalSet, trained_on: Mapping[str, Flags | None], all_rows: bool = False
 ) -> Evaluation:
-    """A sitting that no model has answered yet."""
-    left_out = np.zeros(len(eval_set.outcomes), dtype=bool)
+    """Returns an evaluation, still without outputs, of the rows that no model was trained on.
+
+    With `all_rows`, the training rows are counted but kept.
+    """
+    excluded = np.zeros(len(eval_set.outcomes), dtype=bool)
     for rows in trained_on.values():
-        left_out |= rows is not None and not all_rows and rows
-    kept = np.flatnonzero(~left_out)
+        if rows is not None and not all_rows:
+            excluded |= rows
+    kept = np.flatnonzero(~excluded)
     counts = {name: None if rows is None else int(rows.sum()) for name, rows in trained_on.items()}
-    return Evaluation(eval_set.take(kept), kept, counts, int(left_out.sum()))
+    return Evaluation(eval_set.take(kept), kept, counts, int(excluded.sum()))
 
 
 def evaluate_outputs(
     eval_set: EvalSet, output: Mapping[str, ModelOutput], all_rows: bool = False
 ) -> Evaluation:
-    evaluation = exclude_training_rows(
-        eval_set, {name: each.trained_on for name, each in output.items()}, all_rows
-    )
-    left = {n: replace(a, prediction=a.prediction.take(evaluation.kept)) for n, a in output.items()}
-    return replace(evaluation, output=left)
+    """Returns the models' outputs on the rows that none was trained on, or on `all_rows`."""
+    trained_on = {name: each.trained_on for name, each in output.items()}
+    evaluation = exclude_training_rows(eval_set, trained_on, all_rows)
+    kept = {n: replace(o, prediction=o.prediction.take(evaluation.kept)) for n, o in output.items()}
+    return replace(evaluation, output=kept)
 
 
 def frame_source(name: str, frame: pd.DataFrame, options: EvalOptions) -> Source:
@@ -185,37 +211,40 @@ def frame_source(name: str, frame: pd.DataFrame, options: EvalOptions) -> Source
 
 
 def make_eval_set(source: Source, model: Classifier | None, options: EvalOptions) -> EvalSet:
-    """The model's card says what the columns are and what to judge by, unless `options` do."""
+    """Makes a checked evaluation set of a table.
+
+    A native model's metadata gives the columns' roles, the objective, the costs and the
+    constraints, except where `options` do.
+    """
     own = model if isinstance(model, NativeModel) else None
-    metadata, source = own.metadata if own else None, with_model_names(source, own, options)
+    metadata, source = own.metadata if own else None, align_to_model(source, own, options)
     decision = decision_options(metadata, options)
     roles = eval_roles(source, metadata, options, decision)
     if metadata is not None and roles.labels != metadata.roles.labels:
-        # The card's costs and limits speak of another positive class.
+        # The recorded costs and constraints are for another positive class.
         decision = decision_options(None, options)
         roles = eval_roles(source, metadata, options, decision)
     own_k = metadata is not None and options.k is None
     eval_set = EvalSet.of(source, roles, Policy(), own.columns if own else ())
     rows_for_k = metadata.rows_for_k if metadata and own_k else len(eval_set.outcomes)
-    return checked(
-        replace(eval_set, policy=evaluation_policy(decision, roles, rows_for_k)), own, options
-    )
+    # An evaluation makes no guarantee, so options that would rule one out are no error here.
+    policy = make_policy(decision.model_copy(update={"confidence": 0.0}), roles, rows_for_k)
+    return check_eval_set(replace(eval_set, policy=policy), own, options)
 
 
-def with_model_names(source: Source, model: NativeModel | None, options: EvalOptions) -> Source:
-    """Columns that the options name stay as the user spelt them."""
+def align_to_model(source: Source, model: NativeModel | None, options: EvalOptions) -> Source:
+    """Renames the table's columns to the model's spelling, except those that `options` name."""
     if model is None:
         return source
     given = [options.target, options.weight, options.group, options.time, *options.subgroups]
     cells = (options.cost_fp, options.cost_fn, options.cost_tp, options.cost_tn)
     given += [parse_cost("A cost", text).column for text in cells]
-    return align_column_names(
-        source, [*model.metadata.roles.names, *model.predictor.input_names], given
-    )
+    names = [*model.metadata.roles.names, *model.predictor.input_names]
+    return align_column_names(source, names, given)
 
 
-def checked(eval_set: EvalSet, model: NativeModel | None, options: EvalOptions) -> EvalSet:
-    """Refuses rows that would give misleading figures, and notes what is only unusual in them."""
+def check_eval_set(eval_set: EvalSet, model: NativeModel | None, options: EvalOptions) -> EvalSet:
+    """Refuses rows that would give misleading metrics, and adds notes on what is only unusual."""
     roles, notes = eval_set.roles, []
     if model is not None and eval_set.source.parser is not AS_TRAINED:
         cells = model.cells(eval_set.source, roles)
@@ -227,21 +256,17 @@ def checked(eval_set: EvalSet, model: NativeModel | None, options: EvalOptions) 
     return replace(eval_set, notes=tuple(notes))
 
 
-def evaluation_policy(decision: DecisionOptions, roles: Roles, rows_for_k: int) -> Policy:
-    """Judging promises nothing, so what rules out a promise does not matter."""
-    return make_policy(decision.model_copy(update={"confidence": 0.0}), roles, rows_for_k)
-
-
 def eval_roles(
     source: Source, metadata: ModelMetadata | None, options: EvalOptions, decision: DecisionOptions
 ) -> Roles:
+    """Returns the roles of the table's columns: those that `options` give, else the model's."""
     costs, given = cost_names(decision), options.given(TableOptions)
     if metadata is None:
         return find_roles(source.frame, TableOptions.parse(given), options, costs)
     own = metadata.roles
     target = options.target or own.target
     if options.target is None and target not in source.frame:
-        raise InputError(f"The data has no column {target!r}. Name its labels with --target.")
+        raise InputError(f"The data has no column {target!r}. Name its label column with --target.")
     require_columns(source.frame, "--target", [target])
     known = {column.name: column for column in own.costs}
     new_costs = [name for name in costs if name not in known]
@@ -254,8 +279,8 @@ def eval_roles(
     for role, column in columns.items():
         if column is not None and column.name not in source.frame:
             raise InputError(
-                f"The model's study had the --{role} column {column.name!r}, and the data has "
-                f"none of that name. Add it, or name it with --{role}."
+                f"The model was trained with the --{role} column {column.name!r}, but the data has "
+                f"no column of that name. Add it, or give its new name with --{role}."
             )
     known |= {column.name: column for column in found.costs}
     labelled = own if options.positive is None else found

@@ -1,4 +1,4 @@
-"""One model's full report on labelled rows, for the command and for MLflow's evaluator."""
+"""Builds one model's full report, for the `evaluate` command and for MLflow's evaluator."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,12 +17,13 @@ from mlflow_imbalance.report.pages import evaluation_page
 from mlflow_imbalance.report.text import ONE_PROBABILITY, dearer_than_no_model
 
 MODEL = "the model"
-PREFIX = "eval"
-FEWEST_TO_EVALUATE = 2
+MIN_TO_EVALUATE = 2
 
 
 @dataclass(frozen=True)
 class EvaluationReport:
+    """Holds the metrics, files and curves to log, and the warnings and `lines` to print."""
+
     evaluation: Evaluation
     metrics: dict[str, float]
     files: Mapping[str, bytes]
@@ -39,41 +40,40 @@ def evaluation_report(
     threshold: float | None = None,
     all_rows: bool = False,
 ) -> EvaluationReport:
+    """Evaluates one model's output against the baseline, and renders the report titled `name`.
+
+    `threshold` replaces the model's decision rule, and `all_rows` keeps its training rows.
+    """
     require_columns(eval_set.source.frame, "--subgroups", subgroups)
     output = output if threshold is None else with_threshold(output, threshold)
     evaluation = evaluate_outputs(eval_set, {MODEL: output}, all_rows)
-    way_out = "Give new labelled rows" + ", or score these anyway with --all-rows" * bool(
-        evaluation.left_out
-    )
-    evaluation.require_rows(FEWEST_TO_EVALUATE, f"{way_out}.")
+    or_else = ", or score these anyway with --all-rows" if evaluation.excluded else ""
+    evaluation.require_rows(MIN_TO_EVALUATE, f"Give new labelled rows{or_else}.")
     eval_set, prediction = evaluation.eval_set, evaluation.output[MODEL].prediction
     outcomes, policy, labels = eval_set.outcomes, eval_set.policy, eval_set.roles.labels
     groups = {column: eval_set.source.frame[column] for column in subgroups}
-    figures = evaluation.metrics(MODEL)
-    figures |= subgroup_metrics(break_down(groups, outcomes, prediction, policy))
+    metrics = evaluation.metrics(MODEL)
+    metrics |= subgroup_metrics(break_down(groups, outcomes, prediction, policy))
     baseline = baseline_metrics(outcomes, outcomes, policy)
-    chance = permutation_p_value(outcomes, prediction.scores, seed=0)
-    against = prefixed("baseline", baseline) | {"chance_p_value": chance}
+    p_value = permutation_p_value(outcomes, prediction.scores, seed=0)
+    reference = prefixed("baseline", baseline) | {"chance_p_value": p_value}
 
-    warnings = evaluation.notes + [
-        f"The model {each}." for each in violations(policy.constraints, figures)
-    ]
-    if all_rows and evaluation.trained_on[MODEL]:
-        trained = evaluation.trained_on[MODEL]
-        warnings.append(f"The model was trained on {trained:,} of these rows: the figures flatter.")
-    if figures.get("savings", 0.0) < 0:
-        warnings.append(dearer_than_no_model(figures["savings"]))
-    if output.gives == "probabilities" and is_constant(prediction.probability):
+    warnings = evaluation.notes
+    warnings += [f"The model {each}." for each in violations(policy.constraints, metrics)]
+    if all_rows and (seen := evaluation.trained_on[MODEL]):
+        warnings.append(f"The metrics are optimistic: {seen:,} of these are training rows.")
+    if metrics.get("savings", 0.0) < 0:
+        warnings.append(dearer_than_no_model(metrics["savings"]))
+    if output.kind == "probabilities" and is_constant(prediction.probability):
         warnings.append(ONE_PROBABILITY)
-    if chance > SIGNIFICANCE:
-        warnings.append(f"The model is no better than chance (permutation test, p = {chance:.2f}).")
-    shown = make_artifacts(outcomes, prediction, policy, output.rule, labels)
-    shown_as = prefixed("test", figures) | against
-    page = evaluation_page(
-        name, outcomes, prediction, policy, labels, shown_as, output.rule, groups
-    )
-    lines = evaluation.metric_lines({"model": figures, "no model": baseline})
-    files = {**shown.files, "report.html": page}
-    return EvaluationReport(
-        evaluation, prefixed(PREFIX, figures) | against, files, shown.series, warnings, lines
-    )
+    if p_value > SIGNIFICANCE:
+        test = f"permutation test, p = {p_value:.2f}"
+        warnings.append(f"The model is no better than chance ({test}).")
+    artifacts = make_artifacts(outcomes, prediction, policy, output.rule, labels)
+    on_page = prefixed("test", metrics) | reference
+    page = evaluation_page(name, outcomes, prediction, policy, labels, on_page, output.rule, groups)
+    lines = evaluation.metric_lines({"model": metrics, "baseline": baseline})
+    lines.append("The baseline predicts the same for every row.")
+    files = {**artifacts.files, "report.html": page}
+    logged = prefixed("eval", metrics) | reference
+    return EvaluationReport(evaluation, logged, files, artifacts.series, warnings, lines)

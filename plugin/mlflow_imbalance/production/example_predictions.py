@@ -1,4 +1,4 @@
-"""Made-up rows and a model's answers to them, which any later copy of it must give again."""
+"""Records a model's predictions for synthetic rows, which any later copy must reproduce."""
 
 import json
 from collections.abc import Mapping
@@ -19,7 +19,10 @@ WORDS = ["the", "a", "of", "to", "you", "not", "free", "1", "!", "?"]
 
 
 def synthetic_rows(predictor: Predictor, inputs: Inputs) -> dict[str, list[Any]]:
-    """Columns are drawn one by one, and numbers from two quantiles, so no row is anyone's."""
+    """Draws rows that the model accepts and that reveal no real row.
+
+    Each column is drawn independently, and numbers uniformly between two quantiles.
+    """
     random, schema = np.random.default_rng(0), predictor.schema
     numbers = dict(zip(schema.names("number"), inputs.numbers[:2000].T, strict=False))
 
@@ -36,9 +39,7 @@ def synthetic_rows(predictor: Predictor, inputs: Inputs) -> dict[str, list[Any]]
             return [" ".join(random.choice(WORDS, 6)) for _ in range(ROWS)]
         if column.salt is not None or may_identify(column):
             return ["unseen"] * ROWS
-        levels = [
-            MISSING_MARKER if level is None else level for level in schema.levels[column.name]
-        ]
+        levels = [MISSING_MARKER if each is None else each for each in schema.levels[column.name]]
         return random.choice(np.array(levels, dtype=object), ROWS)
 
     columns = (*predictor.cost_columns, *schema.columns)
@@ -46,7 +47,7 @@ def synthetic_rows(predictor: Predictor, inputs: Inputs) -> dict[str, list[Any]]
 
 
 def record_predictions(predictor: Predictor, rows: Mapping[str, list[Any]]) -> bytes | None:
-    """None where the model cannot take made-up rows."""
+    """Returns the rows and the model's predictions as JSON; None if it cannot take such rows."""
     if predictor.schema.layout == "sparse":
         return None
     rows = {name: rows.get(name, list(range(1, ROWS + 1))) for name in predictor.input_names}

@@ -1,4 +1,4 @@
-"""Makes sense of what another tool's classifier returns."""
+"""Interprets the output of an external model, one that mlflow-imbalance did not train."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,28 +20,32 @@ from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.calibration import shift_prior
 from mlflow_imbalance.model.rules import CostMatrix, MinimumCostRule, Rule, ThresholdRule
-from mlflow_imbalance.production.classifiers import ModelOutput, class_codes, in_classes
+from mlflow_imbalance.production.classifiers import ModelOutput, class_codes, map_classes
 
 LABEL_COLUMNS = ("prediction", "predictions", "label", "class")
 SCORE_COLUMNS = ("probability", "proba", "score")
 NOTES: dict[Output, list[str]] = {
     "probabilities": [],
-    "scores": ["It gives scores but no probabilities, so its calibration is not judged."],
-    "labels": ["It gives labels but no scores, so only its decisions are judged."],
+    "scores": ["It gives scores but no probabilities, so its calibration is not evaluated."],
+    "labels": ["It gives labels but no scores, so only its decisions are evaluated."],
 }
 
 # Probabilities whose mean is this many times the share of positives come from rebalanced training.
-REBALANCED = 2.0
-SERVED_OTHERWISE = "MLflow serves it without that rule, so apply it to its probabilities yourself."
-AT_ONE_HALF = (
-    "It gives each row its likeliest class, a cut of 0.5 that was not chosen for rare positives. "
-    "Its decisions are measured at that cut; name another with --threshold, or give costs."
+REBALANCED_RATIO = 2.0
+NOT_SERVED_NOTE = "MLflow serves the model without this rule, so apply the rule yourself."
+DEFAULT_THRESHOLD_NOTE = (
+    "It predicts the most probable class. That is a threshold of 0.5, which was not chosen for "
+    "rare positives. To evaluate its decisions at another, pass --threshold or give costs."
 )
 
 
 @dataclass(frozen=True)
 class RawOutput:
-    """`scores` has one column, or one for each of `classes` where the model names them."""
+    """Holds the labels and scores found in a model's output, either of which may be missing.
+
+    `scores` has one column, or one for each of `classes` where the model names them. `are_margins`
+    says that they are not probabilities, even if they lie between 0 and 1.
+    """
 
     labels: Any = None
     scores: Floats | None = None
@@ -50,27 +54,30 @@ class RawOutput:
 
 
 def parse_outputs(served: Any, roles: Roles) -> RawOutput:
+    """Finds the labels and scores in what a served model returns."""
     if isinstance(served, dict):
         served = pd.DataFrame(served)
     if isinstance(served, pd.DataFrame) and served.shape[1] > 1:
-        return named_outputs(served)
+        return parse_named_outputs(served)
     values = np.asarray(served)
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     if values.ndim == 1 and (values.dtype.kind != "f" or are_labels(values, roles)):
         return RawOutput(labels=values)
     if values.ndim not in (1, 2) or values.dtype.kind != "f":
-        raise InputError("The model returns neither labels nor scores, so it is no classifier.")
+        raise InputError("The model returns neither labels nor scores, so it is not a classifier.")
     return RawOutput(scores=values)
 
 
 def are_labels(values: Floats, roles: Roles) -> bool:
+    """Returns whether a column of floats holds class labels rather than scores."""
     return bool((values == np.round(values)).all()) and (
         roles.one_against_rest or len(np.unique(values)) <= len(roles.labels)
     )
 
 
-def named_outputs(served: pd.DataFrame) -> RawOutput:
+def parse_named_outputs(served: pd.DataFrame) -> RawOutput:
+    """Finds the labels and scores in a data frame by the names of its columns."""
     label = next((name for name in LABEL_COLUMNS if name in served), None)
     labels = None if label is None else served[label].to_numpy()
     for name in SCORE_COLUMNS:
@@ -82,69 +89,72 @@ def named_outputs(served: pd.DataFrame) -> RawOutput:
         return RawOutput(labels, scores.to_numpy(np.float64), classes)
     if labels is None:
         raise InputError(
-            f"The model returns the columns {listed_labels(list(served.columns))}. Name its labels "
-            "'prediction', and its scores 'probability'."
+            f"The model returns the columns {listed_labels(list(served.columns))}. Name its column "
+            "of labels 'prediction', and its column of scores 'probability'."
         )
     return RawOutput(labels)
 
 
 def as_model_output(raw: RawOutput, roles: Roles, y: Ints) -> ModelOutput:
-    classes, guessed = len(roles.labels), is_numbered(raw, roles)
+    """Converts a raw output to predictions of `roles.labels`, and notes what was assumed."""
+    classes, guessed = len(roles.labels), has_numbered_classes(raw, roles)
     if guessed:
-        # Whoever numbers two classes makes the one to find 1; several are numbered in order.
+        # By convention 1 is the positive one of two classes, and more are numbered in order.
         roles = replace(roles, labels=tuple(range(classes)), one_against_rest=False)
-    decision = None if raw.labels is None else decided(raw.labels, roles)
-    gives: Output = "labels"
+    decision = None if raw.labels is None else encode_decisions(raw.labels, roles)
+    kind: Output = "labels"
     if raw.scores is not None:
-        prediction, gives = from_scores(raw, roles)
+        prediction, kind = from_scores(raw, roles)
         guessed |= raw.classes is None and isinstance(roles.labels[0], str)
     else:
         assert decision is not None
-        certain = np.eye(classes)[decision]
-        prediction = Prediction(certain[:, 1] if classes == 2 else certain, decision)
+        one_hot = np.eye(classes)[decision]
+        prediction = Prediction(one_hot[:, 1] if classes == 2 else one_hot, decision)
     if len(prediction.decision) != len(y):
-        raise InputError(f"The model gave {len(prediction.decision):,} answers to {len(y):,} rows.")
-    notes = list(NOTES[gives])
+        raise InputError(f"The model predicted {len(prediction.decision):,} rows, not {len(y):,}.")
+    notes = list(NOTES[kind])
     if decision is not None:
         prediction = replace(prediction, decision=decision)
-    elif gives == "scores":
+    elif kind == "scores":
         notes.append("It gives no decisions, so each row gets the class that it scores highest.")
     if guessed and classes == 2:
-        refuse_reversed(prediction.scores, y)
-        notes.append("It does not name its classes; a high output is taken for the positive one.")
-    return ModelOutput(prediction, gives, notes=notes)
+        require_not_reversed(prediction.scores, y)
+        notes.append("It does not name its classes, so a high output is assumed to mean positive.")
+    return ModelOutput(prediction, kind, notes=notes)
 
 
-def is_numbered(raw: RawOutput, roles: Roles) -> bool:
-    """Whether the model was fitted on 0, 1, ... in place of the table's own labels."""
+def has_numbered_classes(raw: RawOutput, roles: Roles) -> bool:
+    """Returns whether the model was fitted on 0, 1, ... in place of the table's own labels."""
     given = raw.classes if raw.classes is not None else raw.labels
     if given is None:
         return False
-    spelt = {str(label).removesuffix(".0").lower() for label in pd.unique(np.asarray(given))}
+    written = {str(label).removesuffix(".0").lower() for label in pd.unique(np.asarray(given))}
     numbers = {*map(str, range(len(roles.labels))), "true", "false"}
     own = {str(label).lower() for label in roles.labels}
-    if spelt <= own or own <= numbers or (roles.one_against_rest and own & numbers):
+    if written <= own or own <= numbers or (roles.one_against_rest and own & numbers):
         return False
-    return spelt <= numbers
+    return written <= numbers
 
 
-def decided(labels: Any, roles: Roles) -> Ints:
+def encode_decisions(labels: Any, roles: Roles) -> Ints:
+    """Returns the index of each predicted label among `roles.labels`."""
     try:
         codes = encode_labels(roles.target, pd.Series(labels), roles.labels, roles.one_against_rest)
     except InputError:
         codes = np.array([-1])
     if (codes < 0).any():
         raise InputError(
-            f"The model answers {listed_labels(list(pd.unique(labels)))}, but the labels are "
+            f"The model predicts {listed_labels(list(pd.unique(labels)))}, but the labels are "
             f"{listed_labels(roles.labels)}. Check that it is a classifier of {roles.target!r}."
         )
     return codes
 
 
 def from_scores(raw: RawOutput, roles: Roles) -> tuple[Prediction, Output]:
+    """Returns the prediction that the scores imply, and whether they are probabilities."""
     scores = np.asarray(raw.scores, dtype=np.float64)
     if not np.isfinite(scores).all():
-        raise InputError("The model returns NaN or an infinity for some rows, so it cannot rank.")
+        raise InputError("The model returns NaN or infinity for some rows, which cannot be ranked.")
     names = raw.classes
     if names is None:
         positive_last = isinstance(roles.labels[0], str) and len(roles.labels) == 2
@@ -153,20 +163,24 @@ def from_scores(raw: RawOutput, roles: Roles) -> tuple[Prediction, Output]:
         scores = scores[:, 1]
     if (2 if scores.ndim == 1 else scores.shape[1]) != len(names):
         raise InputError(
-            f"The model's scores do not fit the {len(names)} classes {listed_labels(names)}."
+            f"The model's scores do not match the {len(names)} classes {listed_labels(names)}."
         )
-    calibrated = not raw.are_margins and bool(((scores >= 0) & (scores <= 1)).all())
+    are_probabilities = not raw.are_margins and bool(((scores >= 0) & (scores <= 1)).all())
     if scores.ndim == 1:
-        probability = scores if calibrated else expit(scores)
+        probability = scores if are_probabilities else expit(scores)
         own = Prediction(probability, (probability >= 0.5).astype(np.int64), scores)
     else:
-        own = Prediction(scores if calibrated else softmax(scores, axis=1), scores.argmax(axis=1))
-    prediction = in_classes(own, class_codes(names, roles), len(roles.labels))
-    return prediction, "probabilities" if calibrated else "scores"
+        probability = scores if are_probabilities else softmax(scores, axis=1)
+        own = Prediction(probability, scores.argmax(axis=1))
+    prediction = map_classes(own, class_codes(names, roles), len(roles.labels))
+    return prediction, "probabilities" if are_probabilities else "scores"
 
 
-def refuse_reversed(scores: Floats, y: Ints) -> None:
-    """Read the wrong way round, a good champion would lose to anything."""
+def require_not_reversed(scores: Floats, y: Ints) -> None:
+    """Raises an InputError if the ROC AUC is significantly below 0.5.
+
+    Read the wrong way round, a good champion would lose to any challenger.
+    """
     ranks = pd.Series(scores).rank().to_numpy()
     positives, negatives = int(y.sum()), int((1 - y).sum())
     if min(positives, negatives) == 0:
@@ -182,46 +196,50 @@ def refuse_reversed(scores: Floats, y: Ints) -> None:
 def with_fair_threshold(
     output: ModelOutput, outcomes: Outcomes, policy: Policy, threshold: float | None
 ) -> ModelOutput:
-    """By `threshold`, else by a cut that the model's maker chose, else by the costs."""
-    if output.gives != "probabilities":
+    """Gives an external model the decision rule to evaluate it by, and notes which that is.
+
+    It is `threshold`, else a threshold that the model's author chose, else the costs' own.
+    """
+    if output.kind != "probabilities":
         return output
     probability = output.prediction.probability
     if threshold is not None:
-        note = f"It is cut at --threshold {threshold:g}. {SERVED_OTHERWISE}"
-        return noted(with_threshold(output, threshold), note)
+        note = f"It is evaluated at --threshold {threshold:g}. {NOT_SERVED_NOTE}"
+        return with_threshold(output, threshold).with_note(note)
     likeliest = probability.argmax(axis=1) if probability.ndim > 1 else probability > 0.5
     tied = probability == 0.5 if probability.ndim == 1 else False
     if not ((output.prediction.decision == likeliest) | tied).all():
-        return noted(output, "It is judged by its own decisions.")
+        return output.with_note("It is evaluated on its own decisions.")
     if policy.costs is None:
-        by_default = replace(output, cut="unchosen")
-        return output if probability.ndim > 1 else noted(by_default, AT_ONE_HALF)
+        at_default = replace(output, threshold_source="unfair")
+        return output if probability.ndim > 1 else at_default.with_note(DEFAULT_THRESHOLD_NOTE)
     rule: Rule
-    output = replace(output, cut="costs")
+    output = replace(output, threshold_source="costs")
     if isinstance(policy.costs, CostMatrix):
-        rule, how = (
-            MinimumCostRule(policy.costs),
-            "Each row gets the class with the least expected cost",
-        )
+        rule, how = MinimumCostRule(policy.costs), "on the class with the least expected cost"
     else:
         shift = shift_to_prevalence(probability, outcomes, policy)
-        cut = bayes_threshold(policy.costs)
+        bayes = bayes_threshold(policy.costs)
         if policy.costs.columns:
-            rule, how = ThresholdRule(cut, policy.costs), "Rows are flagged by their own costs"
+            rule, how = ThresholdRule(bayes, policy.costs), "at a threshold from each row's costs"
             probability = shift_prior(probability, shift)
         else:
-            rule = ThresholdRule(float(shift_prior(np.array(cut), -shift)))
-            how = f"It is cut at {rule.threshold:.3g}, which follows from the costs"
+            rule = ThresholdRule(float(shift_prior(np.array(bayes), -shift)))
+            how = f"at a threshold of {rule.threshold:.3g}, which follows from the costs"
         if shift:
-            # The shift is taken from these rows' labels, which its rival does not get to see.
-            output = replace(output, cut="unchosen")
-            how += ", once its probabilities are moved to these rows' share of positives"
-    decided = replace(output.prediction, decision=rule.decide(probability, outcomes.amounts))
-    return noted(replace(output, prediction=decided, rule=rule), f"{how}. {SERVED_OTHERWISE}")
+            # The shift is estimated from these rows' labels, which the other model does not see.
+            output = replace(output, threshold_source="unfair")
+            how += ", after its probabilities are adjusted to these rows' share of positives"
+    prediction = replace(output.prediction, decision=rule.decide(probability, outcomes.amounts))
+    output = replace(output, prediction=prediction, rule=rule)
+    return output.with_note(f"It is evaluated {how}. {NOT_SERVED_NOTE}")
 
 
 def shift_to_prevalence(probability: Floats, outcomes: Outcomes, policy: Policy) -> float:
-    """Undoes class weights or resampling, under which the costs' cut would flag every row."""
+    """Returns the log-odds shift that undoes class weights or resampling; 0 if none is evident.
+
+    Without it, the threshold that follows from the costs would predict every row positive.
+    """
     weight, share = policy.weights(outcomes), policy.shares(outcomes)[1]
     probability = np.clip(probability, 1e-12, 1 - 1e-12)
 
@@ -229,19 +247,16 @@ def shift_to_prevalence(probability: Floats, outcomes: Outcomes, policy: Policy)
         return float(np.average(shift_prior(probability, shift), weights=weight) - share)
 
     margin = 3 / np.sqrt(max(outcomes.counts[1], 1))
-    if share == 0 or excess(0.0) < share * max(REBALANCED - 1, margin):
+    if share == 0 or excess(0.0) < share * max(REBALANCED_RATIO - 1, margin):
         return 0.0
     return float(brentq(excess, -60, 0))
 
 
 def with_threshold(output: ModelOutput, threshold: float) -> ModelOutput:
+    """Replaces the output's decisions with those at `threshold`."""
     prediction = output.prediction
-    if output.gives != "probabilities" or prediction.probability.ndim > 1:
+    if output.kind != "probabilities" or prediction.probability.ndim > 1:
         raise InputError("A threshold needs a model that gives probabilities for two classes.")
     rule = ThresholdRule.given(threshold)
-    decided = replace(prediction, decision=rule.decide(prediction.probability, {}))
-    return replace(output, prediction=decided, rule=rule)
-
-
-def noted(output: ModelOutput, note: str) -> ModelOutput:
-    return replace(output, notes=[*output.notes, note])
+    prediction = replace(prediction, decision=rule.decide(prediction.probability, {}))
+    return replace(output, prediction=prediction, rule=rule)

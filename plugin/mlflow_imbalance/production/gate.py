@@ -16,76 +16,93 @@ from mlflow_imbalance.evaluation.permutation_test import SIGNIFICANCE, permutati
 from mlflow_imbalance.evaluation.scoring import trivial_prediction
 from mlflow_imbalance.evaluation.subgroups import break_down, safe_keys, subgroup_metrics
 from mlflow_imbalance.production.eval_set import EvalSet, Evaluation
-from mlflow_imbalance.report.text import number, signed, title
+from mlflow_imbalance.report.text import capital, number, signed, title
 
 Verdict = Literal["better", "not proven", "worse"]
-# Below this the bootstrap is far surer than it should be.
-FEWEST_TO_COMPARE = 10
+# With fewer rows of the minority class, the bootstrap's intervals are far too narrow.
+MIN_TO_COMPARE = 10
 # Two copies of one model differ by rounding at most.
 NO_DIFFERENCE = 1e-9
 
 CHALLENGER, CHAMPION = "the challenger", "the champion"
 # The permutation test is exact however few the rows are.
-FEWEST_AGAINST_CHANCE = 3
-FLOOR = re.compile(r"\s*([\w/-]+)\s*([<>]?)=\s*([-+]?\d*\.?\d+(?:e[-+]?\d+)?)\s*")
+MIN_WITHOUT_CHAMPION = 3
+FLOOR_PATTERN = re.compile(r"\s*([\w/-]+)\s*([<>]?)=\s*([-+]?\d*\.?\d+(?:e[-+]?\d+)?)\s*")
 MetricValues = Mapping[str, float]
 
 
 @dataclass(frozen=True)
 class PairedComparison:
-    """First minus second. `low` and `high` are each a one-sided bound."""
+    """Holds the difference in one metric between two models, the first minus the second.
+
+    `low` and `high` are one-sided confidence bounds, each at the level 1 - `alpha`. `total_weight`
+    turns a cost per row into a total.
+    """
 
     metric: str
     difference: float
     low: float
     high: float
     total_weight: float
-    risk: float = SIGNIFICANCE
+    alpha: float = SIGNIFICANCE
 
     @property
-    def gains(self) -> tuple[float, float]:
-        """The least and the most by which the first is better."""
+    def improvement_bounds(self) -> tuple[float, float]:
+        """Returns the least and the most by which the first model is better."""
         least, most = sorted(METRICS[self.metric].sign * end for end in (self.low, self.high))
         return least, most
 
     @property
     def verdict(self) -> Verdict:
-        least, most = self.gains
+        least, most = self.improvement_bounds
         if least > NO_DIFFERENCE:
             return "better"
         return "worse" if most < -NO_DIFFERENCE else "not proven"
 
-    def describe(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, Any]:
+        """Returns the fields of a result's `Difference`."""
         ends = {"difference": self.difference, "low": self.low, "high": self.high}
         if self.metric.endswith("cost"):
             ends |= {f"total_{name}": value * self.total_weight for name, value in ends.items()}
         return {"verdict": self.verdict, "metric": self.metric, **ends}
 
     def __str__(self) -> str:
-        value, low, high = map(signed, (self.difference, self.low, self.high))
-        bounds = f"one-sided {100 * (1 - self.risk):.3g}% bounds: at least {low}, at most {high}"
-        text = f"{title(self.metric)} {value} ({bounds})"
-        if self.metric.endswith("cost"):
-            text += f", or {signed(self.total_weight * self.difference)} over all these rows"
+        """Says in sentences how the first model's metric differs from the second's."""
+        size, low, high = map(magnitude, (self.difference, self.low, self.high))
+        direction = "higher" if self.difference > 0 else "lower"
+        if min(self.difference, self.low) > NO_DIFFERENCE:
+            bounds = f"by at least {low} and at most {high}"
+        elif max(self.difference, self.high) < -NO_DIFFERENCE:
+            bounds = f"by at least {high} and at most {low}"
+        else:
+            bounds = f"between {low} {'higher' if self.low > NO_DIFFERENCE else 'lower'} and "
+            bounds += f"{high} {'lower' if self.high < -NO_DIFFERENCE else 'higher'}"
+        change = "the same" if size == "0" else f"{direction} by {size}"
+        confidence = f"with {100 * (1 - self.alpha):.3g}% confidence for each bound"
+        text = f"{capital(title(self.metric))} is {change} ({confidence}, {bounds})."
+        total = magnitude(self.total_weight * self.difference)
+        if self.metric.endswith("cost") and total != "0":
+            text += f" The total cost of these rows is {direction} by {total}."
         return text
 
 
+def magnitude(difference: float) -> str:
+    """Formats a difference without its sign."""
+    return signed(abs(difference)).lstrip("+")
+
+
 def paired_comparison(
-    eval_set: EvalSet,
-    first: Prediction,
-    second: Prediction,
-    metric: str,
-    risk: float = SIGNIFICANCE,
+    eval_set: EvalSet, a: Prediction, b: Prediction, metric: str, alpha: float = SIGNIFICANCE
 ) -> PairedComparison:
-    gap = paired_difference(eval_set.outcomes, first, second, eval_set.policy, metric, tail=risk)
-    return PairedComparison(
-        metric, gap.value, gap.low, gap.high, float(eval_set.outcomes.weight.sum()), risk
-    )
+    """Estimates `a` minus `b` in one metric, by a paired bootstrap of the rows."""
+    found = paired_difference(eval_set.outcomes, a, b, eval_set.policy, metric, tail=alpha)
+    weight = float(eval_set.outcomes.weight.sum())
+    return PairedComparison(metric, found.value, found.low, found.high, weight, alpha)
 
 
 @dataclass(frozen=True)
 class Floor:
-    """The worst value that a metric may have: a ceiling, where lower is better."""
+    """Holds the worst value that a metric may have, which is a ceiling where lower is better."""
 
     metric: str
     bound: float
@@ -94,7 +111,8 @@ class Floor:
     def sign(self) -> int:
         return METRICS[metric_name(self.metric)].sign
 
-    def fault(self, metrics: MetricValues) -> str | None:
+    def violation(self, metrics: MetricValues) -> str | None:
+        """Returns a sentence that says how the metric misses the bound; None if it meets it."""
         if self.metric not in metrics:
             known = ", ".join(name for name in metrics if not name.endswith(("_low", "_high")))
             raise InputError(f"--floor names {self.metric!r}. Choose among {known}.")
@@ -106,20 +124,25 @@ class Floor:
 
 
 def parse_floors(texts: Iterable[str]) -> tuple[Floor, ...]:
+    """Parses the values of `--floor`, such as recall=0.8."""
     floors = []
     for text in texts:
-        if (found := FLOOR.fullmatch(text)) is None:
+        if (found := FLOOR_PATTERN.fullmatch(text)) is None:
             raise InputError(f"--floor is {text!r}. Write it as METRIC=VALUE, as in recall=0.8.")
         floor = Floor(SHORT_NAMES.get(found[1], found[1]), float(found[3]))
         if metric_name(floor.metric) in METRICS and found[2] == ("<" if floor.sign > 0 else ">"):
-            raise InputError(f"--floor is {text!r}, which would bar the better values. Use '='.")
+            raise InputError(f"--floor is {text!r}, which would reject better values. Use '='.")
         floors.append(floor)
     return tuple(floors)
 
 
 @dataclass(frozen=True)
 class GateCriteria:
-    """`margin` is by how much a challenger may be worse, in the objective's units."""
+    """Holds the user's criteria for a promotion.
+
+    `margin` is the non-inferiority margin: by how much a challenger may be worse than the champion,
+    in the objective's units.
+    """
 
     margin: float = 0.0
     floors: Sequence[Floor] = ()
@@ -131,154 +154,154 @@ class GateCriteria:
 
 @dataclass(frozen=True)
 class GateResult:
-    """Without a champion, `paired_comparison` is against having no model."""
+    """Holds the gate's decision and its evidence.
+
+    Without a champion, `comparison` is with the baseline.
+    """
 
     passed: bool
     verdict: Verdict
     reason: str
-    evaluation: Evaluation | None = None
     comparison: PairedComparison | None = None
-    metrics: Mapping[str, MetricValues] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    evaluation: Evaluation | None = None
+    metrics: Mapping[str, MetricValues] = field(default_factory=dict)
 
     @classmethod
     def not_compared(cls, reason: str, evaluation: Evaluation | None = None) -> "GateResult":
-        return cls(False, "not proven", reason, evaluation)
+        """Returns the failure of a challenger that could not be compared."""
+        return cls(False, "not proven", reason, evaluation=evaluation)
 
 
 def run_gate(evaluation: Evaluation, criteria: GateCriteria) -> GateResult:
-    contested = CHAMPION in evaluation.output
+    """Decides whether the challenger may take the alias.
+
+    It must beat the champion, or chance if there is none, and meet the constraints and floors.
+    """
+    has_champion = CHAMPION in evaluation.output
+    hint = "Supply --data with more labelled rows that no model here was trained on."
     try:
-        evaluation.require_rows(
-            FEWEST_TO_COMPARE if contested else FEWEST_AGAINST_CHANCE,
-            "Supply --data with more labelled rows that no model here was trained on.",
-        )
+        evaluation.require_rows(MIN_TO_COMPARE if has_champion else MIN_WITHOUT_CHAMPION, hint)
     except InputError as error:
         return GateResult.not_compared(str(error), evaluation)
     metrics = {name: evaluation.metrics(name) for name in evaluation.output}
-    metrics[CHALLENGER] |= subgroup_figures(evaluation, criteria.floors)
-    constraints = evaluation.eval_set.policy.constraints
-    gate_result = (
-        against_champion(evaluation, criteria, metrics)
-        if contested
-        else against_baseline(evaluation)
-    )
-    faults = [f"It {breach}." for breach in violations(constraints, metrics[CHALLENGER])]
+    metrics[CHALLENGER] |= floor_subgroup_metrics(evaluation, criteria.floors)
+    if has_champion:
+        result = against_champion(evaluation, criteria, metrics)
+    else:
+        result = against_baseline(evaluation)
+    constraints, output = evaluation.eval_set.policy.constraints, evaluation.output[CHALLENGER]
+    failures = [f"It {violation}." for violation in violations(constraints, metrics[CHALLENGER])]
     if constraints and metrics[CHALLENGER]["alert_rate"] == 0:
-        faults.append("It flags nothing, which keeps a limit only in name.")
-    output = evaluation.output[CHALLENGER]
-    if output.gives == "probabilities" and is_constant(output.prediction.probability):
-        faults.append("It gives practically the same probability to every row.")
-    faults += filter(None, (floor.fault(metrics[CHALLENGER]) for floor in criteria.floors))
-    if faults:
-        reasons = faults if gate_result.passed else [gate_result.reason, *faults]
-        gate_result = replace(gate_result, passed=False, reason=" ".join(reasons))
-    return replace(
-        gate_result,
-        evaluation=evaluation,
-        metrics=metrics,
-        notes=[*evaluation.notes, *gate_result.notes],
-    )
+        failures.append("It predicts no positives, which does not count as meeting a constraint.")
+    if output.kind == "probabilities" and is_constant(output.prediction.probability):
+        failures.append("It gives practically the same probability to every row.")
+    failures += filter(None, (floor.violation(metrics[CHALLENGER]) for floor in criteria.floors))
+    if failures:
+        reasons = failures if result.passed else [result.reason, *failures]
+        result = replace(result, passed=False, reason=" ".join(reasons))
+    notes = [*evaluation.notes, *result.notes]
+    return replace(result, evaluation=evaluation, metrics=metrics, notes=notes)
 
 
-def subgroup_figures(evaluation: Evaluation, floors: Iterable[Floor]) -> dict[str, float]:
-    """The challenger's, for the columns that floors such as subgroup/sex/recall_gap name."""
+def floor_subgroup_metrics(evaluation: Evaluation, floors: Iterable[Floor]) -> dict[str, float]:
+    """Returns the challenger's subgroup metrics, for floors such as subgroup/sex/recall_gap."""
     keys = {floor.metric.split("/")[1] for floor in floors if floor.metric.startswith("subgroup/")}
     eval_set, prediction = evaluation.eval_set, evaluation.output[CHALLENGER].prediction
-    columns = {
-        n: values for n, values in eval_set.source.frame.items() if safe_keys([n])[0] in keys
-    }
+    columns = {n: each for n, each in eval_set.source.frame.items() if safe_keys([n])[0] in keys}
     return subgroup_metrics(break_down(columns, eval_set.outcomes, prediction, eval_set.policy))
 
 
 def violations(constraints: Iterable[Constraint], metrics: MetricValues) -> list[str]:
-    """Only a limit that the metric's whole 95% interval misses is broken."""
+    """Returns a phrase for each constraint that the metric's whole 95% interval misses."""
     return [
-        f"breaks the limit {constraint}, with {number(metrics[constraint.metric])}"
-        for constraint in constraints
-        if constraint.clearly_missed(metrics)
+        f"violates the constraint {c} (its {title(c.metric)} is {number(metrics[c.metric])})"
+        for c in constraints
+        if c.clearly_missed(metrics)
     ]
 
 
 def against_champion(
     evaluation: Evaluation, criteria: GateCriteria, metrics: Mapping[str, MetricValues]
 ) -> GateResult:
-    eval_set, metric = evaluation.eval_set, evaluation.common_metric()
-    first, second = (evaluation.output[name].prediction for name in (CHALLENGER, CHAMPION))
-    result = paired_comparison(eval_set, first, second, metric)
-    notes = []
-    if metric != eval_set.policy.objective.metric:
-        wanted = title(eval_set.policy.objective.metric)
-        lacking = any(
-            not evaluation.can_compute(name, eval_set.policy.objective.metric) for name in metrics
-        )
-        cause = f"a model's output has no {wanted}" if lacking else "a model's cut was never chosen"
-        notes.append(f"Compared by {title(metric)}, since {cause}.")
-    gate_result = GateResult(True, result.verdict, "", comparison=result, notes=notes)
-    if result.verdict == "better":
-        return replace(gate_result, reason=f"It is better than the champion: {result}.")
-    broken = violations(eval_set.policy.constraints, metrics[CHAMPION])
-    # A champion without a chosen cut may keep the limit at whichever cut its users apply.
-    broken = broken if evaluation.output[CHAMPION].cut == "own" else []
-    if broken and not violations(eval_set.policy.constraints, metrics[CHALLENGER]):
+    """Compares the challenger with the champion.
+
+    It passes if it is significantly better, if it is a useful replacement for a champion that
+    violates a constraint, or if it is within the non-inferiority margin.
+    """
+    policy, metric, notes = evaluation.eval_set.policy, evaluation.common_metric(), []
+    challenger, champion = evaluation.output[CHALLENGER], evaluation.output[CHAMPION]
+    comparison = paired_comparison(
+        evaluation.eval_set, challenger.prediction, champion.prediction, metric
+    )
+    if metric != (objective := policy.objective.metric):
+        cause = f"{title(objective)} cannot be computed from one model's output"
+        if all(evaluation.can_compute(name, objective) for name in metrics):
+            cause = "one model has no threshold of its own to compare it at"
+        notes.append(f"The models are compared on {title(metric)}, since {cause}.")
+
+    def result(passed: bool, claim: str) -> GateResult:
+        return GateResult(passed, comparison.verdict, f"{claim}. {comparison}", comparison, notes)
+
+    if comparison.verdict == "better":
+        return result(True, "It is better than the champion")
+    violated = violations(policy.constraints, metrics[CHAMPION])
+    # A champion with no threshold of its own may meet the constraint at the one its users apply.
+    violated = violated if champion.threshold_source == "own" else []
+    if violated and not violations(policy.constraints, metrics[CHALLENGER]):
         if (objection := replacement_objection(evaluation, metrics)) is None:
-            reason = f"The champion {broken[0]}, and the challenger is not shown to."
-            return replace(gate_result, verdict="better", reason=reason)
+            reason = f"The champion {violated[0]}, and the challenger is not shown to violate any."
+            return GateResult(True, "better", reason, comparison, notes)
         notes.append(
-            f"The champion {broken[0]}, but the challenger is no way out. {objection} "
+            f"The champion {violated[0]}, but the challenger does not fix that. {objection} "
             "Consider `retune` on the champion."
         )
-    if criteria.margin > 0 and result.gains[0] > -criteria.margin:
-        reason = f"It is no worse than the champion by the margin of {criteria.margin:g}: {result}."
-        return replace(gate_result, reason=reason)
-    if result.verdict == "worse":
-        return replace(
-            gate_result, passed=False, reason=f"It is worse than the champion: {result}."
-        )
-    claim = f"within the margin of {criteria.margin:g} of" if criteria.margin else "better than"
-    reason = f"It is not proven {claim} the champion: {result}."
-    return replace(gate_result, passed=False, reason=reason)
+    within = f"within the non-inferiority margin of {criteria.margin:g}"
+    if criteria.margin > 0 and comparison.improvement_bounds[0] > -criteria.margin:
+        return result(True, f"Compared with the champion, it is {within}")
+    if comparison.verdict == "worse":
+        return result(False, "It is worse than the champion")
+    if criteria.margin > 0:
+        return result(False, f"Compared with the champion, it is not proven to be {within}")
+    return result(False, "It is not proven better than the champion")
 
 
 def replacement_objection(
     evaluation: Evaluation, metrics: Mapping[str, MetricValues]
 ) -> str | None:
-    """A model that flags next to nothing is never shown to break a limit, and is of no use."""
-    own = metrics[CHALLENGER]
-    missed = {
-        name: sum(
-            float(constraint.shortfall(each[constraint.metric]))
-            for constraint in evaluation.eval_set.policy.constraints
-        )
-        for name, each in metrics.items()
+    """Returns why the challenger should not replace a champion that violates a constraint, if so.
+
+    A model that predicts almost no positives is never shown to violate one, but is of no use.
+    """
+    constraints = evaluation.eval_set.policy.constraints
+    shortfall = {
+        name: sum(float(each.shortfall(values[each.metric])) for each in constraints)
+        for name, values in metrics.items()
     }
-    if missed[CHALLENGER] >= missed[CHAMPION]:
-        return "It is no nearer the limit."
-    if own["recall_low"] <= own["fpr_high"]:
+    if shortfall[CHALLENGER] >= shortfall[CHAMPION]:
+        return "It is no closer to meeting the constraint."
+    if metrics[CHALLENGER]["recall_low"] <= metrics[CHALLENGER]["fpr_high"]:
         return "Its alerts are not shown to be better than random ones."
-    useful = against_baseline(evaluation)
-    return None if useful.passed else useful.reason
+    result = against_baseline(evaluation)
+    return None if result.passed else result.reason
 
 
 def against_baseline(evaluation: Evaluation) -> GateResult:
+    """Passes a challenger that beats chance and, given costs, is cheaper than the baseline."""
     eval_set, prediction = evaluation.eval_set, evaluation.output[CHALLENGER].prediction
     trivial = trivial_prediction(eval_set.outcomes, eval_set.outcomes, eval_set.policy)
     metric = "cost" if eval_set.policy.costs is not None else "average_precision"
-    result = None
+    comparison = None
     if evaluation.can_compute(CHALLENGER, metric):
-        result = paired_comparison(eval_set, prediction, trivial, metric)
-    chance = permutation_p_value(eval_set.outcomes, prediction.scores, seed=0)
-    test = f"(permutation test, p = {chance:.2g})"
-    if chance > SIGNIFICANCE:
-        return GateResult(
-            False, "not proven", f"It is no better than chance {test}.", comparison=result
-        )
-    if result is None or metric != "cost":
-        return GateResult(True, "better", f"It beats chance {test}.", comparison=result)
-    trivial_rule = f"giving every row the same answer: {result}"
-    if result.difference < 0:
-        reason = f"It beats chance {test}, and costs less than {trivial_rule}."
-        return GateResult(True, "better", reason, comparison=result)
-    return GateResult(
-        False, result.verdict, f"It costs no less than {trivial_rule}.", comparison=result
-    )
+        comparison = paired_comparison(eval_set, prediction, trivial, metric)
+    p_value = permutation_p_value(eval_set.outcomes, prediction.scores, seed=0)
+    chance = f"chance (permutation test, p = {p_value:.2g})"
+    if p_value > SIGNIFICANCE:
+        return GateResult(False, "not proven", f"It is no better than {chance}.", comparison)
+    if comparison is None or metric != "cost":
+        return GateResult(True, "better", f"It beats {chance}.", comparison)
+    baseline = f"the baseline, which predicts the same for every row. {comparison}"
+    if comparison.difference < 0:
+        reason = f"It beats {chance}, and costs less than {baseline}"
+        return GateResult(True, "better", reason, comparison)
+    return GateResult(False, comparison.verdict, f"It costs no less than {baseline}", comparison)

@@ -1,4 +1,4 @@
-"""What a model records beside its predictor: its origin, options, training rows and scores."""
+"""Defines what a model stores beside its predictor: origin, options, training rows, scores."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,8 +24,8 @@ from mlflow_imbalance.model.storage import FORMAT_VERSION
 from mlflow_imbalance.production.training_rows import (
     RowHashes,
     TrainingRowIndex,
-    group_fingerprints,
-    row_fingerprints,
+    hash_groups,
+    hash_rows,
 )
 from mlflow_imbalance.settings import DecisionOptions, Options, describe
 
@@ -37,6 +37,8 @@ SINGLE_ROLES = ("weight", "group", "time")
 
 @dataclass(frozen=True)
 class Scores:
+    """Holds the probabilities and true outcomes of some rows, on which a threshold can be set."""
+
     outcomes: Outcomes
     probability: Floats
 
@@ -44,10 +46,14 @@ class Scores:
         return Scores(self.outcomes.take(rows), self.probability[rows])
 
     def shifted(self, shift: float) -> "Scores":
+        """Returns the scores with `shift` added to their log-odds."""
         return replace(self, probability=shift_prior(self.probability, shift))
 
     def as_bytes(self, keep_time: bool) -> bytes:
-        """Sorted by score, so that nothing can be joined back to the table by position."""
+        """Packs the scores as an npz file.
+
+        They are sorted by score, so that nothing can be joined back to the table by position.
+        """
         kept = self.take(np.argsort(np.atleast_2d(self.probability.T)[0]))
         outcomes = kept.outcomes
         group = None if outcomes.group is None else pd.factorize(outcomes.group)[0]
@@ -68,9 +74,8 @@ class Scores:
         amounts = dict(zip(stored["amount_names"].tolist(), stored["amounts"], strict=True))
         y = stored["y"].astype(np.int64)
         group, time = stored.get("group"), stored.get("time")
-        return cls(
-            Outcomes(y, classes, stored["weight"], group, time, amounts), stored["probability"]
-        )
+        outcomes = Outcomes(y, classes, stored["weight"], group, time, amounts)
+        return cls(outcomes, stored["probability"])
 
 
 class Record(BaseModel):
@@ -80,14 +85,14 @@ class Record(BaseModel):
 
 
 class TableShape(Record):
-    """The training table's width and its target's place, which name a headerless file's columns."""
+    """Holds the training table's width and target position, to name a headerless file's columns."""
 
     width: int
     target_position: int
 
 
 class HeldOut(Record):
-    """Where the study's test set came from, so that it can be read and evaluated again.
+    """Records where the study's test set came from, so that it can be read and evaluated again.
 
     Attributes
     ----------
@@ -106,7 +111,7 @@ class HeldOut(Record):
 
 
 class ModelMetadata(Record):
-    """The contents of card.json, with the model's other data files.
+    """Holds the contents of card.json, with the model's other data files.
 
     Attributes
     ----------
@@ -141,49 +146,57 @@ class ModelMetadata(Record):
         return ModelMetadata(**kept | changes)
 
     def options(self, kind: type[Options]) -> dict[str, Any]:
-        """The recorded values of one set of options, ready to be overridden and parsed."""
+        """Returns the recorded options of one `kind`, ready to be overridden and parsed."""
         return {k: v for k, v in self.settings.items() if k in kind.model_fields}
 
     @cached_property
     def row_indexes(self) -> list[TrainingRowIndex]:
-        """The study's, then one for each table that the model was retuned on."""
+        """Returns the study's training-row index, then one for each table it was retuned on."""
         names = map(ROW_INDEX_FILE.format, range(len(self.files)))
-        return [
-            TrainingRowIndex.from_bytes(self.files[name]) for name in names if name in self.files
-        ]
+        return [TrainingRowIndex.from_bytes(self.files[n]) for n in names if n in self.files]
 
     @property
     def held_out_rows(self) -> Ints:
+        """Returns the positions of the test set's rows in their file."""
         return np.flatnonzero(np.unpackbits(unpack_arrays(self.files[HELD_OUT_FILE])["rows"]))
 
     def scores(self, file: str) -> Scores | None:
+        """Reads a file of scores; None if the model does not have it."""
         content = self.files.get(file)
         return None if content is None else Scores.from_bytes(content, len(self.roles.labels))
 
-    def row_index(self, trained_on: RowHashes, unseen: RowHashes | None = None) -> bytes:
+    def pack_row_index(self, trained_on: RowHashes, unseen: RowHashes | None = None) -> bytes:
+        """Returns the npz file of a training-row index for these rows."""
         gap = gap_length(self.settings["gap"], self.roles.time)
         return TrainingRowIndex.of(trained_on, unseen, len(self.roles.labels), gap).as_bytes()
 
     def was_trained_on(self, row_hashes: RowHashes) -> Flags:
+        """Returns, for each row, whether the model was trained or retuned on it."""
         return np.any([row_index.covers(row_hashes) for row_index in self.row_indexes], axis=0)
 
     def row_hashes(self, source: Source, inputs: Inputs, y: Ints, roles: Roles) -> RowHashes:
-        """`roles` are the table's, which may have the model's groups or dates by another name."""
+        """Hashes a table's rows, to look them up in a training-row index.
+
+        `roles` are the table's, which may have the model's groups or dates under another name.
+        """
         table = source.frame
         group, time = (
             own and (own if own.name in table.columns else renamed)
             for own, renamed in ((self.roles.group, roles.group), (self.roles.time, roles.time))
         )
         return RowHashes(
-            row_fingerprints(inputs),
+            hash_rows(inputs),
             y,
-            None if group is None else group_fingerprints(table[group.name]),
+            None if group is None else hash_groups(table[group.name]),
             None if time is None else source.parser.parse([time], table)[time.name],
         )
 
 
 def decision_settings(options: DecisionOptions, policy: Policy) -> dict[str, Any]:
-    """A cost matrix is recorded by its cells, since its file may be gone when they are needed."""
+    """Returns the decision options as JSON values, for the metadata's `settings`.
+
+    A cost matrix is recorded by its cells, since its file may be gone when they are needed.
+    """
     settings = {name: getattr(options, name) for name in DecisionOptions.model_fields}
     if callable(options.objective):
         settings["objective"] = describe(options.objective)
@@ -195,10 +208,14 @@ def decision_settings(options: DecisionOptions, policy: Policy) -> dict[str, Any
     return settings
 
 
-def held_out_file(rows: Ints) -> bytes:
+def pack_held_out_rows(rows: Ints) -> bytes:
+    """Packs the positions of the test set's rows as a bit mask in an npz file."""
     return pack_arrays({"rows": np.packbits(np.bincount(rows) > 0)})
 
 
 def held_out_digest(inputs: Inputs, outcomes: Outcomes) -> str:
-    """Groups are numbered within their whole table, which may have grown since."""
-    return digest(row_fingerprints(inputs), replace(outcomes, group=None))
+    """Returns a hash of the test set, which shows whether its file has changed since.
+
+    Groups are left out, since they are numbered within their whole table, which may have grown.
+    """
+    return digest(hash_rows(inputs), replace(outcomes, group=None))

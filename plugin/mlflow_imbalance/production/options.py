@@ -1,4 +1,4 @@
-"""What a user can say when a finished model meets a table, and what its card says otherwise."""
+"""Merges the options that a user gives for a finished model with those in its metadata."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -18,22 +18,26 @@ UNSETTABLE = {"costs": COSTS, "limits": CONSTRAINTS, "prevalence": {"prevalence"
 
 
 class EvalOptions(DecisionOptions, TableOptions, BatchOptions):
+    """Holds the options of the commands that run a finished model on labelled rows."""
+
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
         """Validates the options, which may name the positive class as scikit-learn does."""
         return super().parse({"positive" if k == "pos_label" else k: v for k, v in values.items()})
 
     def given(self, kind: type[Options]) -> dict[str, Any]:
-        """Those of one set of options that the user gave."""
-        return {
-            name: getattr(self, name) for name in self.model_fields_set & set(kind.model_fields)
-        }
+        """Returns those options of one `kind` that the user gave."""
+        return {k: getattr(self, k) for k in self.model_fields_set & set(kind.model_fields)}
 
 
 def decision_options(
     metadata: ModelMetadata | None, options: EvalOptions, unset: Sequence[str] = ()
 ) -> DecisionOptions:
-    """One new cost keeps the others; a new limit replaces them all."""
+    """Returns the model's recorded decision options, overridden by the user's.
+
+    One new cost keeps the other costs, but a new constraint replaces all the old constraints.
+    `unset` names the groups of recorded options to drop.
+    """
     given = options.given(DecisionOptions)
     dropped: set[str] = set()
     for name in unset:
@@ -43,11 +47,10 @@ def decision_options(
     if "cost_matrix" in given:
         dropped |= COSTS
     if given.keys() & CONSTRAINTS:
-        dropped |= CONSTRAINTS - (
-            {"max_alerts", "per"} if given.keys() & {"max_alerts", "per"} else set()
-        )
+        capacity = {"max_alerts", "per"}
+        dropped |= CONSTRAINTS - capacity if given.keys() & capacity else CONSTRAINTS
     if (given.keys() | dropped) & (COSTS | CONSTRAINTS):
-        # An old objective such as F1 would go on choosing the cut, whatever the new costs.
+        # An old objective such as F1 would go on choosing the threshold, whatever the new costs.
         dropped.add("objective")
     kept = metadata.options(DecisionOptions) if metadata else {}
     return DecisionOptions.parse({k: v for k, v in kept.items() if k not in dropped} | given)

@@ -1,4 +1,4 @@
-"""A new decision rule, and perhaps a new calibration, for learners that stay as they are."""
+"""Gives a model a new decision rule, and perhaps a new calibration, without retraining it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -32,10 +32,10 @@ from mlflow_imbalance.production.classifiers import NativeModel
 from mlflow_imbalance.production.eval_set import (
     EvalSet,
     Evaluation,
-    checked,
+    align_to_model,
+    check_eval_set,
     eval_roles,
     exclude_training_rows,
-    with_model_names,
 )
 from mlflow_imbalance.production.example_predictions import record_predictions
 from mlflow_imbalance.production.metadata import (
@@ -49,31 +49,33 @@ from mlflow_imbalance.production.metadata import (
 from mlflow_imbalance.production.options import EvalOptions, decision_options
 from mlflow_imbalance.settings import DecisionOptions
 
-FEWEST_TO_RETUNE = 10
+MIN_TO_RETUNE = 10
 SUPPLY_DATA = "Supply --data with labelled rows that the model was not trained on"
 
 
 @dataclass(frozen=True)
 class TuningData:
-    """What a rule is chosen from, with probabilities on the scale of `model`.
+    """Holds the scores that a decision rule is chosen from, on the probability scale of `model`.
 
     Attributes
     ----------
-    tuning : Says which cut is wanted. None for a trial's model, which keeps no scores.
-    proof : Of rows that neither fitted nor chose the model, to prove limits on.
+    tuning : The scores that choose the best threshold. None for a trial's model, which stores none.
+    threshold_set : The scores of rows that neither trained nor selected the model, on which
+        constraints can be guaranteed. It may be `tuning` itself.
+    evaluation : The rows of `--data`; None if the scores are the model's stored ones.
     """
 
     model: NativeModel
     roles: Roles
     policy: Policy
     tuning: Scores | None
-    proof: Scores | None
+    threshold_set: Scores | None
     evaluation: Evaluation | None = None
 
 
 @dataclass(frozen=True)
 class Retuned:
-    """`metrics` are of the rows that chose the rule, so they are no test of it."""
+    """Holds a retuned model. `metrics` are from the rows that chose its rule, so are optimistic."""
 
     model: NativeModel
     policy: Policy
@@ -89,50 +91,55 @@ def retune(
     recalibrate: bool = True,
     unset: Sequence[str] = (),
 ) -> Retuned:
+    """Returns the model with a decision rule for the new options.
+
+    The rule is chosen on the labelled rows of `source`, which with `recalibrate` also calibrate the
+    model again. Without `source`, it is chosen on the scores that the model stores.
+    """
     decision = decision_options(model.metadata, options, unset)
     if source is None:
-        tuning_data = stored_tuning_data(model, decision)
+        data = stored_tuning_data(model, decision)
     else:
-        tuning_data = new_tuning_data(model, decision, options, source, recalibrate)
-    tuning_data = at_prevalence(tuning_data)
-    rule, guarantee = new_rule(tuning_data)
-    policy, tuning = tuning_data.policy, tuning_data.tuning
-    cost_columns = tuning_data.roles.costs if policy.row_costs else ()
-    predictor = replace(tuning_data.model.predictor, rule=rule, cost_columns=cost_columns)
+        data = new_tuning_data(model, decision, options, source, recalibrate)
+    data = adjust_to_prevalence(data)
+    rule, guarantee = new_rule(data)
+    policy, tuning = data.policy, data.tuning
+    cost_columns = data.roles.costs if policy.row_costs else ()
+    predictor = replace(data.model.predictor, rule=rule, cost_columns=cost_columns)
     metrics = {}
-    if tuning is not None and knows_costs(policy, tuning):
+    if tuning is not None and has_cost_columns(policy, tuning):
         decided = rule.decide(tuning.probability, tuning.outcomes.amounts)
         metrics = compute_metrics(tuning.outcomes, Prediction(tuning.probability, decided), policy)
-    metadata = new_metadata(tuning_data, predictor, decision, guarantee)
-    return Retuned(
-        NativeModel(predictor, metadata), policy, guarantee, metrics, tuning_data.evaluation
-    )
+    metadata = new_metadata(data, predictor, decision, guarantee)
+    return Retuned(NativeModel(predictor, metadata), policy, guarantee, metrics, data.evaluation)
 
 
 def stored_tuning_data(model: NativeModel, decision: DecisionOptions) -> TuningData:
+    """Returns the scores that the model stores from its study or its last retuning."""
     metadata, names = model.metadata, cost_names(decision)
     numbers = [column for column in model.predictor.schema.columns if column.kind == "number"]
     known = {column.name: column for column in (*numbers, *metadata.roles.costs)}
     if unknown := [name for name in names if name not in known]:
         raise InputError(
-            f"A cost names {unknown[0]!r}, which is not among the model's columns of numbers. "
+            f"A cost names {unknown[0]!r}, which is not one of the model's numeric columns. "
             "Check the spelling, or supply --data with that column."
         )
     roles = replace(metadata.roles, costs=tuple(known[name] for name in names))
     policy = make_policy(decision, roles, metadata.rows_for_k)
-    tuning, proof = metadata.scores(TUNING_SCORES_FILE), metadata.scores(THRESHOLD_SCORES_FILE)
-    if tuning is not None and knows_costs(policy, tuning):
+    tuning, threshold_set = map(metadata.scores, (TUNING_SCORES_FILE, THRESHOLD_SCORES_FILE))
+    if tuning is not None and has_cost_columns(policy, tuning):
         require_usable_amounts(policy.costs, tuning.outcomes)
-    if proof is None and metadata.tuning_rows_were_new and not needs_own_rows(policy):
-        proof = tuning
-    return TuningData(model, roles, policy, tuning, proof)
+    if threshold_set is None and metadata.tuning_rows_were_new and not needs_threshold_set(policy):
+        threshold_set = tuning
+    return TuningData(model, roles, policy, tuning, threshold_set)
 
 
-def needs_own_rows(policy: Policy) -> bool:
-    """Whether limits cannot be proved on the rows that calibrate and say which cut is wanted.
+def needs_threshold_set(policy: Policy) -> bool:
+    """Returns whether a guarantee needs other rows than those that calibrate and tune.
 
-    An order statistic holds whatever is wanted, so long as the rows' order is fixed. Precision
-    is tested in a planned sequence, and per-row costs order the rows by their calibration.
+    A bound from an order statistic holds whichever threshold is preferred, so long as the rows'
+    order is fixed. But precision is tested in a sequence that the tuning rows plan, and with
+    per-row costs the order of the rows depends on the calibration.
     """
     by_sequence = any(constraint.metric == "precision" for constraint in policy.constraints)
     return policy.has_guarantee and (by_sequence or policy.row_costs is not None)
@@ -145,59 +152,50 @@ def new_tuning_data(
     source: Source,
     recalibrate: bool,
 ) -> TuningData:
-    source = with_model_names(source, model, options)
-    roles = eval_roles(source, model.metadata, options, decision)
-    policy = make_policy(decision, roles, model.metadata.rows_for_k)
-    eval_set = checked(EvalSet.of(source, roles, policy, model.columns), model, options)
+    """Scores the unseen rows of `source`, and records them in the metadata as trained on."""
+    source, metadata = align_to_model(source, model, options), model.metadata
+    roles = eval_roles(source, metadata, options, decision)
+    policy = make_policy(decision, roles, metadata.rows_for_k)
+    eval_set = check_eval_set(EvalSet.of(source, roles, policy, model.columns), model, options)
     evaluation, inputs = unseen_rows(model, eval_set)
-    eval_set, predictor = evaluation.eval_set, model.predictor
-    tuning = proof = np.arange(len(inputs))
-    if needs_own_rows(eval_set.policy):
-        tuning, proof = Splitter(seed=0).hold_out(eval_set.outcomes, 0.5)
-        if eval_set.take(tuning).scarce_class[1] < FEWEST_TO_RETUNE / 2:
-            raise InputError(f"Half of --data must choose the cut, and is too few. {SUPPLY_DATA}.")
-    shares = model.metadata.class_shares
+    eval_set, outcomes = evaluation.eval_set, evaluation.eval_set.outcomes
+    tuning_rows, threshold_rows = np.arange(len(inputs)), None
+    if needs_threshold_set(policy):
+        tuning_rows, threshold_rows = Splitter(seed=0).hold_out(outcomes, 0.5)
+        if eval_set.take(tuning_rows).minority_class[1] < MIN_TO_RETUNE / 2:
+            raise InputError(
+                "Half of --data is held back for the guarantee, and the other half has too few "
+                f"rows to choose a threshold on. {SUPPLY_DATA}."
+            )
+    predictor, shares = model.predictor, metadata.class_shares
     if recalibrate:
-        predictor, probability = recalibrated(predictor, inputs, eval_set.outcomes, tuning)
-        shares = eval_set.outcomes.take(tuning).shares.tolist()
+        predictor, probability = recalibrate_predictor(predictor, inputs, outcomes, tuning_rows)
+        shares = outcomes.take(tuning_rows).shares.tolist()
     else:
         probability = predictor.probability(inputs)
-    row_hashes = model.metadata.row_hashes(eval_set.source, inputs, eval_set.outcomes.y, roles)
-    row_index = model.metadata.row_index(row_hashes)
-    files = {
-        **model.metadata.files,
-        ROW_INDEX_FILE.format(len(model.metadata.row_indexes)): row_index,
-    }
-    metadata = model.metadata.updated(tuning_rows_were_new=True, class_shares=shares, files=files)
-    scores = Scores(eval_set.outcomes, probability)
-    tuned = scores.take(tuning)
-    proved = tuned if proof is tuning else scores.take(proof)
-    return TuningData(
-        NativeModel(predictor, metadata),
-        roles,
-        eval_set.policy,
-        tuned,
-        proved,
-        evaluation,
-    )
+    hashes = metadata.row_hashes(eval_set.source, inputs, outcomes.y, roles)
+    row_index = metadata.pack_row_index(hashes)
+    files = metadata.files | {ROW_INDEX_FILE.format(len(metadata.row_indexes)): row_index}
+    metadata = metadata.updated(tuning_rows_were_new=True, class_shares=shares, files=files)
+    model, scores = NativeModel(predictor, metadata), Scores(outcomes, probability)
+    tuning = scores.take(tuning_rows)
+    threshold_set = tuning if threshold_rows is None else scores.take(threshold_rows)
+    return TuningData(model, roles, policy, tuning, threshold_set, evaluation)
 
 
 def unseen_rows(model: NativeModel, eval_set: EvalSet) -> tuple[Evaluation, Inputs]:
-    inputs = model.inputs(eval_set.source, eval_set.roles)
-    row_hashes = model.metadata.row_hashes(
-        eval_set.source, inputs, eval_set.outcomes.y, eval_set.roles
-    )
-    evaluation = exclude_training_rows(
-        eval_set, {"the model": model.metadata.was_trained_on(row_hashes)}
-    )
-    evaluation.require_rows(FEWEST_TO_RETUNE, f"{SUPPLY_DATA}.")
+    """Returns the rows that the model was not trained on, and their parsed features."""
+    inputs, metadata = model.inputs(eval_set.source, eval_set.roles), model.metadata
+    hashes = metadata.row_hashes(eval_set.source, inputs, eval_set.outcomes.y, eval_set.roles)
+    evaluation = exclude_training_rows(eval_set, {"the model": metadata.was_trained_on(hashes)})
+    evaluation.require_rows(MIN_TO_RETUNE, f"{SUPPLY_DATA}.")
     return evaluation, inputs.take(evaluation.kept)
 
 
-def recalibrated(
+def recalibrate_predictor(
     predictor: Predictor, inputs: Inputs, outcomes: Outcomes, rows: Ints
 ) -> tuple[Predictor, Floats]:
-    """The predictor as calibrated on `rows`, and its probabilities for all of `inputs`.
+    """Returns the predictor calibrated on `rows`, and its probabilities for all of `inputs`.
 
     A slope and an intercept on the log-odds are few enough to fit on a month's rare events.
     """
@@ -207,88 +205,85 @@ def recalibrated(
     return replace(predictor, blend=fitted, prior_shift=0.0), fitted(pooled)
 
 
-def at_prevalence(tuning_data: TuningData) -> TuningData:
-    model, tuning, proof = tuning_data.model, tuning_data.tuning, tuning_data.proof
+def adjust_to_prevalence(data: TuningData) -> TuningData:
+    """Shifts the model and its scores to the policy's prevalence, undoing any earlier shift."""
+    model, tuning, held_back = data.model, data.tuning, data.threshold_set
     shares = np.array(model.metadata.class_shares)
-    shift = tuning_data.policy.prior_shift(Outcomes(np.arange(len(shares)), len(shares), shares))
+    shift = data.policy.prior_shift(Outcomes(np.arange(len(shares)), len(shares), shares))
     change = shift - model.predictor.prior_shift
-    moved = tuning and tuning.shifted(change)
-    return replace(
-        tuning_data,
-        model=NativeModel(replace(model.predictor, prior_shift=shift), model.metadata),
-        tuning=moved,
-        proof=moved if proof is tuning else proof and proof.shifted(change),
-    )
+    shifted = tuning and tuning.shifted(change)
+    held_back = shifted if held_back is tuning else held_back and held_back.shifted(change)
+    model = NativeModel(replace(model.predictor, prior_shift=shift), model.metadata)
+    return replace(data, model=model, tuning=shifted, threshold_set=held_back)
 
 
-def knows_costs(policy: Policy, scores: Scores) -> bool:
+def has_cost_columns(policy: Policy, scores: Scores) -> bool:
+    """Returns whether the scores include every column that the costs name."""
     return policy.costs is None or set(policy.costs.columns) <= set(scores.outcomes.amounts)
 
 
-def new_rule(tuning_data: TuningData) -> tuple[Rule, Guarantee | None]:
-    policy, tuning, proof = tuning_data.policy, tuning_data.tuning, tuning_data.proof
-    by_costs_alone = policy.threshold_metric == "cost" and not (
-        policy.constraints or policy.capacity
-    )
-    if by_costs_alone and isinstance(policy.costs, CostMatrix):
-        return MinimumCostRule(policy.costs), None
-    if by_costs_alone and (cut := bayes_rule(policy)):
-        return cut, None
+def new_rule(data: TuningData) -> tuple[Rule, Guarantee | None]:
+    """Chooses the decision rule. With constraints, it also returns whether they are met."""
+    policy, tuning, threshold_set = data.policy, data.tuning, data.threshold_set
+    if policy.threshold_metric == "cost" and not (policy.constraints or policy.capacity):
+        if isinstance(policy.costs, CostMatrix):
+            return MinimumCostRule(policy.costs), None
+        if rule := bayes_rule(policy):
+            return rule, None
     if tuning is None:
         raise InputError(
-            f"This rule is chosen from scores, which only a study's chosen model keeps. "
-            f"{SUPPLY_DATA}, or give costs."
+            "This threshold is chosen from validation scores, which a study's final model stores "
+            f"but a trial's model does not. {SUPPLY_DATA}, or give costs."
         )
-    if not all(knows_costs(policy, scores) for scores in (tuning, proof) if scores):
-        raise InputError(f"The model keeps no values of that cost column. {SUPPLY_DATA}.")
+    if not all(has_cost_columns(policy, scores) for scores in (tuning, threshold_set) if scores):
+        raise InputError(f"The model stores no values of that cost column. {SUPPLY_DATA}.")
     if policy.capacity is not None and tuning.outcomes.time is None:
-        raise InputError(f"--max-alerts needs dates, and the model keeps none. {SUPPLY_DATA}.")
+        raise InputError(f"--max-alerts needs dates, and the model stores none. {SUPPLY_DATA}.")
     if not policy.constraints:
         return choose_rule(policy, tuning.outcomes, tuning.probability).rule, None
     if not policy.has_guarantee:
         guarantee = empirical_threshold(policy, tuning.outcomes, tuning.probability)
         return guarantee.rule, guarantee
-    if proof is None:
+    if threshold_set is None:
         raise InputError(
-            f"{policy.constraints[0].option} can be promised only from rows that neither fitted "
-            f"nor chose the model, and it keeps no scores of such rows. {SUPPLY_DATA}, or "
-            "use --confidence 0 for the plain threshold with no promise."
+            f"{policy.constraints[0].option} can be guaranteed only on rows that were not used to "
+            f"train or select the model, and it stores no scores of such rows. {SUPPLY_DATA}, or "
+            "use --confidence 0 for a threshold with no guarantee."
         )
-    where = (
-        "among the model's limit rows"
-        if tuning_data.evaluation is None
-        else "to set it on in --data"
-    )
-    require_enough(policy, proof.outcomes, where)
+    where = "in --data to set the threshold" if data.evaluation else "in the model's threshold set"
+    require_enough(policy, threshold_set.outcomes, where)
     guarantee = guaranteed_threshold(
-        policy, tuning.outcomes, tuning.probability, proof.outcomes, proof.probability
+        policy,
+        tuning.outcomes,
+        tuning.probability,
+        threshold_set.outcomes,
+        threshold_set.probability,
     )
     return guarantee.rule, guarantee
 
 
 def new_metadata(
-    tuning_data: TuningData,
-    predictor: Predictor,
-    decision: DecisionOptions,
-    guarantee: Guarantee | None,
+    data: TuningData, predictor: Predictor, decision: DecisionOptions, guarantee: Guarantee | None
 ) -> ModelMetadata:
-    old, policy = tuning_data.model.metadata, tuning_data.policy
-    # The study's cost columns stay, since the digest of its held-out rows covers them.
-    costs = {column.name: column for column in (*old.roles.costs, *tuning_data.roles.costs)}
+    """Returns the retuned model's metadata, with its new options, scores and examples."""
+    old, policy = data.model.metadata, data.policy
+    # The study's cost columns stay, since the digest of its test set covers them.
+    costs = {column.name: column for column in (*old.roles.costs, *data.roles.costs)}
     renewed = (TUNING_SCORES_FILE, THRESHOLD_SCORES_FILE, EXAMPLES_FILE)
     files = {name: content for name, content in old.files.items() if name not in renewed}
-    timed = policy.capacity is not None or tuning_data.evaluation is None
-    if tuning_data.tuning is not None:
-        files[TUNING_SCORES_FILE] = tuning_data.tuning.as_bytes(timed)
-    if tuning_data.proof is not None and tuning_data.proof is not tuning_data.tuning:
-        files[THRESHOLD_SCORES_FILE] = tuning_data.proof.as_bytes(timed)
+    keep_time = policy.capacity is not None or data.evaluation is None
+    if data.tuning is not None:
+        files[TUNING_SCORES_FILE] = data.tuning.as_bytes(keep_time)
+    if data.threshold_set is not None and data.threshold_set is not data.tuning:
+        files[THRESHOLD_SCORES_FILE] = data.threshold_set.as_bytes(keep_time)
     if EXAMPLES_FILE in old.files:
         rows = read_examples(old.files[EXAMPLES_FILE])[0].to_dict("list")
-        files |= {EXAMPLES_FILE: probe} if (probe := record_predictions(predictor, rows)) else {}
+        if examples := record_predictions(predictor, rows):
+            files[EXAMPLES_FILE] = examples
     return old.updated(
         release=__version__,
         settings=old.settings | decision_settings(decision, policy),
         roles=replace(old.roles, costs=tuple(costs.values())),
-        limits=guarantee and guarantee.as_dict(tuning_data.roles),
+        limits=guarantee and guarantee.as_dict(data.roles),
         files=files,
     )

@@ -18,7 +18,7 @@ from mlflow_imbalance.production.metadata import (
     TableShape,
     decision_settings,
     held_out_digest,
-    held_out_file,
+    pack_held_out_rows,
 )
 from mlflow_imbalance.production.training_rows import RowHashes
 from mlflow_imbalance.redaction import redact
@@ -47,7 +47,7 @@ def study_metadata(problem: Problem, study_run_id: str) -> ModelMetadata:
         table=TableShape(width=len(columns), target_position=columns.index(roles.target)),
         held_out=held_out(problem, test) if test else None,
     )
-    files = {HELD_OUT_FILE: held_out_file(test.rows)} if test else {}
+    files = {HELD_OUT_FILE: pack_held_out_rows(test.rows)} if test else {}
     files[ROW_INDEX_FILE.format(0)] = training_row_index(problem, metadata)
     return metadata.updated(files=files)
 
@@ -68,6 +68,7 @@ def final_metadata(shared: ModelMetadata, problem: Problem, final: FinalModel) -
 
 
 def held_out(problem: Problem, test: Subset) -> HeldOut:
+    """Records where the test set came from, with a hash of its rows."""
     order = np.argsort(test.rows)
     return HeldOut(
         source=redact(test.source.name),
@@ -80,14 +81,16 @@ def held_out(problem: Problem, test: Subset) -> HeldOut:
 
 
 def training_row_index(problem: Problem, metadata: ModelMetadata) -> bytes:
-    """Limit rows count as learnt from: they set the cut."""
+    """Packs the index of the study's training rows.
+
+    The threshold set counts among them, since it set the threshold.
+    """
     roles = [role.name for role in (metadata.roles.group, metadata.roles.time) if role]
 
     def row_hashes(part: Subset) -> RowHashes:
         table = part.source.frame[list(dict.fromkeys(roles))].iloc[part.rows]
-        return metadata.row_hashes(
-            replace(part.source, frame=table), part.inputs, part.outcomes.y, metadata.roles
-        )
+        source = replace(part.source, frame=table)
+        return metadata.row_hashes(source, part.inputs, part.outcomes.y, metadata.roles)
 
     trained_on = [vars(row_hashes(part)) for part in (problem.train, problem.threshold_set) if part]
     joined = {
@@ -95,7 +98,7 @@ def training_row_index(problem: Problem, metadata: ModelMetadata) -> bytes:
         for name, first in trained_on[0].items()
         if first is not None
     }
-    # A test file of its own may repeat the training rows, which would then pass for natural.
+    # A separate test file may repeat the training rows, which would then pass for chance matches.
     test = problem.test
     unseen = row_hashes(test) if test and test.source is problem.train.source else None
-    return metadata.row_index(RowHashes(**joined), unseen)
+    return metadata.pack_row_index(RowHashes(**joined), unseen)

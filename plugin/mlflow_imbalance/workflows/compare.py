@@ -13,7 +13,7 @@ from mlflow_imbalance.production.eval_set import (
     make_eval_set,
     model_output,
 )
-from mlflow_imbalance.production.gate import FEWEST_TO_COMPARE, paired_comparison
+from mlflow_imbalance.production.gate import MIN_TO_COMPARE, paired_comparison
 from mlflow_imbalance.production.options import EvalOptions
 from mlflow_imbalance.tracking.model_loading import StoredModel, require_external
 from mlflow_imbalance.tracking.store import RunContext
@@ -33,27 +33,31 @@ def compare(
     options: EvalOptions,
     threshold: float | None = None,
 ) -> ComparisonResult:
-    """Each against the first, by the terms of the first that has any."""
+    """Compares each model with the first, and records the result in a run.
+
+    The objective, costs and constraints are those of the first native model.
+    """
     named = {f"model {number}": model for number, model in enumerate(models, start=1)}
     if threshold is not None:
         require_external(models)
     evaluation = largest_evaluation(named, data, options, threshold)
-    evaluation.require_rows(FEWEST_TO_COMPARE, "Supply --data with rows that are new to them all.")
+    evaluation.require_rows(MIN_TO_COMPARE, "Supply --data with rows that none was trained on.")
     metric, (first, *others) = evaluation.common_metric(), named
-    # The comparisons share the risk, or one of many equals would come out better by luck.
-    risk, reference = SIGNIFICANCE / len(others), evaluation.output[first].prediction
+    # Bonferroni's correction, without which one of many equal models would win by chance.
+    alpha, eval_set, output = SIGNIFICANCE / len(others), evaluation.eval_set, evaluation.output
+    reference = output[first].prediction
     comparisons = {
-        name: paired_comparison(
-            evaluation.eval_set, evaluation.output[name].prediction, reference, metric, risk
-        )
+        name: paired_comparison(eval_set, output[name].prediction, reference, metric, alpha)
         for name in others
     }
-    figures = {name: evaluation.metrics(name) for name in named}
+    metrics = {name: evaluation.metrics(name) for name in named}
     lines = [f"{name}: {model.title}" for name, model in named.items()]
-    lines += ["", *evaluation.metric_lines(figures), ""]
-    lines += [f"{name} against {first}: {c.verdict}, {c}." for name, c in comparisons.items()]
+    lines += ["", *evaluation.metric_lines(metrics), ""]
+    for name, comparison in comparisons.items():
+        verdict = comparison.verdict.replace("not proven", "not proven better or worse")
+        lines.append(f"{name.capitalize()} is {verdict} than {first}. {comparison}")
     with context.run("comparison", f"compare {len(models)} models", {}) as run:
-        lines += [*warning_lines(evaluation.notes), "", f"Record: run {run.id}"]
+        lines += [*warning_lines(evaluation.notes), "", f"Recorded in run {run.id}"]
         result = ComparisonResult(
             run_id=run.id,
             metric=metric,
@@ -61,19 +65,19 @@ def compare(
                 ComparedModel(
                     model_uri=model.shown,
                     **model.identity,
-                    metrics=figures[name],
-                    **(comparisons[name].describe() if name in comparisons else {}),
+                    metrics=metrics[name],
+                    **(comparisons[name].as_dict() if name in comparisons else {}),
                 )
                 for name, model in named.items()
             ],
-            data=RowCounts(**evaluation.describe()),
+            data=RowCounts(**evaluation.row_counts()),
             warnings=evaluation.notes,
             summary="\n".join(lines),
         )
         run.log_files(result.files("comparison"))
         for name, model in named.items():
             key = name.replace(" ", "_")
-            run.log({f"compare.{key}": model.title}, prefixed(key, figures[name]))
+            run.log({f"compare.{key}": model.title}, prefixed(key, metrics[name]))
     return result
 
 
@@ -83,30 +87,32 @@ def largest_evaluation(
     options: EvalOptions,
     threshold: float | None,
 ) -> Evaluation:
-    """Without `data`, on whichever study's held-out rows leave the most rare rows to judge by."""
+    """Runs the models on `data`, or else on the most useful of their studies' test sets.
+
+    That is the one with the most minority-class rows that no model was trained on.
+    """
 
     def evaluation_on(eval_set: EvalSet) -> Evaluation:
-        return evaluate_outputs(
-            eval_set, {name: output_of(model, eval_set, threshold) for name, model in named.items()}
-        )
+        output = {name: output_of(model, eval_set, threshold) for name, model in named.items()}
+        return evaluate_outputs(eval_set, output)
 
-    own = [model.native("") for model in named.values() if model.is_native]
-    if data is not None or not own:
-        return evaluation_on(read_eval_set(own[0] if own else None, data, options))
+    native = [model.native("") for model in named.values() if model.is_native]
+    if data is not None or not native:
+        return evaluation_on(read_eval_set(native[0] if native else None, data, options))
     evaluations, failures, unchecked = [], [], options.model_copy(update={"no_check": True})
-    for model in {each.metadata.held_out: each for each in own}.values():
+    for model in {each.metadata.held_out: each for each in native}.values():
         try:
-            evaluations.append(
-                evaluation_on(make_eval_set(held_out_source(model), own[0], unchecked))
-            )
+            eval_set = make_eval_set(held_out_source(model), native[0], unchecked)
+            evaluations.append(evaluation_on(eval_set))
         except InputError as error:
             failures.append(error)
     if not evaluations:
         raise failures[0]
-    return max(evaluations, key=lambda evaluation: evaluation.eval_set.scarce_class[1])
+    return max(evaluations, key=lambda evaluation: evaluation.eval_set.minority_class[1])
 
 
 def output_of(model: StoredModel, eval_set: EvalSet, threshold: float | None) -> ModelOutput:
+    """Runs one model, and names it in any error."""
     try:
         return model_output(eval_set, model.classifier, threshold)
     except InputError as error:

@@ -20,6 +20,7 @@ def evaluate(
     threshold: float | None,
     all_rows: bool,
 ) -> EvaluationResult:
+    """Evaluates the model on `data`, and logs its metrics and report to a run."""
     eval_set = read_eval_set(model.classifier, data, options)
     output = model_output(eval_set, model.classifier, threshold)
     report = evaluation_report(
@@ -36,16 +37,13 @@ def evaluate(
             model_uri=model.shown,
             **model.identity,
             metrics=report.metrics,
-            data=RowCounts(**report.evaluation.describe()),
+            data=RowCounts(**report.evaluation.row_counts()),
             warnings=report.warnings,
             summary="\n".join(lines),
         )
-        params = {
-            **options.model_dump(exclude_unset=True),
-            "data": table_name(data),
-            "threshold": threshold,
-        }
-        told = {f"evaluate.{k}": redact(str(v)) for k, v in params.items() if v is not None}
+        given = options.model_dump(exclude_unset=True)
+        given |= {"data": table_name(data), "threshold": threshold}
+        params = {f"evaluate.{k}": redact(str(v)) for k, v in given.items() if v is not None}
         run.log_files({**report.files, **result.files("evaluation")})
-        run.log(told, report.metrics, series=report.series)
+        run.log(params, report.metrics, series=report.series)
     return result

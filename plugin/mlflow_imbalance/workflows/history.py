@@ -8,6 +8,7 @@ from mlflow_imbalance.workflows.results import HistoryResult
 
 
 def history(store: Store, name: str, alias: str | None) -> HistoryResult:
+    """Returns the recorded moves of one alias, or of all, and where each alias points now."""
     registry = Registry.existing(store, name, alias or DEFAULT_ALIAS)
     moves = [move for move in registry.moves() if alias in (None, move.alias)]
     aliases = registry.aliases()

@@ -21,7 +21,7 @@ from mlflow_imbalance.workflows.input_tables import ScoringFile
 
 
 class Scoring:
-    """One file's scores. Once they have all been taken, `notes` has what the user should know."""
+    """Scores one file. Once every chunk has been taken, `notes` has what the user should know."""
 
     def __init__(
         self,
@@ -38,31 +38,29 @@ class Scoring:
         self.notes: list[str] = []
 
     def chunks(self, ranked: bool = False) -> Iterator[pd.DataFrame]:
-        """With `ranked`, each row also gets its number in the file, and any expected gain.
+        """Yields the predictions a chunk at a time, after the columns to keep.
 
-        The batch is checked as a whole, so a broken one raises only after its last chunk.
+        With `ranked`, each row also gets its number in the file, and any expected gain. The batch
+        is checked as a whole, so a broken one raises only after its last chunk.
         """
-        predictor, parser = self.model.predictor, self.file.parser
+        predictor, parser, rule = self.model.predictor, self.file.parser, self.model.predictor.rule
         if ranked and len(predictor.labels) > 2:
-            raise InputError("--top needs two classes; this model has several.")
-        sample, start = Sample(), 1
+            raise InputError("--top needs a model of two classes, and this one has more.")
+        sample, start = ReservoirSample(), 1
         for chunk in self.file.chunks():
             kept = kept_columns(chunk, self.keep)
-            cells = self.model.columns_of(chunk, list(matching_names(self.keep, chunk).values()))
+            cells = self.model.select_columns(
+                chunk, list(matching_names(self.keep, chunk).values())
+            )
             scored = predictor.predict(cells, self.threshold, parser)
             if ranked:
                 scored.insert(0, "row", np.arange(start, start + len(chunk)))
-                if (
-                    isinstance(predictor.rule, ThresholdRule)
-                    and predictor.rule.row_costs is not None
-                ):
+                if isinstance(rule, ThresholdRule) and rule.row_costs is not None:
                     amounts = predictor.amounts(cells, parser)
                     probability = scored["probability"].to_numpy()
-                    scored["expected_gain"] = predictor.rule.priority(probability, amounts)
+                    scored["expected_gain"] = rule.priority(probability, amounts)
             if clash := set(self.keep) & set(scored.columns):
-                raise InputError(
-                    f"--keep names {clash.pop()!r}, which is an output column. Rename it."
-                )
+                raise InputError(f"--keep names {clash.pop()!r}, also an output column. Rename it.")
             start += len(chunk)
             sample.add(cells)
             yield pd.concat([kept, scored], axis=1)
@@ -70,12 +68,12 @@ class Scoring:
         self.notes += parser.notes
 
     def top(self, chunks: Iterable[pd.DataFrame], count: int) -> pd.DataFrame:
-        """The rows most worth reviewing, of ranked `chunks`. Earlier rows win ties."""
+        """Returns the rows of ranked `chunks` most worth reviewing. Earlier rows win ties."""
         best, rows = pd.DataFrame(), 0
         by = "expected_gain" if self.model.predictor.cost_columns else "probability"
         for chunk in chunks:
             rows += len(chunk)
-            best = pd.concat([best if len(best) else None, chunk[self._pays(chunk)]])
+            best = pd.concat([best if len(best) else None, chunk[self._worth_reviewing(chunk)]])
             best = best.sort_values(by, ascending=False, kind="stable").head(count)
         if len(best) < min(count, rows):
             self.notes.append(
@@ -84,31 +82,32 @@ class Scoring:
             )
         return best
 
-    def _pays(self, scored: pd.DataFrame) -> Flags:
-        """The rows that the study's savings count as reviewed, if there is room for them."""
-        told, flagged = self.model.metadata.options(DecisionOptions), scored["prediction"]
-        costs = parse_cells(DecisionOptions.parse(told))
-        objective = METRICS.get(told["objective"], METRICS["cost"])
+    def _worth_reviewing(self, scored: pd.DataFrame) -> Flags:
+        """Returns which rows the study's savings count as reviewed, if there is room for them."""
+        recorded = self.model.metadata.options(DecisionOptions)
+        costs = parse_cells(DecisionOptions.parse(recorded))
+        objective = METRICS.get(recorded["objective"], METRICS["cost"])
         if costs is None or (objective.sets_threshold and objective is not METRICS["cost"]):
             return np.ones(len(scored), dtype=bool)
         if "expected_gain" in scored:
-            pays = scored["expected_gain"] > 0
+            worthwhile = scored["expected_gain"] > 0
         else:
-            pays = costs.priority(scored["probability"].to_numpy(), {}) > 0
-        # A recall floor or --threshold may ask for rows that lose money. Capacity never does.
-        if told["max_alerts"] is None or self.threshold is not None:
-            pays |= flagged == self.model.predictor.labels[1]
-        return np.asarray(pays)
+            worthwhile = costs.priority(scored["probability"].to_numpy(), {}) > 0
+        # --min-recall or --threshold may ask for rows that lose money; --max-alerts never does.
+        if recorded["max_alerts"] is None or self.threshold is not None:
+            worthwhile |= scored["prediction"] == self.model.predictor.labels[1]
+        return np.asarray(worthwhile)
 
 
 def kept_columns(chunk: pd.DataFrame, keep: Sequence[str]) -> pd.DataFrame:
+    """Returns the columns that `--keep` names, spelt as the user gave them."""
     names = matching_names(keep, chunk.columns)
     require_columns(chunk, "--keep", [name for name in keep if name not in names])
     return chunk[[names[name] for name in keep]].set_axis(list(keep), axis=1)
 
 
-class Sample:
-    """A random sample of all the rows added so far, of bounded size."""
+class ReservoirSample:
+    """Keeps a random sample, of bounded size, of all the rows added so far."""
 
     def __init__(self) -> None:
         self.rows: pd.DataFrame | None = None

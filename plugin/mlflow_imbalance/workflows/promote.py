@@ -1,4 +1,4 @@
-"""An attempt at promotion: what was asked, how it ended, and its record."""
+"""Sends a model through the promotion gate, moves the alias if it passes, and records it all."""
 
 import json
 import shlex
@@ -34,11 +34,13 @@ from mlflow_imbalance.workflows.results import PromotionResult, RowCounts, warni
 
 Outcome = Literal["passed", "forced", "refused", "unchanged"]
 
-MOVED_MEANWHILE = "The alias moved while the gate ran. Run it again, against the new champion."
+ALIAS_MOVED = "The alias moved while the gate ran. Run it again, against the new champion."
 
 
 @dataclass(frozen=True)
 class PromotionRequest:
+    """Holds what the user asked for. `threshold` applies only to external models."""
+
     name: str
     alias: str = DEFAULT_ALIAS
     criteria: GateCriteria = GateCriteria()  # noqa: RUF009 (frozen)
@@ -48,9 +50,11 @@ class PromotionRequest:
 
 @dataclass(frozen=True)
 class PromotionRecord:
+    """Holds how a promotion ended. `champion` is the version that had the alias before it."""
+
     request: PromotionRequest
     outcome: Outcome
-    gate_result: GateResult
+    gate: GateResult
     version: int
     champion: int | None
     run_id: str | None = None
@@ -60,29 +64,31 @@ class PromotionRecord:
         return self.outcome in ("passed", "forced")
 
     def result(self) -> PromotionResult:
-        gate_result, request = self.gate_result, self.request
-        difference = gate_result.comparison.describe() if gate_result.comparison else {}
+        """Returns the public result, with its printed summary."""
+        gate, request = self.gate, self.request
+        difference = gate.comparison.as_dict() if gate.comparison else {}
         return PromotionResult(
-            **{**difference, "verdict": gate_result.verdict},
+            **{**difference, "verdict": gate.verdict},
             promoted=self.promoted,
             outcome=self.outcome,
-            reason=gate_result.reason,
+            reason=gate.reason,
             name=request.name,
             alias=request.alias,
             version=self.version,
             previous_version=self.champion,
             model_uri=f"models:/{request.name}/{self.version}",
             run_id=self.run_id,
-            data=RowCounts(**gate_result.evaluation.describe()) if gate_result.evaluation else None,
+            data=RowCounts(**gate.evaluation.row_counts()) if gate.evaluation else None,
             metrics=self.metrics(),
-            warnings=list(gate_result.notes),
+            warnings=list(gate.notes),
             summary="\n".join(self.lines()),
         )
 
     def metrics(self) -> dict[str, float]:
+        """Returns both models' metrics under keys such as challenger/recall."""
         metrics: dict[str, float] = {}
-        for name, figures in self.gate_result.metrics.items():
-            metrics |= prefixed(name.removeprefix("the "), dict(figures))
+        for name, values in self.gate.metrics.items():
+            metrics |= prefixed(name.removeprefix("the "), dict(values))
         return metrics
 
     @property
@@ -91,30 +97,30 @@ class PromotionRecord:
         if self.outcome == "unchanged":
             return f"Nothing changed: version {self.version} is already {name}@{alias}."
         if self.promoted:
-            replaced = f", in place of version {self.champion}" * (self.champion is not None)
+            replaced = "" if self.champion is None else f", in place of version {self.champion}"
             how = "Forced" if self.outcome == "forced" else "Promoted"
             return f"{how}: version {self.version} is now {name}@{alias}{replaced}."
         return f"Refused: version {self.version} of {name} does not become @{alias}."
 
     def lines(self) -> list[str]:
-        gate_result, lines = self.gate_result, [self.headline]
         if self.outcome == "unchanged":
-            return lines
-        lines.append(gate_result.reason)
-        if gate_result.evaluation and gate_result.metrics:
-            models = {name.removeprefix("the "): each for name, each in gate_result.metrics.items()}
-            lines += ["", *gate_result.evaluation.metric_lines(models)]
-        return [*lines, *warning_lines(gate_result.notes), "", f"Record: run {self.run_id}"]
+            return [self.headline]
+        gate, lines = self.gate, [self.headline, self.gate.reason]
+        if gate.evaluation and gate.metrics:
+            models = {name.removeprefix("the "): each for name, each in gate.metrics.items()}
+            lines += ["", *gate.evaluation.metric_lines(models)]
+        return [*lines, *warning_lines(gate.notes), "", f"Recorded in run {self.run_id}"]
 
 
-def record(
+def log_promotion(
     run: Run, registry: Registry, promotion: PromotionRecord, eval_set: EvalSet | None
 ) -> None:
-    gate_result, request, result = promotion.gate_result, promotion.request, promotion.result()
+    """Logs the promotion to its run, and tags and describes the model version."""
+    gate, request, result = promotion.gate, promotion.request, promotion.result()
     tags = {
         "imbalance.gate": promotion.outcome,
-        "imbalance.verdict": gate_result.verdict,
-        REASON_TAG: gate_result.reason,
+        "imbalance.verdict": gate.verdict,
+        REASON_TAG: gate.reason,
     }
     params = {
         "alias": request.alias,
@@ -127,11 +133,11 @@ def record(
         "metric": result.metric,
         "data": eval_set and redact(eval_set.source.name),
     }
-    figures = result.to_dict()
-    figures |= figures["data"] or {}
+    values = result.to_dict()
+    values |= values["data"] or {}
     wanted = ("difference", "low", "high", "rows", "positives", "excluded")
-    metrics = prefixed("gate", {name: figures[name] for name in wanted if name in figures})
-    description = describe(promotion)
+    metrics = prefixed("gate", {name: values[name] for name in wanted if name in values})
+    description = version_description(promotion)
     run.log(
         {f"gate.{name}": value for name, value in params.items() if value not in (None, "")},
         metrics | result.metrics,
@@ -141,19 +147,20 @@ def record(
     registry.annotate(promotion.version, {**tags, "imbalance.gate_run": run.id}, description)
 
 
-def describe(promotion: PromotionRecord) -> str:
-    gate_result, against = promotion.gate_result, promotion.champion
+def version_description(promotion: PromotionRecord) -> str:
+    """Returns the Markdown that MLflow's UI shows for the run and the model version."""
+    gate, against = promotion.gate, promotion.champion
     rival = "no champion" if against is None else f"against version {against}"
-    paragraphs = [gate_result.reason]
-    if gate_result.evaluation and gate_result.metrics:
-        paragraphs.append(f"Judged on {gate_result.evaluation.rows_line}.")
+    paragraphs = [gate.reason]
+    if gate.evaluation and gate.metrics:
+        paragraphs.append(f"Evaluated on {gate.evaluation.rows_text}.")
     alias = markdown_text(promotion.request.alias)
     heading = f"{DESCRIPTION_MARK}{promotion.outcome}** for @{alias}, {rival}."
-    return "\n\n".join([heading, *map(markdown_text, [*paragraphs, *gate_result.notes])])
+    return "\n\n".join([heading, *map(markdown_text, [*paragraphs, *gate.notes])])
 
 
 class Promotion:
-    """One model's bid for an alias. `champion` is the version that held it when the bid began."""
+    """Runs one attempt to promote a model. `champion` is the alias's version at the start."""
 
     def __init__(
         self,
@@ -169,33 +176,33 @@ class Promotion:
         process.load(model.folder)
 
     def on_table(self, data: Table | None, options: EvalOptions) -> PromotionRecord:
-        """Without `data`, on the held-out rows of the model's study."""
+        """Runs the promotion on `data`, or else on the test set of the model's study."""
         champion = self.champion
         if champion is not None and champion == self.registry.version_of(self.model):
-            gate_result = GateResult.not_compared("It is the champion.")
-            return PromotionRecord(self.request, "unchanged", gate_result, champion, champion)
-        host = self.model.classifier
+            gate = GateResult.not_compared("It is already the champion.")
+            return PromotionRecord(self.request, "unchanged", gate, champion, champion)
+        reference = self.model.classifier
         if not self.model.is_native and champion is not None and data is not None:
-            # Another tool's model has no costs or limits, and the champion's still matter.
+            # An external model has no costs or constraints, but the champion's still apply.
             with suppress(InputError):
-                host = self._champion_model.native("")
+                reference = self._champion_model.native("")
             labels = None if self._champion_model.is_native else self.registry.labels(champion)
             if labels and len(labels) == 2 and options.positive is None:
                 options = options.model_copy(update={"positive": labels[1]})
         if self.request.threshold is not None:
-            require_external(
-                [self.model] if champion is None else [self.model, self._champion_model]
-            )
+            others = [] if champion is None else [self._champion_model]
+            require_external([self.model, *others])
         try:
-            eval_set = read_eval_set(host, data, options)
+            eval_set = read_eval_set(reference, data, options)
         except InputError as error:
-            # Force needs no rows, but rows that were given and cannot be used are a mistake.
+            # --force needs no rows, but rows that were given and cannot be used are a mistake.
             if data is not None or not self.request.force:
                 raise
             return self._conclude(GateResult.not_compared(str(error)), None)
         return self.on_eval_set(eval_set)
 
     def on_eval_set(self, eval_set: EvalSet) -> PromotionRecord:
+        """Runs the promotion on rows that are already prepared."""
         return self._conclude(self._run_gate(eval_set), eval_set)
 
     @cached_property
@@ -209,89 +216,72 @@ class Promotion:
         return metadata.limits if metadata else None
 
     def _run_gate(self, eval_set: EvalSet) -> GateResult:
+        """Runs both models and the gate. A champion that cannot be compared fails the gate."""
         threshold, challenger = self.request.threshold, self.model.classifier
         output = {CHALLENGER: model_output(eval_set, challenger, threshold)}
         if self.champion is not None:
             try:
-                labels = (challenger.metadata or eval_set).roles.labels
-                if change := changed_meaning(
-                    champion_labels(self.registry, self.champion, self._champion_model), labels
-                ):
+                champion, roles = self._champion_model, (challenger.metadata or eval_set).roles
+                before = champion_labels(self.registry, self.champion, champion)
+                if change := positive_class_change(before, roles.labels):
                     return GateResult.not_compared(change)
-                output[CHAMPION] = model_output(
-                    eval_set, self._champion_model.classifier, threshold
-                )
+                output[CHAMPION] = model_output(eval_set, champion.classifier, threshold)
             except InputError as error:
                 return GateResult.not_compared(
                     f"The champion, version {self.champion}, cannot be compared. {error} Supply "
                     "--data that both can score, or use --force."
                 )
-        gate_result, limits = (
-            run_gate(evaluate_outputs(eval_set, output), self.request.criteria),
-            self._study_constraints,
-        )
-        if limits and not limits["met"]:
-            return replace(
-                gate_result, notes=[*gate_result.notes, f"From its study: {limits['text']}"]
-            )
-        return gate_result
+        gate = run_gate(evaluate_outputs(eval_set, output), self.request.criteria)
+        if (constraints := self._study_constraints) and not constraints["met"]:
+            return replace(gate, notes=[*gate.notes, f"From its study: {constraints['text']}"])
+        return gate
 
-    def _conclude(self, gate_result: GateResult, eval_set: EvalSet | None) -> PromotionRecord:
-        model, request, registry, alias = (
-            self.model,
-            self.request,
-            self.registry,
-            self.request.alias,
-        )
-        outcome: Outcome = (
-            "passed" if gate_result.passed else "forced" if request.force else "refused"
-        )
-        if outcome != "refused" and (fault := serving_error(self.process, model, eval_set)):
-            outcome, gate_result = "refused", replace(gate_result, reason=fault)
+    def _conclude(self, gate: GateResult, eval_set: EvalSet | None) -> PromotionRecord:
+        """Registers the model, moves the alias if it may, and records the outcome in a run.
+
+        Even with `force`, the model must first reproduce its predictions in a new process.
+        """
+        model, request, registry = self.model, self.request, self.registry
+        outcome: Outcome = "passed" if gate.passed else "forced" if request.force else "refused"
+        if outcome != "refused" and (error := serving_error(self.process, model, eval_set)):
+            outcome, gate = "refused", replace(gate, reason=error)
         tags = {"imbalance.registered_model": request.name, "imbalance.candidate": model.shown}
-        with (
-            self.context.run("promotion", f"promote to {request.name}@{alias}", tags) as run,
-            uninterrupted(),
-        ):
+        alias, run_name = request.alias, f"promote to {request.name}@{request.alias}"
+        with self.context.run("promotion", run_name, tags) as run, uninterrupted():
             version = registry.register(model, run)
             if outcome != "refused":
                 if eval_set is not None and not model.is_native and len(eval_set.roles.labels) == 2:
                     registry.annotate(version, {LABELS_TAG: json.dumps(eval_set.roles.labels)})
                 action: Action = "promoted" if outcome == "passed" else "forced"
                 if registry.move(alias, version, self.champion, action, run) is None:
-                    outcome, gate_result = "refused", replace(gate_result, reason=MOVED_MEANWHILE)
+                    outcome, gate = "refused", replace(gate, reason=ALIAS_MOVED)
             if alias != REFUSED_ALIAS:
                 holds = registry.aliases().get(alias) == version
                 (registry.release if holds else registry.point)(REFUSED_ALIAS, version)
-            promotion = PromotionRecord(
-                request, outcome, gate_result, version, self.champion, run.id
-            )
-            record(run, registry, promotion, eval_set)
-            if limits := self._study_constraints:
-                registry.annotate(version, constraints_tag(limits["met"]))
+            promotion = PromotionRecord(request, outcome, gate, version, self.champion, run.id)
+            log_promotion(run, registry, promotion, eval_set)
+            if constraints := self._study_constraints:
+                registry.annotate(version, constraints_tag(constraints["met"]))
         return promotion
 
 
 def champion_labels(registry: Registry, version: int, model: StoredModel) -> tuple[Any, ...] | None:
-    """None for another tool's model that never passed through the gate."""
+    """Returns the champion's labels; None for an external model that the gate never passed."""
     return model.native("").metadata.roles.labels if model.is_native else registry.labels(version)
 
 
-def changed_meaning(before: tuple[Any, ...] | None, after: tuple[Any, ...]) -> str | None:
-    """Whoever reads the alias's `probability` must go on getting that of the same class."""
-    if before is None:
-        return None
-    if len(before) > 2 and len(after) > 2:
+def positive_class_change(before: tuple[Any, ...] | None, after: tuple[Any, ...]) -> str | None:
+    """Returns the reason for a refusal if the two models' positive classes differ.
+
+    Whoever reads the alias's `probability` must go on getting that of the same class.
+    """
+    if before is None or (len(before) > 2 and len(after) > 2):
         return None
     if len(before) == len(after) and are_one_class(before[1], after[1]):
         return None
     was, now = (f"{each[1]!r}" if len(each) == 2 else "each class" for each in (before, after))
-    retrain = (
-        f"Tune it with --positive {shlex.quote(str(before[1]))}, or use"
-        if len(before) == 2
-        else "Use"
-    )
+    retrain = f"Tune it with --positive {shlex.quote(str(before[1]))}, or use"
     return (
-        f"It gives the probability of {now}, and the champion that of {was}, so the alias would "
-        f"change its meaning. {retrain} --force."
+        f"It gives the probability of {now}, but the champion gives that of {was}, so the alias "
+        f"would change its meaning. {retrain if len(before) == 2 else 'Use'} --force."
     )

@@ -1,4 +1,4 @@
-"""The results of acting on finished models, which Python returns and the commands print."""
+"""Defines the results that the Python functions return and the commands print."""
 
 import json
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from mlflow_imbalance.production.alias_history import AliasMove
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """What all results share. Printing one shows its summary.
+    """The base class of all results. Printing one shows its summary.
 
     Attributes
     ----------
@@ -37,14 +37,14 @@ class Result:
 
 @dataclass(frozen=True, kw_only=True)
 class RowCounts:
-    """How many rows the models were scored on.
+    """Counts the rows that the models were scored on.
 
     Attributes
     ----------
     rows : int
         The rows that were scored.
     positives : int
-        Those of the rarer class; with several classes, of the second commonest.
+        Those of the rarer class; with more than two classes, of the second most frequent.
     excluded : int
         The rows that were left out because a model was trained on them.
     trained_on : dict
@@ -59,7 +59,7 @@ class RowCounts:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelScores:
-    """Which model was scored, and its metrics.
+    """Identifies a model that was scored, and holds its metrics.
 
     Attributes
     ----------
@@ -84,12 +84,14 @@ class ModelScores:
 
 @dataclass(frozen=True, kw_only=True)
 class Difference:
-    """How a model differs from a reference on the same rows. None where none was compared.
+    """Holds how a model differs from a reference model on the same rows.
+
+    The attributes are None if no comparison was made.
 
     Attributes
     ----------
     verdict : {"better", "not proven", "worse"}
-        What the confidence bounds show.
+        Whether the confidence bounds show the model to be better or worse than the reference.
     metric : str
         The metric that was compared.
     difference : float
@@ -162,7 +164,7 @@ class ComparisonResult(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class PromotionResult(Result, Difference):
-    """The result of `promote`, with the `Difference` from the champion or else from no model.
+    """The result of `promote`, with the `Difference` from the champion or else the baseline.
 
     Attributes
     ----------
@@ -243,7 +245,7 @@ class HistoryResult(Result):
         The registered model.
     aliases : dict
         The version that each alias points to now.
-    moves : list of Move
+    moves : list of AliasMove
         The moves, oldest first, each with its time, name, alias, action, version, previous
         version and run_id. ``pandas.DataFrame(result.moves)`` makes a table of them.
     """
@@ -264,13 +266,13 @@ class RetuneResult(Result):
     retuned_from : str
         The URI of the model that it was made from.
     threshold : float or None
-        The new decision threshold; None with per-row costs or several classes.
+        The new decision threshold; None with per-row costs or more than two classes.
     recalibrated : bool
         Whether the probabilities were calibrated again.
     limits : dict or None
-        If there are limits, whether they are ``met``, and a ``text`` that says so.
+        If there are constraints, whether they are ``met``, and a ``text`` that says so.
     metrics : dict
-        The metrics on the rows that it was tuned on, which are no test of it.
+        The metrics on the rows that it was tuned on, which are optimistic.
     data : RowCounts or None
         The rows that were given, if any.
     warnings : list of str

@@ -1,7 +1,9 @@
-"""Logs a model with another decision rule, which can be traced to the one that it came from."""
+"""Logs a copy of a model with another decision rule, linked to the model that it came from."""
 
+import sys
 from collections.abc import Sequence
 
+from mlflow_imbalance.data.roles import Roles
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.scoring import prefixed, rule_metrics
 from mlflow_imbalance.model.rules import Rule, ThresholdRule, probability_threshold
@@ -24,11 +26,13 @@ def retune(
     recalibrate: bool,
     unset: Sequence[str],
 ) -> RetuneResult:
+    """Retunes the model, and logs the new model and the result to a run."""
     if data is None and not unset and not options.given(DecisionOptions):
         raise InputError(
-            "Say what changes: costs, a limit, --prevalence, or --data to recalibrate."
+            "Say what changes: give costs, a constraint such as --min-recall, --prevalence, or "
+            "--data to recalibrate on."
         )
-    old = stored.native("Only a study's model can be retuned.")
+    old = stored.native("Only a model that mlflow-imbalance trained can be retuned.")
     source = None if data is None else scoring_source(data, old, options)
     new = retuning.retune(old, options, source, recalibrate, unset)
     predictor, metadata = new.model.predictor, new.model.metadata
@@ -38,18 +42,14 @@ def retune(
     if new.guarantee is not None:
         tags |= constraints_tag(new.guarantee.met)
     recalibrated = data is not None and recalibrate
-    told = {k: v for k, v in metadata.options(DecisionOptions).items() if v is not None}
-    params = {
-        **told,
-        "data": None if data is None else table_name(data),
-        "recalibrated": recalibrated,
-    }
+    params = {k: v for k, v in metadata.options(DecisionOptions).items() if v is not None}
+    params |= {"data": None if data is None else table_name(data), "recalibrated": recalibrated}
     metrics = prefixed("tuning", new.metrics) | rule_metrics(predictor)
     with context.run("retune", name, tags) as run:
         lineage = {"name": name, "retuned_from": origin, "retune_run_id": run.id}
         uri = log_model(run, name, predictor, metadata.updated(**lineage))
-        limits = metadata.limits
-        warnings = [limits["text"]] if limits and not limits["met"] else []
+        constraints = metadata.limits
+        warnings = [constraints["text"]] if constraints and not constraints["met"] else []
         warnings += new.evaluation.notes if new.evaluation else []
         lines = summary_lines(old.predictor.rule, new, recalibrated) + warning_lines(warnings)
         result = RetuneResult(
@@ -58,9 +58,9 @@ def retune(
             retuned_from=origin,
             threshold=probability_threshold(predictor.rule),
             recalibrated=recalibrated,
-            limits=limits,
+            limits=constraints,
             metrics=metrics,
-            data=RowCounts(**new.evaluation.describe()) if new.evaluation else None,
+            data=RowCounts(**new.evaluation.row_counts()) if new.evaluation else None,
             warnings=warnings,
             summary="\n".join([*lines, "", f"Model: {uri}", f"Run:   {run.id}"]),
         )
@@ -70,27 +70,30 @@ def retune(
 
 
 def summary_lines(old_rule: Rule, new: retuning.Retuned, recalibrated: bool) -> list[str]:
+    """Returns the lines that give the new and old decision rules, and the new one's metrics."""
     metadata, lines = new.model.metadata, []
     if new.evaluation is not None:
-        lines.append(
-            f"{'Recalibrated' if recalibrated else 'Tuned'} on {new.evaluation.rows_line}."
-        )
-    told = metadata.options(DecisionOptions)
-    names = [name for name in told if name in {*COSTS, *CONSTRAINTS, "objective", "prevalence"}]
-    terms = " ".join(f"{flag_name(name)} {told[name]}" for name in names if told[name] is not None)
-    lines.append(f"Decides {how(new.model.predictor.rule)}; before, {how(old_rule)}.")
-    lines.append(f"Chosen for: {terms or 'F1'}")
+        verb = "Recalibrated" if recalibrated else "Tuned"
+        lines.append(f"{verb} on {new.evaluation.rows_text}.")
+    shown = {*COSTS, *CONSTRAINTS, "objective", "prevalence"}
+    options = metadata.options(DecisionOptions).items()
+    flags = " ".join(f"{flag_name(k)} {v}" for k, v in options if k in shown and v is not None)
+    for label, rule in (("New", new.model.predictor.rule), ("Old", old_rule)):
+        lines.append(f"{label} rule: {describe_rule(rule, metadata.roles)}.")
+    lines.append(f"The new rule was chosen for: {flags or 'the best F1'}")
     if metadata.limits and metadata.limits["met"]:
         lines.append(metadata.limits["text"])
     if new.metrics:
-        lines += ["", "On the rows that it was tuned on (for a test, use `evaluate`):"]
+        lines += ["", "On the rows that it was tuned on (optimistic; test it with `evaluate`):"]
         lines += metric_table(new.policy, {"": new.metrics})[1:]
     return lines
 
 
-def how(rule: Rule) -> str:
+def describe_rule(rule: Rule, roles: Roles) -> str:
     if not isinstance(rule, ThresholdRule):
-        return "by the least expected cost"
-    if rule.row_costs is not None:
-        return "by each row's expected gain"
-    return f"at a probability of {rule.threshold:.3g}"
+        return "Predicts the class with the least expected cost"
+    score = "the probability" if rule.row_costs is None else "the row's expected gain"
+    # The threshold of per-row costs is the smallest positive float, unless it was tuned.
+    any_gain = rule.threshold == sys.float_info.min
+    bound = "above 0" if any_gain else f"at least {rule.threshold:.3g}"
+    return f"Predicts {roles.target} = {roles.labels[1]} when {score} is {bound}"

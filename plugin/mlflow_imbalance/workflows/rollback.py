@@ -3,7 +3,7 @@
 from typing import Any
 
 from mlflow_imbalance.errors import InputError, StudyError
-from mlflow_imbalance.production.alias_history import predecessors
+from mlflow_imbalance.production.alias_history import rollback_targets
 from mlflow_imbalance.tracking.model_loading import StoredModel
 from mlflow_imbalance.tracking.registry import Registry
 from mlflow_imbalance.tracking.scoring_process import ScoringProcess
@@ -15,18 +15,17 @@ from mlflow_imbalance.workflows.results import RollbackResult, warning_lines
 def rollback(
     context: RunContext, name: str, alias: str, force: bool, process: ScoringProcess
 ) -> RollbackResult:
+    """Moves the alias back to the last earlier version that still exists, and records it."""
     registry = Registry.existing(context.store, name, alias)
     current, versions = registry.aliases().get(alias), registry.versions()
-    earlier = predecessors((move for move in registry.moves() if move.alias == alias), current)
+    earlier = rollback_targets((move for move in registry.moves() if move.alias == alias), current)
     version = next((each for each in earlier if each in versions), None)
     if version is None:
         raise InputError(
             f"{name}@{alias} has no earlier version to go back to. `history` lists its moves."
         )
-    notes = [
-        f"Version {gone} is deleted, so it is skipped."
-        for gone in earlier[: earlier.index(version)]
-    ]
+    deleted = earlier[: earlier.index(version)]
+    notes = [f"Version {each} is deleted, so it is skipped." for each in deleted]
     if not force:
         require_servable(process, StoredModel(registry.uri(version)), version)
     tags = {"imbalance.registered_model": name}
@@ -39,19 +38,20 @@ def rollback(
         }
         run.log({f"rollback.{key}": value for key, value in params.items()})
         if registry.move(alias, version, current, "rolled back", run) is None:
-            raise StudyError(f"Nothing changed: {name}@{alias} moved meanwhile. See `history`.")
+            raise StudyError(f"Nothing changed: someone else moved {name}@{alias}. See `history`.")
         if current is not None:
             registry.annotate(current, {"imbalance.gate": "rolled back"})
-    replaced = f", in place of version {current}" * (current is not None)
+    replaced = "" if current is None else f", in place of version {current}"
     line = f"Rolled back: version {version} is {name}@{alias} again{replaced}."
     summary = "\n".join([line, *warning_lines(notes)])
     return RollbackResult(name=name, **params, run_id=run.id, warnings=notes, summary=summary)
 
 
 def require_servable(process: ScoringProcess, model: StoredModel, version: int) -> None:
+    """Raises unless the version loads in a new process and reproduces its predictions."""
     process.load(model.folder)
-    if fault := serving_error(process, model):
+    if error := serving_error(process, model):
         raise StudyError(
-            f"Nothing changed: version {version} failed its check. {fault} If it works where it "
+            f"Nothing changed: version {version} failed its check. {error} If it works where it "
             "is served, use --force."
         )
