@@ -1,4 +1,4 @@
-"""Card fraud, where a miss costs the payment's amount and analysts can review 10 alerts an hour.
+"""Detect card fraud, where a false negative costs its amount and 10 alerts an hour are reviewed.
 
     python examples/card_fraud.py creditcard.csv
 

@@ -1,4 +1,4 @@
-"""Catch at least 70% of calcifications, with 90% confidence, and as precisely as that allows.
+"""Maximise precision on calcifications, with a recall of at least 70% at 90% confidence.
 
     python examples/recall_floor.py mammography.parquet
 

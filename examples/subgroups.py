@@ -2,8 +2,8 @@
 
     python examples/subgroups.py adult.csv
 
-The data is Kohavi and Becker's Adult, from the UCI repository, as Kaggle's
-uciml/adult-census-income spells it.
+The data is Kohavi and Becker's Adult, from the UCI repository, in the format of Kaggle's
+uciml/adult-census-income.
 """
 
 import os

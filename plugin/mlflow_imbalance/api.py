@@ -1,4 +1,4 @@
-"""The functions that evaluate, compare, promote, roll back and retune finished models.
+"""Provides the functions that evaluate, compare, promote, roll back and retune finished models.
 
 The commands of the same names call these. Heavy libraries are imported inside the functions, so
 that `--help` stays quick.
@@ -67,7 +67,7 @@ def evaluate(
         An existing run to log to and then end, in place of a new one.
     **options
         The command's other options, with underscores, such as `target`, `cost_fn` or `subgroups`.
-        A study's model brings its own target, costs and limits.
+        A study's model brings its own target, costs and constraints.
 
     Returns
     -------
@@ -106,9 +106,9 @@ def compare(
     models : list of str or path
         Two or more models, each a URI, a folder, or the id of a run that has one model.
     data : DataFrame, path or artifact URI, optional
-        The features and the labels. By default a study's test rows are read again from its file.
+        The features and the labels. By default a study's test set is read again from its file.
     threshold : float, optional
-        The decision threshold of the models that another tool made.
+        The decision threshold of the models that mlflow-imbalance did not train.
     experiment : str, optional
         The experiment of the new run. By default it is MLflow's current one.
     run_id : str, optional
@@ -153,7 +153,7 @@ def promote(
 ) -> PromotionResult:
     """Registers a model, and gives it the alias if it beats the version that has it.
 
-    A refusal is no error: check the result's `promoted`.
+    A refusal is not an error: check the result's `promoted`.
 
     Parameters
     ----------
@@ -164,7 +164,7 @@ def promote(
     alias : str, default="champion"
         The alias to move.
     data : DataFrame, path or artifact URI, optional
-        The features and the labels. By default the test rows of the model's study are read again
+        The features and the labels. By default the test set of the model's study is read again
         from its file, so a model that was fitted in Python needs `data`.
     margin : float, default=0
         The non-inferiority margin, in the objective's units: a model also passes if it is shown
@@ -174,7 +174,7 @@ def promote(
     force : bool, default=False
         Whether to move the alias whatever the comparison shows.
     threshold : float, optional
-        The decision threshold of a model that another tool made.
+        The decision threshold of a model that mlflow-imbalance did not train.
     experiment : str, optional
         The experiment of the new run. By default it is MLflow's current one.
     run_id : str, optional
@@ -202,10 +202,8 @@ def promote(
         from mlflow_imbalance.production.gate import GateCriteria, parse_floors
         from mlflow_imbalance.workflows.promote import Promotion, PromotionRequest
 
-        given, criteria = (
-            _parse("promote", options),
-            GateCriteria(margin, parse_floors(split_names(floor))),
-        )
+        given = _parse("promote", options)
+        criteria = GateCriteria(margin, parse_floors(split_names(floor)))
         request = PromotionRequest(name, alias, criteria, force, threshold)
         promotion = Promotion(_run_context(experiment, run_id), _open(model), request, process)
         return promotion.on_table(data, given).result()
@@ -285,7 +283,7 @@ def retune(
     run_id: str | None = None,
     **options: Any,
 ) -> RetuneResult:
-    """Logs a copy of a study's model with other costs, limits or prevalence, without training.
+    """Logs a copy of a study's model with new costs, constraints or prevalence, without training.
 
     Parameters
     ----------
@@ -296,14 +294,14 @@ def retune(
     no_recalibrate : bool, default=False
         Whether to use `data` for the threshold alone.
     unset : list of {"costs", "limits", "prevalence"}, optional
-        What the model has that the copy should not.
+        The settings to remove from the copy. "limits" removes the constraints.
     experiment : str, optional
         The experiment of the new run. By default it is MLflow's current one.
     run_id : str, optional
         An existing run to log to and then end, in place of a new one.
     **options
         The command's other options, with underscores, such as `cost_fn` or `min_recall`. What is
-        not given stays as it was, except that a new limit replaces all the old ones.
+        not given stays as it was, except that a new constraint replaces all the old ones.
 
     Returns
     -------
@@ -339,11 +337,11 @@ def _run_context(experiment: str | None, run_id: str | None) -> "RunContext":
 
 
 def _open(model: Model) -> "StoredModel":
-    from mlflow_imbalance.tracking.model_loading import HOW_TO_NAME, open_model
+    from mlflow_imbalance.tracking.model_loading import MODEL_HINT, open_model
 
     if not isinstance(model, str | PathLike):
         raise InputError(
-            f"The model is a {type(model).__name__}. {HOW_TO_NAME} A fitted search has its URI in "
+            f"The model is a {type(model).__name__}. {MODEL_HINT} A fitted search has its URI in "
             "model_uri_, unless track=False."
         )
     return open_model(fspath(model))

@@ -15,20 +15,24 @@ from support import COMMAND, gaussian_table
 TESTS = Path(__file__).parent.parent
 
 
-class Stage:
-    """A table and a grid whose nth trial plays the nth of `acts`."""
+class GridStudy:
+    """A table and a grid whose nth trial performs the nth of `actions`."""
 
-    def __init__(self, folder, acts):
+    def __init__(self, folder, actions):
         self.folder, self.data, self.space = folder, folder / "table.csv", folder / "space.yaml"
         gaussian_table(300, 0.2).to_csv(self.data, index=False)
-        learner = {"use": "faults.saboteur:Saboteur", "act": list(acts), "folder": str(folder)}
-        self.space.write_text(yaml.safe_dump({"learners": {"saboteur": learner}}))
+        learner = {
+            "use": "faults.faulty_learner:FaultyLearner",
+            "action": list(actions),
+            "folder": str(folder),
+        }
+        self.space.write_text(yaml.safe_dump({"learners": {"faulty_learner": learner}}))
         self.options = {
             "target": "target",
             "search_space": self.space,
             "sampler": "grid",
             "folds": 2,
-            "trials": len(acts),
+            "trials": len(actions),
         }
 
     @property
@@ -36,21 +40,22 @@ class Stage:
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in self.options.items()]
         return ["tune", self.data, *flags]
 
-    def hold(self, *acts):
-        for act in acts:
-            (self.folder / f"hold-{act}").touch()
+    def hold(self, *actions):
+        for action in actions:
+            (self.folder / f"hold-{action}").touch()
 
-    def release(self, *acts):
-        for path in [self.folder / f"hold-{act}" for act in acts] or self.folder.glob("hold-*"):
+    def release(self, *actions):
+        named = [self.folder / f"hold-{action}" for action in actions]
+        for path in named or self.folder.glob("hold-*"):
             path.unlink()
 
     def fits(self):
-        """The act, the process and its parent, for each fit that has begun."""
+        """The action, the process and its parent, for each fit that has begun."""
         path = self.folder / "fits"
         return [line.split() for line in path.read_text().splitlines()] if path.exists() else []
 
-    def acts_fitted(self, since=0):
-        return {act for act, _, _ in self.fits()[since:]}
+    def actions_fitted(self, since=0):
+        return {action for action, _, _ in self.fits()[since:]}
 
 
 def until(condition, seconds=240):
@@ -61,7 +66,7 @@ def until(condition, seconds=240):
     return answer
 
 
-class Started:
+class RunningCommand:
     def __init__(self, process, out, err):
         self.process, self._out, self._err = process, out, err
 
@@ -92,8 +97,8 @@ class Started:
 def started(folder, *arguments, command=COMMAND, name="command", **environment):
     """A command in a process group of its own, as a shell would start it."""
     paths = folder / f"{name}.out", folder / f"{name}.err"
-    path = os.pathsep.join(map(str, [TESTS, TESTS.parent / "plugin"]))
-    environment = {**os.environ, "PYTHONPATH": path, **environment}
+    python_path = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
+    environment = {**os.environ, "PYTHONPATH": python_path, **environment}
     with open(paths[0], "w") as out, open(paths[1], "w") as err:
         process = psutil.Popen(
             [str(part) for part in (*command, *arguments)],
@@ -107,7 +112,7 @@ def started(folder, *arguments, command=COMMAND, name="command", **environment):
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
     try:
-        yield Started(process, *paths)
+        yield RunningCommand(process, *paths)
     finally:
         if process.poll() is None:
             for member in (*process.children(recursive=True), process):
@@ -135,8 +140,8 @@ def trial_runs(client, run_id):
     return {int(run.data.tags["imbalance.trial"]): run for run in ended}
 
 
-def assert_whole(client, run_id, trials, status="FINISHED"):
-    """Exactly these trials, each once and whole, and nothing left running."""
+def assert_fully_logged(client, run_id, trials, status="FINISHED"):
+    """Exactly these trials, each once and fully logged, and nothing left running."""
     assert client.get_run(run_id).info.status == status
     runs = children(client, run_id)
     assert all(run.info.status != "RUNNING" and "imbalance.state" in run.data.tags for run in runs)

@@ -4,7 +4,7 @@ from contextlib import ExitStack, suppress
 import numpy as np
 import psutil
 import pytest
-from faults.harness import Stage, assert_whole, is_gone, started, trial_runs, until
+from faults.harness import GridStudy, assert_fully_logged, is_gone, started, trial_runs, until
 
 from support import free_port, gaussian_table, search
 
@@ -60,20 +60,20 @@ def cluster(tmp_path):
 
 @pytest.mark.slow
 def test_workers_die_and_join_during_a_study(cluster, store, tmp_path):
-    acts = [0, 1, 2, "crash", 4, 5, 6, 7]
-    stage = Stage(tmp_path, acts)
-    stage.hold(*acts)
-    with started(tmp_path, *stage.tune, "--scheduler", cluster.address) as command:
+    actions = [0, 1, 2, "crash", 4, 5, 6, 7]
+    grid = GridStudy(tmp_path, actions)
+    grid.hold(*actions)
+    with started(tmp_path, *grid.tune, "--scheduler", cluster.address) as command:
         run_id = command.run_id()
-        command.until(lambda: len(stage.fits()) == 2)
+        command.until(lambda: len(grid.fits()) == 2)
         orphans = cluster.workers[0].process.children()
         cluster.workers[0].process.kill()
         cluster.workers[1].process.terminate()
         joined = cluster.add_worker()
-        command.until(lambda: str(joined.process.pid) in {fit[2] for fit in stage.fits()})
-        stage.release()
+        command.until(lambda: str(joined.process.pid) in {fit[2] for fit in grid.fits()})
+        grid.release()
         assert command.wait() == 0, command.err
-    assert_whole(store, run_id, 8)
+    assert_fully_logged(store, run_id, 8)
     failed = [n for n, run in trial_runs(store, run_id).items() if run.info.status == "FAILED"]
     assert failed == [3]
     assert joined.process.poll() is None
@@ -97,9 +97,9 @@ def test_the_cluster_gives_the_model_that_local_workers_do(cluster):
 
 @pytest.mark.slow
 def test_losing_the_coordinator_or_the_scheduler_fails_no_trial(cluster, cli, store, tmp_path):
-    stage = Stage(tmp_path, range(4))
-    stage.hold(2, 3)
-    with started(tmp_path, *stage.tune, "--scheduler", cluster.address) as command:
+    grid = GridStudy(tmp_path, range(4))
+    grid.hold(2, 3)
+    with started(tmp_path, *grid.tune, "--scheduler", cluster.address) as command:
         run_id = command.run_id()
         command.until(lambda: len(trial_runs(store, run_id)) == 2)
         assert len(cluster.studies_held()) == 2
@@ -107,25 +107,25 @@ def test_losing_the_coordinator_or_the_scheduler_fails_no_trial(cluster, cli, st
     until(lambda: not cluster.studies_held())
     until(lambda: not any(worker.process.children() for worker in cluster.workers))
 
-    fitted = len(stage.fits())
+    fitted = len(grid.fits())
     with started(tmp_path, "tune", "--resume", run_id, name="resumed") as command:
-        command.until(lambda: stage.acts_fitted(since=fitted))
+        command.until(lambda: grid.actions_fitted(since=fitted))
         cluster.client.close()
         with suppress(psutil.NoSuchProcess):
             cluster.scheduler.process.kill()
         assert command.wait() == 1
     assert f"The Dask scheduler at {cluster.address} has gone away" in command.err
     assert "Traceback" not in command.err
-    assert_whole(store, run_id, 2, "FAILED")
-    stage.release()
+    assert_fully_logged(store, run_id, 2, "FAILED")
+    grid.release()
     assert cli("tune", "--resume", run_id, "--scheduler=local").status == 0
-    assert_whole(store, run_id, 4)
+    assert_fully_logged(store, run_id, 4)
 
 
 def test_a_scheduler_that_is_not_there_is_bad_input(cli, tmp_path):
     import dask
 
     with dask.config.set({"distributed.comm.timeouts.connect": "0.1s"}):
-        answer = cli(*Stage(tmp_path, range(1)).tune, f"--scheduler=127.0.0.1:{free_port()}")
+        answer = cli(*GridStudy(tmp_path, range(1)).tune, f"--scheduler=127.0.0.1:{free_port()}")
     assert answer.status == 2
     assert "No Dask scheduler answers" in answer.err

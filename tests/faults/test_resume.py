@@ -5,7 +5,7 @@ import mlflow
 import numpy as np
 import pandas as pd
 import pytest
-from faults.harness import Stage, assert_whole, children, trial_runs
+from faults.harness import GridStudy, assert_fully_logged, children, trial_runs
 from sklearn.tree import DecisionTreeClassifier
 
 from mlflow_imbalance import InputError
@@ -27,21 +27,21 @@ def interrupt_at(monkeypatch, owner, name, call, error=KeyboardInterrupt):
 
 
 def test_a_finished_study_is_extended_from_a_moved_table(cli, store, tmp_path, monkeypatch):
-    stage = Stage(tmp_path, range(4))
-    first = cli(*stage.tune, "--trials=2", "--json").json
-    run_id, fitted = first["run_id"], len(stage.fits())
+    grid = GridStudy(tmp_path, range(4))
+    first = cli(*grid.tune, "--trials=2", "--json").json
+    run_id, fitted = first["run_id"], len(grid.fits())
     store.log_metric(run_id, "test/of_the_first_model_only", 0.9)
     store.log_metric(run_id, "a_users_own", 0.5)
     (tmp_path / "elsewhere").mkdir()
-    moved = shutil.move(stage.data, tmp_path / "elsewhere" / "moved.csv")
-    stage.space.unlink()
+    moved = shutil.move(grid.data, tmp_path / "elsewhere" / "moved.csv")
+    grid.space.unlink()
     monkeypatch.chdir(moved.parent)
 
     second = cli("tune", "moved.csv", "--resume", run_id, "--trials=4", "--json").json
 
     assert second["run_id"] == run_id
-    assert stage.acts_fitted(since=fitted) == {"2", "3"}
-    assert_whole(store, run_id, 4)
+    assert grid.actions_fitted(since=fitted) == {"2", "3"}
+    assert_fully_logged(store, run_id, 4)
     assert len(children(store, run_id, "blend")) <= 1
     assert any("scored 2 times" in warning for warning in second["warnings"])
     assert not any("scored" in warning for warning in first["warnings"])
@@ -59,24 +59,24 @@ def test_a_finished_study_is_extended_from_a_moved_table(cli, store, tmp_path, m
     again = cli("tune", "--resume", run_id, "--json").json
     assert again["metrics"] == second["metrics"]
     assert again["warnings"] == second["warnings"]
-    assert_whole(store, run_id, 4)
+    assert_fully_logged(store, run_id, 4)
 
 
 def test_a_stored_search_space_keeps_its_types(cli, tmp_path):
-    stage = Stage(tmp_path, range(2))
-    stage.space.write_text(
+    grid = GridStudy(tmp_path, range(2))
+    grid.space.write_text(
         "learners: {tree: {use: 'sklearn.tree:DecisionTreeClassifier', max_depth: [1, 2], "
         "class_weight: [{0: 1, 1: 3}]}}"
     )
-    run_id = cli(*stage.tune, "--trials=1", "--json").json["run_id"]
+    run_id = cli(*grid.tune, "--trials=1", "--json").json["run_id"]
     assert cli("tune", "--resume", run_id, "--trials=2", "--json").json["trials"]["complete"] == 2
 
 
 def test_changes_are_refused_by_name(cli, store, tmp_path):
-    stage = Stage(tmp_path, range(1))
-    run_id = cli(*stage.tune, "--json").json["run_id"]
+    grid = GridStudy(tmp_path, range(1))
+    run_id = cli(*grid.tune, "--json").json["run_id"]
     trial = trial_runs(store, run_id)[0].info.run_id
-    table = pd.read_csv(stage.data)
+    table = pd.read_csv(grid.data)
     table.iloc[1:].to_csv("shorter.csv", index=False)
     table.assign(x1=table["x1"].where(table.index != 7, 0.0)).to_csv("edited.csv", index=False)
     table.rename(columns={"x2": "age"}).to_csv("renamed.csv", index=False)
@@ -96,35 +96,35 @@ def test_changes_are_refused_by_name(cli, store, tmp_path):
         assert (answer.status, expected in answer.err) == (2, True), answer.err
     store.set_tag(run_id, "imbalance.format_version", "3")
     assert "Upgrade mlflow-imbalance" in cli("tune", "--resume", run_id).err
-    assert_whole(store, run_id, 1)
+    assert_fully_logged(store, run_id, 1)
 
 
-def test_what_a_kill_left_half_written_is_cleared_away(cli, store, tmp_path):
-    stage = Stage(tmp_path, range(3))
-    run_id = cli(*stage.tune, "--trials=2", "--json").json["run_id"]
-    runs, fitted = trial_runs(store, run_id), len(stage.fits())
+def test_what_a_kill_left_half_written_is_cleaned_up(cli, store, tmp_path):
+    grid = GridStudy(tmp_path, range(3))
+    run_id = cli(*grid.tune, "--trials=2", "--json").json["run_id"]
+    runs, fitted = trial_runs(store, run_id), len(grid.fits())
     for run in (run_id, runs[0].info.run_id, runs[1].info.run_id):
         store.update_run(run, "RUNNING")
     store.delete_tag(runs[1].info.run_id, "imbalance.state")
 
     assert cli("tune", "--resume", run_id, "--trials=3").status == 0
 
-    assert stage.acts_fitted(since=fitted) == {"1", "2"}
-    assert_whole(store, run_id, 3)
+    assert grid.actions_fitted(since=fitted) == {"1", "2"}
+    assert_fully_logged(store, run_id, 3)
     sources = {m.source_run_id for m in store.search_logged_models([runs[0].info.experiment_id])}
     assert runs[0].info.run_id in sources
     assert runs[1].info.run_id not in sources
 
 
-def test_a_study_stopped_before_storing_its_settings_is_told_them_again(
+def test_a_study_stopped_before_storing_its_settings_needs_them_again(
     cli, store, tmp_path, monkeypatch
 ):
-    stage = Stage(tmp_path, range(1))
+    grid = GridStudy(tmp_path, range(1))
     interrupt_at(monkeypatch, Run, "log_files", 1, OSError("gone"))
-    run_id = cli(*stage.tune).err.rpartition("--resume ")[2].strip()
+    run_id = cli(*grid.tune).err.rpartition("--resume ")[2].strip()
     assert "Give DATA and its options again" in cli("tune", "--resume", run_id).err
-    assert cli(*stage.tune, "--resume", run_id).status == 0
-    assert_whole(store, run_id, 1)
+    assert cli(*grid.tune, "--resume", run_id).status == 0
+    assert_fully_logged(store, run_id, 1)
 
 
 def test_the_estimator_resumes_to_the_model_of_an_unbroken_study(store, monkeypatch):
@@ -144,7 +144,7 @@ def test_the_estimator_resumes_to_the_model_of_an_unbroken_study(store, monkeypa
     with pytest.raises(KeyboardInterrupt) as stop:
         search(table, **options, track=True)
     run_id = stop.value.__notes__[-1].partition("resume='")[2][:32]
-    assert_whole(store, run_id, len(trial_runs(store, run_id)), "KILLED")
+    assert_fully_logged(store, run_id, len(trial_runs(store, run_id)), "KILLED")
     assert 5 <= len(trial_runs(store, run_id)) < 9
 
     with pytest.raises(InputError, match="has changed"):
@@ -153,7 +153,7 @@ def test_the_estimator_resumes_to_the_model_of_an_unbroken_study(store, monkeypa
         )
     resumed = search(table, **options, track=True, resume=run_id)
 
-    assert_whole(store, run_id, 9)
+    assert_fully_logged(store, run_id, 9)
     assert repr(resumed.cv_results_["params"]) == repr(unbroken.cv_results_["params"])
     assert resumed.cv_results_["state"] == unbroken.cv_results_["state"]
     features = table.drop(columns="target")
@@ -179,7 +179,7 @@ def test_two_workers_give_the_same_model_again_and_across_a_resume(store):
 
     resumed = search(table, **options, trials=24, track=True, resume=run_id)
 
-    assert_whole(store, run_id, 24)
+    assert_fully_logged(store, run_id, 24)
     for column in ("params", "state"):
         assert resumed.cv_results_[column] == unbroken.cv_results_[column]
     assert np.array_equal(resumed.predict_proba(features), unbroken.predict_proba(features))

@@ -41,7 +41,7 @@ def test_served_probabilities_have_the_tables_own_share(rebalancing):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [{}, {"min_recall": 0.5}], ids=["f1", "promised"])
+@pytest.mark.parametrize("options", [{}, {"min_recall": 0.5}], ids=["f1", "guaranteed"])
 def test_test_labels_choose_nothing(options):
     train, test = gaussian_table(1200, 0.1), gaussian_table(400, 0.1, seed=1)
     study = {"search_space": "linear", "trials": 4, "cv": 3, "n_jobs": 1, "track": False}
@@ -78,11 +78,12 @@ def test_isotonic_calibration_keeps_the_ranking():
 )
 def test_the_spelling_of_labels_changes_nothing(negative, positive):
     table = gaussian_table(600, 0.08)
-    spelt = table.assign(target=table["target"].map({0: negative, 1: positive}))
-    plain, found = search(table), search(spelt)
+    relabelled = table.assign(target=table["target"].map({0: negative, 1: positive}))
+    plain, found = search(table), search(relabelled)
     assert found.metrics_ == plain.metrics_
-    flagged = plain.predict(features(table)) == 1
-    assert found.predict(features(table)).tolist() == [positive if f else negative for f in flagged]
+    is_positive = plain.predict(features(table)) == 1
+    expected = [positive if each else negative for each in is_positive]
+    assert found.predict(features(table)).tolist() == expected
     column = found.classes_.tolist().index(positive)
     np.testing.assert_array_equal(
         found.predict_proba(features(table))[:, column], plain.predict_proba(features(table))[:, 1]

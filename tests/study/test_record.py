@@ -41,10 +41,10 @@ def study(cli, tmp_path):
 @pytest.mark.parametrize("weighted", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_the_parents_test_metrics_are_those_of_the_loaded_model(study, store, weighted):
     options = ["--weight", "exposure"] if weighted else []
-    facts = study({}, "--trials", 2, "--cost-fp", 1, "--cost-fn", 8, *options)
+    result = study({}, "--trials", 2, "--cost-fp", 1, "--cost-fn", 8, *options)
     test = claims(500, 1)
-    served = mlflow.pyfunc.load_model(facts["model_uri"]).predict(test.drop(columns="target"))
-    y, flagged, p = (
+    served = mlflow.pyfunc.load_model(result["model_uri"]).predict(test.drop(columns="target"))
+    y, alerts, p = (
         test["target"] == "fraud",
         served["prediction"] == "fraud",
         served["probability"],
@@ -55,22 +55,22 @@ def test_the_parents_test_metrics_are_those_of_the_loaded_model(study, store, we
         "roc_auc": reference.roc_auc_score(y, p, sample_weight=weight),
         "log_loss": reference.log_loss(y, p, sample_weight=weight),
         "brier": reference.brier_score_loss(y, p, sample_weight=weight),
-        "precision": reference.precision_score(y, flagged, sample_weight=weight),
-        "recall": reference.recall_score(y, flagged, sample_weight=weight),
-        "f1": reference.f1_score(y, flagged, sample_weight=weight),
-        "cost": np.average((flagged & ~y) + 8 * (y & ~flagged), weights=weight),
+        "precision": reference.precision_score(y, alerts, sample_weight=weight),
+        "recall": reference.recall_score(y, alerts, sample_weight=weight),
+        "f1": reference.f1_score(y, alerts, sample_weight=weight),
+        "cost": np.average((alerts & ~y) + 8 * (y & ~alerts), weights=weight),
     }
-    logged = store.get_run(facts["run_id"]).data.metrics
+    logged = store.get_run(result["run_id"]).data.metrics
     assert {name: logged[f"test/{name}"] for name in expected} == pytest.approx(expected, rel=1e-9)
-    assert {name: logged[name] for name in facts["metrics"]} == pytest.approx(facts["metrics"])
-    assert facts["threshold"] == pytest.approx(1 / 9)
-    assert (flagged == (p >= facts["threshold"])).all()
+    assert {name: logged[name] for name in result["metrics"]} == pytest.approx(result["metrics"])
+    assert result["threshold"] == pytest.approx(1 / 9)
+    assert (alerts == (p >= result["threshold"])).all()
 
 
 def test_a_trials_run_has_everything_and_its_model_registers(study, store, tmp_path):
-    facts = study({"resamplers": {"smote": {"ratio": 0.5, "k_neighbors": 3}}}, "--trials", 1)
-    within = f"tags.mlflow.parentRunId = '{facts['run_id']}'"
-    children = store.search_runs([facts["experiment_id"]], within)
+    result = study({"resamplers": {"smote": {"ratio": 0.5, "k_neighbors": 3}}}, "--trials", 1)
+    within = f"tags.mlflow.parentRunId = '{result['run_id']}'"
+    children = store.search_runs([result["experiment_id"]], within)
     by_role = {run.data.tags["imbalance.role"]: run for run in children}
     assert sorted(by_role) == ["baseline", "trial"]
     assert by_role["baseline"].data.metrics["cv/average_precision"] == pytest.approx(0.1)
@@ -107,7 +107,7 @@ def test_a_trials_run_has_everything_and_its_model_registers(study, store, tmp_p
         scored["prediction"].eq("fraud") == (scored["probability"] >= metrics["threshold"])
     ).all()
 
-    parent = store.get_run(facts["run_id"])
+    parent = store.get_run(result["run_id"])
     assert parent.data.params["study.target"] == "target"
     assert parent.data.params["data.digest"] == parent.inputs.dataset_inputs[0].dataset.digest
-    assert parent.data.tags["imbalance.model_uri"] == facts["model_uri"]
+    assert parent.data.tags["imbalance.model_uri"] == result["model_uri"]

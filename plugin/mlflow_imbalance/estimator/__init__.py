@@ -1,4 +1,4 @@
-"""The study as a scikit-learn estimator."""
+"""Offers the study as a scikit-learn estimator."""
 
 from mlflow_imbalance.estimator.search_cv import ImbalancedSearchCV
 

@@ -1,4 +1,4 @@
-"""A finished study in the forms that scikit-learn's users expect."""
+"""Converts a finished study to the forms that scikit-learn's users expect."""
 
 from typing import Any
 
@@ -15,18 +15,19 @@ from mlflow_imbalance.search.trials import ranked
 from mlflow_imbalance.workflows.tune import TuneResult
 
 
-def labels_as_given(problem: Problem) -> np.ndarray:
-    """The model's labels in the type that `y` had: it reads "1" and 1.0 alike as 1."""
+def original_labels(problem: Problem) -> np.ndarray:
+    """Returns the model's labels in the type that `y` had, as it reads "1" and 1.0 alike as 1."""
     if problem.roles.one_against_rest:
         return np.array(list(map(str, problem.roles.labels)))
     first_of_each = np.unique(problem.train.outcomes.y, return_index=True)[1]
     given = problem.train.source.frame[TARGET].iloc[problem.train.rows[first_of_each]]
-    # Where `y` spells a class in several ways, the first row's may not be the model's.
+    # Where `y` writes a class in several ways, the first row's may not be the model's.
     is_mixed = list(map(label_key, given)) != list(map(label_key, problem.roles.labels))
     return np.array(problem.roles.labels) if is_mixed else np.asarray(given)
 
 
 def all_metrics(tuned: TuneResult) -> dict[str, float]:
+    """Returns the final model's metrics, with those of the subgroups."""
     result = tuned.result
     if tuned.published is not None:
         return {**result.final.metrics, **tuned.published.metrics}
@@ -35,6 +36,7 @@ def all_metrics(tuned: TuneResult) -> dict[str, float]:
 
 
 def cv_results(result: StudyResult) -> dict[str, list[Any]]:
+    """Returns `cv_results_`: for each key, a list with an entry for each trial."""
     rank = {trial.number: place for place, trial in enumerate(ranked(result.trials), start=1)}
     rows = [
         {

@@ -1,4 +1,4 @@
-"""The scikit-learn estimator itself."""
+"""Defines the scikit-learn estimator."""
 
 import time
 import warnings
@@ -13,18 +13,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.estimator.inputs import (
-    GROUP,
-    ORDER,
-    WEIGHT,
-    as_source,
-    is_texts,
-    numbered_in_order,
-    own_splits,
-    settings_from,
-    takes_order_for_time,
-)
-from mlflow_imbalance.estimator.results import all_metrics, cv_results, labels_as_given
+from mlflow_imbalance.estimator.inputs import GROUP, WEIGHT, as_source, is_text_vector, make_problem
+from mlflow_imbalance.estimator.results import all_metrics, cv_results, original_labels
 from mlflow_imbalance.evaluation.metrics import Metrics, Prediction
 from mlflow_imbalance.model.array_types import Floats
 from mlflow_imbalance.model.columns import Column
@@ -38,7 +28,7 @@ from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.sampler import as_optuna_study
 from mlflow_imbalance.workers import start_workers
 from mlflow_imbalance.workflows.library_defaults import library_defaults
-from mlflow_imbalance.workflows.tune import TuneResult, run_study, study_problem
+from mlflow_imbalance.workflows.tune import TuneResult, run_study
 
 
 class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
@@ -56,7 +46,8 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     sampler : {"tpe", "random", "grid"}, default="tpe"
         How trials are proposed.
     trials : int, optional
-        The most trials. Without this or `time_budget`, a study ends at 50 trials or 300 seconds.
+        The maximum number of trials. Without this or `time_budget`, a study ends at 50 trials or
+        300 seconds.
     time_budget : float, optional
         The seconds that `fit` may take.
     trial_timeout : float, optional
@@ -69,24 +60,25 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         What trials are compared on: "ap", "cost", "roc_auc", "f1", "f_beta", "log_loss", "brier",
         "balanced_accuracy", "precision_at_k", or a function of ``(y_true, probability)`` to
         maximise. By default it is the cost if costs are given, precision under `min_recall`,
-        recall under any other limit, and otherwise average precision.
+        recall under any other constraint, and otherwise average precision.
     beta : float, default=2
         How many times more recall counts than precision in "f_beta".
     k : int, optional
-        The number of alerts among the test rows, for "precision_at_k".
+        The number of alerts in the test set, for "precision_at_k".
     cost_fp, cost_fn, cost_tp, cost_tn : float or str, optional
         The cost of a false positive, false negative, true positive and true negative. Each is a
         number, a column's name, or a product such as "0.75*amount". One that is left out is 0.
     cost_matrix : DataFrame or path, optional
-        The costs of several classes: a row for each true class, a column for each predicted one.
+        Multiclass costs: a row for each true class, a column for each predicted one.
     cost_threshold : {"bayes", "empirical"}, default="bayes"
-        Whether to decide by expected cost, or by the cheapest threshold in cross-validation.
+        Whether to decide by expected cost, or by the threshold that costs least in
+        cross-validation.
     min_recall, min_precision : float, optional
         The lowest recall and precision that the threshold may give.
     max_fpr, max_alert_rate : float, optional
         The highest share of the negatives, and of all rows, that may be predicted positive.
     confidence : float, default=0.9
-        The confidence with which those four limits hold on new rows. 0 gives no guarantee.
+        The confidence with which those four constraints hold on new rows. 0 gives no guarantee.
     max_alerts : int, optional
         How many alerts can be reviewed in each period.
     per : str or float, optional
@@ -117,7 +109,7 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     last_year : int, optional
         The latest year that a two-digit year can mean.
     cv : int, splitter or list of splits, default=5
-        The folds of the rows that are left once the test rows are held out.
+        The folds of the rows that are left once the test set is held out.
     test_size : float, default=0.2
         The share of the rows that is held out for the final evaluation; 0 holds none out.
     n_jobs : int, optional
@@ -147,11 +139,11 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         The served model, which is the best trial's or a blend.
     threshold_ : float or None
         The decision threshold on the positive class's probability. It is None with per-row costs
-        or several classes.
+        or more than two classes.
     best_params_ : dict
         The best single trial's components and settings.
     best_score_ : float
-        The served model's cross-validated objective, corrected for picking the best trial.
+        The served model's cross-validated objective, corrected for selection bias.
     metrics_ : dict
         The metrics of the study's run, such as ``"test/average_precision"``.
     cv_results_ : dict
@@ -163,7 +155,7 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     warnings_ : list of str
         What to know before acting on the metrics.
     limits_ : dict or None
-        If there are limits, whether they are ``met``, and a ``text`` that says so.
+        If there are constraints, whether they are ``met``, and a ``text`` that says so.
     promotion_ : PromotionResult or None
         With `register`, what `promote` returned.
     overview_ : Overview
@@ -272,41 +264,34 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         with library_defaults():
             problem = self._define_problem(X, y, {GROUP: groups, WEIGHT: sample_weight}, test_data)
             settings = problem.settings
-            workers = start_workers(
-                settings.jobs, settings.scheduler, may_be_inline=settings.trial_timeout is None
-            )
-            self._keep(run_study(problem, workers, started_at, track=parameters["track"]))
+            inline = settings.trial_timeout is None
+            workers = start_workers(settings.jobs, settings.scheduler, may_be_inline=inline)
+            self._set_results(run_study(problem, workers, started_at, track=parameters["track"]))
         return self
 
-    def _define_problem(self, X: Any, y: Any, beside: dict[str, Any], test_data: Any) -> Problem:
-        parameters = self.get_params(deep=False)
-        beside = {name: values for name, values in beside.items() if values is not None}
-        sources = [as_source("X", self._checked(X, reset=True), y, beside)]
+    def _define_problem(self, X: Any, y: Any, vectors: dict[str, Any], test_data: Any) -> Problem:
+        vectors = {name: values for name, values in vectors.items() if values is not None}
+        sources = [as_source("X", self._validate_X(X, reset=True), y, vectors)]
         if test_data is not None:
-            if beside:
+            if vectors:
                 raise InputError(
                     "With test_data, put groups and weights in columns of both tables, and name "
                     "them with group= and weight=."
                 )
             test_X, test_y = test_data
-            sources.append(as_source("test_data", self._checked(test_X, reset=False), test_y, {}))
-        vectors = list(beside)
-        if takes_order_for_time(parameters["cv"], parameters["time"]):
-            sources = numbered_in_order(sources)
-            vectors.append(ORDER)
-        settings = settings_from(parameters, vectors)
-        splits = own_splits(parameters["cv"], settings, test_data is not None)
-        test = None if test_data is None else replace(sources[1], parser=ScoringParser())
-        return study_problem(settings, sources[0], test, splits, parameters["track"])
+            test_X = self._validate_X(test_X, reset=False)
+            sources.append(as_source("test_data", test_X, test_y, {}))
+        return make_problem(self.get_params(deep=False), sources, list(vectors))
 
-    def _checked(self, X: Any, reset: bool) -> Any:
+    def _validate_X(self, X: Any, reset: bool) -> Any:
+        """Checks the features, and with `reset` records their number and names."""
         if hasattr(X, "to_pandas"):
             X = X.to_pandas()
         if isinstance(X, pd.DataFrame) and (X.columns.nlevels > 1 or X.columns.has_duplicates):
             X = as_frame(X)
         if reset:
             self._columns = list(as_frame(X).columns) if isinstance(X, pd.DataFrame) else None
-        if is_texts(X):
+        if is_text_vector(X):
             return X
         if not isinstance(X, pd.DataFrame):
             X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
@@ -317,25 +302,23 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             return pd.DataFrame(X, columns=self._columns)
         return X
 
-    def _keep(self, tuned: TuneResult) -> None:
+    def _set_results(self, tuned: TuneResult) -> None:
         result, published = tuned.result, tuned.published
         self._roles, self._policy = result.problem.roles, result.problem.policy
         objective = self._policy.objective
         # scikit-learn sorts the classes, where the model puts the positive one last.
-        self._labels = labels_as_given(result.problem)
+        self._labels = original_labels(result.problem)
         self.classes_ = np.sort(self._labels)
         self.predictor_ = result.final.predictor
         self.threshold_ = probability_threshold(self.predictor_.rule)
-        self.best_params_ = result.selection.best.config.flat() | {
-            "calibration": result.selection.calibration
-        }
+        selection = result.selection
+        self.best_params_ = selection.best.config.flat() | {"calibration": selection.calibration}
         self.metrics_ = all_metrics(tuned)
         self.best_score_ = self.metrics_[f"cv/{objective.metric}_corrected"]
         self.cv_results_ = cv_results(result)
         self.study_ = as_optuna_study(result.problem.space, objective, result.trials)
-        gate = tuned.promotion
+        self.promotion_ = gate = tuned.promotion
         self.summary_ = "\n".join(summary_lines(result) + (["", gate.summary] if gate else []))
-        self.promotion_ = gate
         self.warnings_ = study_warnings(result)
         if gate is not None and not gate.promoted:
             self.warnings_.append(refusal := " ".join(gate.summary.splitlines()[:2]))
@@ -346,8 +329,9 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.model_uri_ = published and published.model_uri
 
     def _probability(self, X: Any) -> tuple[Floats, Any]:
+        """Returns the predictor's probabilities, and the validated features."""
         check_is_fitted(self)
-        X = self._checked(X, reset=False)
+        X = self._validate_X(X, reset=False)
         if sparse.issparse(X) and self.predictor_.schema.layout != "sparse":
             X = X.toarray()
         with library_defaults():
@@ -412,9 +396,8 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             weight = None
         time = self._roles.time if self._policy.capacity else None
         roles = replace(self._roles, weight=weight, group=None, time=time)
-        rows, outcomes = roles.read(
-            as_source("X", X, y, {WEIGHT: sample_weight}).frame, ScoringParser()
-        )
+        source = as_source("X", X, y, {WEIGHT: sample_weight})
+        rows, outcomes = roles.read(source.frame, ScoringParser())
         return float(Metrics(outcomes, prediction.take(rows), self._policy).score[0])
 
     def plot(self, name: str = "precision_recall") -> Chart:

@@ -1,1 +1,1 @@
-"""Runs, models, views and the registry: the only place that talks to MLflow."""
+"""Reads and writes MLflow's runs, models, saved views and registry."""

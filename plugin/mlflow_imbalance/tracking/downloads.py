@@ -1,4 +1,4 @@
-"""Fetches a table that is named by an artifact URI."""
+"""Downloads a table that is named by an artifact URI."""
 
 import atexit
 import re
@@ -12,7 +12,10 @@ from mlflow_imbalance.redaction import redact
 
 
 def local_file(location: str) -> Path:
-    """A local path as it is; an artifact URI as a copy that lasts until the process ends."""
+    """Returns a local path for a file or an artifact URI.
+
+    An artifact is downloaded to a copy that lasts until the process ends.
+    """
     if Path(location).expanduser().exists() or ":/" not in location:
         return Path(location).expanduser()
     # MLflow takes any web address for a tracking server's artifacts.

@@ -1,6 +1,6 @@
-"""`mlflow.models.evaluate(..., evaluators="imbalance")`.
+"""Provides the evaluator for `mlflow.models.evaluate(..., evaluators="imbalance")`.
 
-MLflow imports this module for every evaluation, so it imports little until it is asked for.
+MLflow imports this module for every evaluation, so it imports little until it is used.
 """
 
 from collections.abc import Mapping
@@ -10,16 +10,18 @@ from mlflow.models.evaluation import EvaluationResult, ModelEvaluator
 
 from mlflow_imbalance.tracking.mlflow_internals import evaluator_is_selected
 
-OWN_KEYS = ("cost_", "min_recall", "min_precision", "max_fpr", "max_alert", "prevalence")
+CONFIG_PREFIXES = ("cost_", "min_recall", "min_precision", "max_fpr", "max_alert", "prevalence")
 
 
 class ImbalanceEvaluator(ModelEvaluator):
+    """Adds this package's metrics and report to an MLflow evaluation."""
+
     @classmethod
     def can_evaluate(
         cls, *, model_type: str | None, evaluator_config: Mapping[str, Any] | None, **kwargs: Any
     ) -> bool:
-        """Accepts a classifier when this evaluator is named, or is given costs or limits."""
-        configured = any(str(key).startswith(OWN_KEYS) for key in evaluator_config or {})
+        """Accepts a classifier when this evaluator is named, or is given costs or constraints."""
+        configured = any(str(key).startswith(CONFIG_PREFIXES) for key in evaluator_config or {})
         return model_type == "classifier" and (configured or evaluator_is_selected())
 
     def evaluate(
@@ -34,6 +36,5 @@ class ImbalanceEvaluator(ModelEvaluator):
     ) -> EvaluationResult:
         from mlflow_imbalance.tracking.evaluator_logging import evaluate_dataset
 
-        return evaluate_dataset(
-            model, dataset, dict(evaluator_config or {}), run_id, bool(model_id)
-        )
+        config = dict(evaluator_config or {})
+        return evaluate_dataset(model, dataset, config, run_id, bool(model_id))

@@ -1,11 +1,10 @@
-"""The evaluator's work: from MLflow's dataset and config to our appraisal, and back."""
+"""Runs an evaluation on MLflow's dataset and config, and logs the report to MLflow's run."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from mlflow.models.evaluation import EvaluationResult
 from mlflow.models.evaluation.artifacts import (
     ImageEvaluationArtifact,
@@ -25,11 +24,11 @@ from mlflow_imbalance.production.external_outputs import (
 )
 from mlflow_imbalance.production.options import EvalOptions
 from mlflow_imbalance.tracking.external_models import ExternalModel
-from mlflow_imbalance.tracking.model_loading import native_model_in
+from mlflow_imbalance.tracking.model_loading import as_native_model
 from mlflow_imbalance.tracking.store import Run, Store
 
-FOLDER = "imbalance"
-ARTIFACTS = {"png": ImageEvaluationArtifact, "json": JsonEvaluationArtifact}
+ARTIFACT_FOLDER = "imbalance"
+ARTIFACT_TYPES = {"png": ImageEvaluationArtifact, "json": JsonEvaluationArtifact}
 # A flat config reaches every evaluator, so it may hold the built-in ones' keys.
 BUILT_IN_KEYS = (
     *("log_", "explainability_", "metric_prefix", "max_classes_", "average", "label_list"),
@@ -39,9 +38,13 @@ WEIGHT, PREDICTION = "(sample_weights)", "(predictions)"
 
 
 def evaluate_dataset(
-    model: Any, dataset: Any, config: dict[str, Any], run_id: str, logs_metrics: bool
+    model: Any, dataset: Any, config: dict[str, Any], run_id: str, mlflow_logs_metrics: bool
 ) -> EvaluationResult:
-    """MLflow itself logs the returned metrics when the model has an id: `logs_metrics`."""
+    """Evaluates a model, or a column of predictions, and logs the result to the run.
+
+    `mlflow_logs_metrics` is true when the model has an id, since MLflow then logs the returned
+    metrics itself.
+    """
     threshold, all_rows = config.pop("threshold", None), config.pop("all_rows", False)
     target = dataset.targets_name or "(targets)"
     extra = {target: dataset.labels_data}
@@ -51,48 +54,43 @@ def evaluate_dataset(
         if not dataset.has_predictions:
             raise InputError("Give a model, or name the column of its output with predictions=.")
         extra[PREDICTION] = dataset.predictions_data
-    own = {key: value for key, value in config.items() if not key.startswith(BUILT_IN_KEYS)}
-    options = EvalOptions.parse({**own, "target": target})
-    source = frame_source(dataset.name, as_frame(dataset.features_data).assign(**extra), options)
+    our_config = {key: value for key, value in config.items() if not key.startswith(BUILT_IN_KEYS)}
+    options = EvalOptions.parse({**our_config, "target": target})
+    features = dataset.features_data
+    source = frame_source(dataset.name, as_frame(features).assign(**extra), options)
 
-    classifier: Classifier | None = model and (native_model_in(model) or ExternalModel(model))
+    classifier: Classifier | None = model and (as_native_model(model) or ExternalModel(model))
     eval_set = make_eval_set(source, classifier, options)
-    output = output_of(classifier, eval_set, dataset.features_data, source.frame, threshold)
+    if isinstance(classifier, ExternalModel) and not classifier.has_named_inputs:
+        # The caller has already arranged the features as the model expects them.
+        rows = eval_set.roles.read(source.frame, eval_set.source.parser)[0]
+        classifier.fixed_features = getattr(features, "iloc", features)[rows]
+    output = get_output(classifier, eval_set, threshold)
     name = getattr(model, "model_id", None) or "model"
     report = evaluation_report(name, eval_set, output, options.subgroups, threshold, all_rows)
     for warning in report.warnings:
         logging.getLogger(__name__).warning(warning)
 
     store = Store()
-    info = store.client.get_run(run_id).info
-    run = Run(store, run_id, info.experiment_id)
-    run.log_files({f"{FOLDER}/{file}": content for file, content in report.files.items()})
-    run.log(metrics={} if logs_metrics else report.metrics, series=report.series)
-    return EvaluationResult(report.metrics, artifacts(info.artifact_uri, report.files), run_id)
+    run = Run.of(store, entity := store.client.get_run(run_id))
+    files = {f"{ARTIFACT_FOLDER}/{file}": content for file, content in report.files.items()}
+    run.log_files(files)
+    run.log(metrics={} if mlflow_logs_metrics else report.metrics, series=report.series)
+    return EvaluationResult(report.metrics, as_artifacts(entity.info.artifact_uri, files), run_id)
 
 
-def output_of(
-    classifier: Classifier | None,
-    eval_set: EvalSet,
-    features: Any,
-    table: pd.DataFrame,
-    threshold: float | None,
-) -> Any:
+def get_output(classifier: Classifier | None, eval_set: EvalSet, threshold: float | None) -> Any:
+    """Returns the model's output on `eval_set`, or the predictions column if there is no model."""
     if classifier is None:
         raw = parse_outputs(eval_set.source.frame[PREDICTION].infer_objects(), eval_set.roles)
         output = as_model_output(raw, eval_set.roles, eval_set.outcomes.y)
         return with_fair_threshold(output, eval_set.outcomes, eval_set.policy, threshold)
-    if isinstance(classifier, ExternalModel) and not classifier.names_its_inputs:
-        # The caller has already put the features as the model wants them.
-        rows = eval_set.roles.read(table, eval_set.source.parser)[0]
-        classifier.as_given = getattr(features, "iloc", features)[rows]
     return model_output(eval_set, classifier, threshold)
 
 
-def artifacts(root: str, files: Mapping[str, bytes]) -> dict[str, Any]:
+def as_artifacts(root: str, paths: Iterable[str]) -> dict[str, Any]:
+    """Describes logged files as MLflow's evaluation artifacts, by their path under `root`."""
     return {
-        f"{FOLDER}/{file}": ARTIFACTS.get(file.rpartition(".")[2], TextEvaluationArtifact)(
-            f"{root}/{FOLDER}/{file}"
-        )
-        for file in files
+        path: ARTIFACT_TYPES.get(path.rpartition(".")[2], TextEvaluationArtifact)(f"{root}/{path}")
+        for path in paths
     }

@@ -1,4 +1,4 @@
-"""Another tool's MLflow model, asked for its labels and for the best scores that it has."""
+"""Gets labels and the best available scores from a model that this package did not train."""
 
 import sys
 import warnings
@@ -20,54 +20,59 @@ from mlflow_imbalance.production.classifiers import Classifier, ModelOutput, wit
 from mlflow_imbalance.production.external_outputs import RawOutput, as_model_output, parse_outputs
 from mlflow_imbalance.settings import ReadOptions
 
-LONGEST_CAUSE = 300
+MAX_ERROR_LENGTH = 300
 
 
 class ExternalModel(Classifier):
-    """Wraps a loaded `PyFuncModel`. Once `as_given` is set, it gets exactly those features."""
+    """Wraps a loaded `PyFuncModel` as a classifier.
+
+    Once `fixed_features` is set, the model is given exactly those features.
+    """
 
     def __init__(self, model: Any) -> None:
         self.model = model
-        self.as_given: Any = None
+        self.fixed_features: Any = None
         try:
             self.estimator = model.get_raw_model()
         except (NotImplementedError, AttributeError):
             self.estimator = None
         metadata = getattr(model, "metadata", None)
         self.schema: Any = metadata and metadata.get_input_schema()
+        self._schema_has_names = self.schema is not None and self.schema.has_input_names()
 
     @property
-    def names_its_inputs(self) -> bool:
-        named = self.schema is not None and self.schema.has_input_names()
-        return named or hasattr(self.estimator, "feature_names_in_")
+    def has_named_inputs(self) -> bool:
+        return self._schema_has_names or hasattr(self.estimator, "feature_names_in_")
 
     def features(self, source: Source, roles: Roles) -> Any:
-        if self.as_given is not None:
-            return self.as_given
+        """Returns the table's features with the names, order and types that the model expects."""
+        if self.fixed_features is not None:
+            return self.fixed_features
         if source.sparse is not None:
             return source.sparse
-        schema = self.schema
-        named = schema is not None and schema.has_input_names()
+        schema, named = self.schema, self._schema_has_names
         wanted = schema.input_names() if named else getattr(self.estimator, "feature_names_in_", [])
-        table = with_numbers(align_column_names(source, map(str, wanted), roles.names).frame)
+        table = parse_numbers(align_column_names(source, map(str, wanted), roles.names).frame)
         if named and not schema.is_tensor_spec():
             specs = [each for each in schema.inputs if each.required or each.name in table]
             require_columns(table, "The model", [str(each.name) for each in specs])
-            return pd.DataFrame({s.name: typed(table[str(s.name)], s.type) for s in specs})
+            return pd.DataFrame({s.name: cast_column(table[str(s.name)], s.type) for s in specs})
         names = schema.input_names() if named else self._fitted_names(table)
         require_columns(table, "The model", names or [])
         table = table[names] if names else without_roles(table, roles)
-        table = pd.DataFrame({name: as_pandas_reads(values) for name, values in table.items()})
+        table = pd.DataFrame({name: like_read_csv(values) for name, values in table.items()})
         if schema is not None and not named and schema.is_tensor_spec():
             return table.to_numpy(schema.inputs[0].type)
         return table
 
     def _fitted_names(self, table: pd.DataFrame) -> list[str] | None:
-        """Boosters make up or respell names, so theirs count only if the table has them all."""
+        """Returns the column names that the estimator was fitted on, or None if they are unknown.
+
+        Boosters make up or alter names, so theirs count only if the table has them all.
+        """
         names = getattr(self.estimator, "feature_names_in_", None)
-        if names is not None and type(self.estimator).__module__.startswith(
-            ("sklearn", "imblearn")
-        ):
+        is_sklearn = type(self.estimator).__module__.startswith(("sklearn", "imblearn"))
+        if names is not None and is_sklearn:
             return list(names)
         for attribute in ("feature_name", "feature_names", "feature_names_"):
             found = getattr(self.estimator, attribute, None) if names is None else names
@@ -83,7 +88,7 @@ class ExternalModel(Classifier):
         return as_model_output(self._with_scores(raw, features), roles, y)
 
     def _with_scores(self, raw: RawOutput, features: Any) -> RawOutput:
-        """MLflow serves a scikit-learn classifier's labels alone."""
+        """Adds the estimator's probabilities or margins, since MLflow serves only its labels."""
         classes = getattr(self.estimator, "classes_", None)
         if classes is None:
             return raw
@@ -92,16 +97,19 @@ class ExternalModel(Classifier):
             if raw.scores is None and hasattr(self.estimator, method):
                 scores = self._call(getattr(self.estimator, method), features)
                 raw = replace(raw, scores=scores, are_margins=method != "predict_proba")
-        return replace(raw, labels=None) if self._cuts_margin_at_zero(raw, features) else raw
+        return replace(raw, labels=None) if self._labels_follow_margin(raw, features) else raw
 
-    def _cuts_margin_at_zero(self, raw: RawOutput, features: Any) -> bool:
-        """An SVC's labels can disagree with its probabilities, though nobody chose their cut."""
+    def _labels_follow_margin(self, raw: RawOutput, features: Any) -> bool:
+        """Tells whether the labels are only the sign of the decision function.
+
+        An SVC's labels can disagree with its probabilities, though nobody chose that threshold.
+        """
         if raw.are_margins or raw.labels is None or len(raw.classes or ()) != 2:
             return False
         if raw.scores is None or not hasattr(self.estimator, "decision_function"):
             return False
         by_margin = self._call(self.estimator.decision_function, features) > 0
-        return bool(np.array_equal(raw.labels, np.asarray(raw.classes)[by_margin * 1]))
+        return bool(np.array_equal(raw.labels, np.asarray(raw.classes)[np.asarray(by_margin, int)]))
 
     def _call(self, method: Any, features: Any) -> Any:
         try:
@@ -109,17 +117,17 @@ class ExternalModel(Classifier):
             with warnings.catch_warnings(action="ignore"), redirect_stdout(sys.stderr):
                 return method(features)
         except Exception as error:
-            raise InputError(f"The model cannot score these rows: {cause(error)}") from error
+            raise InputError(f"The model cannot score these rows: {error_text(error)}") from error
 
 
-def cause(error: Exception) -> str:
-    """MLflow quotes the rows before it says what is wrong with them."""
+def error_text(error: Exception) -> str:
+    """Returns an error's type and first line, without the rows that MLflow quotes before it."""
     text = str(error).rpartition("'. Error: ")[2].strip().partition("\n")[0]
-    return f"{type(error).__name__}: {text[:LONGEST_CAUSE]}"
+    return f"{type(error).__name__}: {text[:MAX_ERROR_LENGTH]}"
 
 
-def with_numbers(table: pd.DataFrame) -> pd.DataFrame:
-    """A file's plain numbers as numbers, whichever decimal mark the file has."""
+def parse_numbers(table: pd.DataFrame) -> pd.DataFrame:
+    """Converts a file's columns of plain numbers to numbers, whichever decimal mark it has."""
     if DECIMAL_HINT not in table.attrs:
         return table
     decimal = table.attrs[DECIMAL_HINT]
@@ -137,15 +145,15 @@ def with_numbers(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({name: converted(values) for name, values in table.items()})
 
 
-def typed(values: pd.Series, kind: Any) -> Any:
-    """A file's column in the type of a signature, which rejects even integers for doubles."""
+def cast_column(values: pd.Series, kind: Any) -> Any:
+    """Casts a column to its type in a signature, which rejects even integers for doubles."""
     name = str(values.name)
     if kind == DataType.string:
         return values.astype("str")
     if kind == DataType.datetime:
         seconds = infer_column(name, values, ReadOptions(), "date").read(values)
         return pd.Series(pd.to_datetime(seconds, unit="s").as_unit("ns"), values.index)
-    values = as_pandas_reads(values)
+    values = like_read_csv(values)
     if not isinstance(kind, DataType) or kind == DataType.binary or values.dtype.kind not in "biuf":
         return values
     if kind in (DataType.float, DataType.double) or (values == values.round()).all():
@@ -153,8 +161,11 @@ def typed(values: pd.Series, kind: Any) -> Any:
     return values
 
 
-def as_pandas_reads(values: pd.Series) -> pd.Series:
-    """Our reader leaves as text some cells that most models were fitted on as values."""
+def like_read_csv(values: pd.Series) -> pd.Series:
+    """Converts text to missing values, booleans and numbers as `pandas.read_csv` would.
+
+    Our reader leaves as text some cells that most models were fitted on as values.
+    """
     if not isinstance(values.dtype, pd.StringDtype):
         return values
     values = values.mask(values.isin(["NA", "N/A", "NaN", "nan", "NULL", "null"]))

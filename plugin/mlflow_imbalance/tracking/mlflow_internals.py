@@ -1,4 +1,4 @@
-"""Every use of MLflow's private names and tables, for the needs that no public call meets.
+"""Holds every use of MLflow's private names and tables, for needs that no public call meets.
 
 `tests/lifecycle/test_mlflow_internals.py` tests each function, so that a change in MLflow shows
 there first. Imports are inside the functions because MLflow imports this module for every

@@ -27,19 +27,22 @@ from mlflow_imbalance.tracking.store import Run, write_files
 
 MODEL_URI_TAG = "imbalance.model_uri"
 DATA_FOLDER = "data/predictor"
-ALWAYS_NEEDED = {"mlflow", "cloudpickle", "numpy", "pandas", "pyarrow", "scipy", "threadpoolctl"}
+BASE_PACKAGES = {"mlflow", "cloudpickle", "numpy", "pandas", "pyarrow", "scipy", "threadpoolctl"}
 # Searching every installed distribution for a module takes most of a second.
 DISTRIBUTIONS = {
     "sklearn": "scikit-learn",
     "imblearn": "imbalanced-learn",
     "lightgbm": "lightgbm",
-    **{name: name for name in ALWAYS_NEEDED},
+    **{name: name for name in BASE_PACKAGES},
 }
 
 
 @cache
 def bundled_code() -> tuple[str, dict[str, bytes]]:
-    """The `model` package under a name made from its contents, so releases cannot collide."""
+    """Returns the name and the files of the copy of the `model` package that a model bundles.
+
+    The name is made from the contents, so that releases cannot collide.
+    """
     sources = sorted(Path(mlflow_imbalance.model.__file__).parent.glob("*.py"))
     contents = {source.name: source.read_bytes() for source in sources}
     name = f"imbalance_model_{hashlib.sha256(b''.join(contents.values())).hexdigest()[:12]}"
@@ -48,29 +51,29 @@ def bundled_code() -> tuple[str, dict[str, bytes]]:
 
 @cache
 def pin(module: str) -> str | None:
-    """None for the standard library, this package, and code that no distribution installed."""
+    """Returns the requirement that pins the installed distribution of a module.
+
+    It is None for the standard library, this package, and code that no distribution installed.
+    """
     if module in sys.stdlib_module_names or module == "mlflow_imbalance":
         return None
     name = DISTRIBUTIONS.get(module) or next(iter(packages_distributions().get(module, [])), None)
     return name and f"{name}=={version(name)}"
 
 
-def signature(inputs: tuple[str, ...], labels: tuple[Any, ...]) -> ModelSignature:
-    """Typed columns would reject integers for floats, or turn "false" into true.
+def make_signature(inputs: tuple[str, ...], labels: tuple[Any, ...]) -> ModelSignature:
+    """Returns a model signature whose input columns are optional and untyped.
 
-    The predictor parses values itself, and names any column that is missing.
+    Typed columns would reject integers for floats, or turn "false" into true. The predictor parses
+    values itself, and names any column that is missing.
     """
     kinds = {type(label) for label in labels}
     label_type = {bool: "boolean", int: "long", float: "double", str: "string"}.get(kinds.pop())
     probabilities = ["probability"] if len(labels) == 2 else [f"probability_{k}" for k in labels]
+    prediction = ColSpec(label_type if label_type and not kinds else AnyType(), "prediction")
     return ModelSignature(
         Schema([ColSpec(AnyType(), name, required=False) for name in inputs]) if inputs else None,
-        Schema(
-            [
-                ColSpec(label_type if label_type and not kinds else AnyType(), "prediction"),
-                *(ColSpec("double", name) for name in probabilities),
-            ]
-        ),
+        Schema([prediction, *(ColSpec("double", name) for name in probabilities)]),
         ParamSchema([ParamSpec("threshold", "double", OWN_RULE)]),
     )
 
@@ -93,15 +96,12 @@ def model_template(
             data_path=data,
             code_paths=[str(Path(scratch) / name)],
             pip_requirements=list(pins),
-            signature=signature(inputs, tuple(json.loads(label_key))),
+            signature=make_signature(inputs, tuple(json.loads(label_key))),
             # Otherwise a uv project in the working folder would replace the pins.
             uv_project_path=data,
         )
-        files = {
-            p.relative_to(folder).as_posix(): p.read_bytes()
-            for p in folder.rglob("*")
-            if p.is_file()
-        }
+        paths = filter(Path.is_file, folder.rglob("*"))
+        files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
         template = Model.load(folder)
     template.model_size_bytes = None
     return template, files
@@ -114,7 +114,7 @@ def model_files(
     data, requirements = predictor_files(predictor, pin)
     data |= {**metadata.files, METADATA_FILE: json.dumps(metadata.model_dump(), indent=1).encode()}
     inputs = tuple(predictor.input_names) if predictor.schema.layout == "frame" else ()
-    pins = tuple(sorted({*requirements, *filter(None, map(pin, ALWAYS_NEEDED))}))
+    pins = tuple(sorted({*requirements, *filter(None, map(pin, BASE_PACKAGES))}))
     template, shared = model_template(inputs, json.dumps(predictor.labels), pins)
     model = copy(template)
     model.model_id, model.model_uuid, model.run_id = model_id, model_id, run_id
@@ -127,7 +127,7 @@ def model_files(
 
 def log_model(run: Run, name: str, predictor: Predictor, metadata: ModelMetadata) -> str:
     """Logs a model as an output of the run, and returns its URI."""
-    client = run.store.client
+    client = run.client
     name = re.sub(r"""[/:.%"']""", "_", name)
     model_id = client.create_logged_model(run.experiment_id, name, run.id).model_id
     files = model_files(predictor, metadata, model_id, run.id)

@@ -1,4 +1,4 @@
-"""One registered model: its versions, its aliases, and the record of their moves."""
+"""Reads and changes a registered model's versions, aliases and alias history."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.production import format_1
 from mlflow_imbalance.production.alias_history import Action, AliasMove
-from mlflow_imbalance.tracking.store import Run, Store, unless_missing
+from mlflow_imbalance.tracking.store import Run, Store, get_or_none
 
 if TYPE_CHECKING:
     from mlflow_imbalance.tracking.model_loading import StoredModel
@@ -21,11 +21,12 @@ if TYPE_CHECKING:
 DIGEST_TAG, MOVE_TAG = "imbalance.model_digest", "imbalance.move."
 LABELS_TAG = "imbalance.labels"
 DESCRIPTION_MARK = "**Gate: "
-LONGEST_TEXT = 4000
+MAX_TEXT_LENGTH = 4000
 MOVE_ADAPTER = TypeAdapter(AliasMove)
 
 
 def check_names(name: str, alias: str) -> None:
+    """Raises InputError for a model name or an alias that MLflow cannot use."""
     # These would end the name early in a models:/ URI or in a search.
     if not 0 < len(name) <= 200 or name != name.strip() or re.search(r'[/:@?#%"\\\x00-\x1f]', name):
         raise InputError(
@@ -39,14 +40,17 @@ def check_names(name: str, alias: str) -> None:
 
 
 class Registry:
+    """Gives access to one registered model, which need not exist yet."""
+
     def __init__(self, store: Store, name: str) -> None:
         self.client, self.name = store.client, name
 
     @classmethod
     def existing(cls, store: Store, name: str, alias: str) -> "Registry":
+        """Returns the registered model, or raises InputError if there is none of that name."""
         check_names(name, alias)
         registry = cls(store, name)
-        if registry._entry() is None:
+        if registry._registered_model() is None:
             raise InputError(
                 f"There is no registered model {name!r}. Check the name and MLFLOW_TRACKING_URI."
             )
@@ -55,17 +59,17 @@ class Registry:
     def uri(self, version: int) -> str:
         return f"models:/{self.name}/{version}"
 
-    def _entry(self) -> Any:
-        return unless_missing(self.client.get_registered_model, self.name)
+    def _registered_model(self) -> Any:
+        return get_or_none(self.client.get_registered_model, self.name)
 
     def aliases(self) -> dict[str, int]:
-        entry = self._entry()
+        entry = self._registered_model()
         return {alias: int(version) for alias, version in entry.aliases.items()} if entry else {}
 
     def versions(self) -> dict[int, Any]:
-        return {int(version.version): version for version in self._pages()}
+        return {int(version.version): version for version in self._all_versions()}
 
-    def _pages(self) -> Iterator[Any]:
+    def _all_versions(self) -> Iterator[Any]:
         token = None
         while True:
             page = self.client.search_model_versions(f'name = "{self.name}"', page_token=token)
@@ -74,7 +78,7 @@ class Registry:
                 return
 
     def version_of(self, model: "StoredModel") -> int | None:
-        """The first version that holds this model, whoever registered it."""
+        """Returns the first version that holds this model, whoever registered it, or None."""
         logged = self._logged_uri(model)
         for number, version in sorted(self.versions().items()):
             if DIGEST_TAG in version.tags:
@@ -88,14 +92,20 @@ class Registry:
         return None
 
     def _logged_uri(self, model: "StoredModel") -> str | None:
-        """A folder may be a changed copy of the logged model whose id it bears."""
+        """Returns the URI of the logged model in this store that `model` is, or None.
+
+        A folder never counts, as it may be a changed copy of the logged model whose id it has.
+        """
         model_id = model.description.model_id
         if not model_id or not model.uri.startswith(("models:/", "runs:/")):
             return None
-        return unless_missing(self.client.get_logged_model, model_id) and f"models:/{model_id}"
+        return get_or_none(self.client.get_logged_model, model_id) and f"models:/{model_id}"
 
     def register(self, model: "StoredModel", run: Run) -> int:
-        """A model from outside the store is first copied into `run`, where it cannot vanish."""
+        """Returns the model's version, registering it first if need be.
+
+        A model from outside the store is first copied into `run`, so that it stays available.
+        """
         if (version := self.version_of(model)) is not None:
             return version
         try:
@@ -107,69 +117,76 @@ class Registry:
         model_id = source and model.description.model_id
         if source is None:
             self.client.log_artifacts(run.id, str(model.folder), "model")
-            source = f"{self.client.get_run(run.id).info.artifact_uri}/model"
+            source = f"{run.fetch().info.artifact_uri}/model"
         else:
             run_id = self.client.get_logged_model(model_id).source_run_id
-        created = self.client.create_model_version(
-            self.name, source, run_id, {DIGEST_TAG: model.digest}, model_id=model_id
-        )
-        return int(created.version)
+        tags = {DIGEST_TAG: model.digest}
+        new = self.client.create_model_version(self.name, source, run_id, tags, model_id=model_id)
+        return int(new.version)
 
     def labels(self, version: int) -> tuple[Any, ...] | None:
-        """The classes that a version was judged by when it was promoted, the positive one last."""
+        """Returns the classes that a version was evaluated with at promotion, the positive last."""
         tag = self.client.get_model_version(self.name, str(version)).tags.get(LABELS_TAG)
         return tuple(json.loads(tag)) if tag else None
 
     def annotate(self, version: int, tags: Mapping[str, str], description: str = "") -> None:
-        """A description that someone wrote stays."""
+        """Sets a version's tags, and its description unless a user has written one."""
         for key, value in tags.items():
-            self.client.set_model_version_tag(self.name, str(version), key, value[:LONGEST_TEXT])
+            self.client.set_model_version_tag(self.name, str(version), key, value[:MAX_TEXT_LENGTH])
         if description:
             old = self.client.get_model_version(self.name, str(version)).description
             if not old or old.startswith(DESCRIPTION_MARK):
-                self.client.update_model_version(
-                    self.name, str(version), description[:LONGEST_TEXT]
-                )
+                text = description[:MAX_TEXT_LENGTH]
+                self.client.update_model_version(self.name, str(version), text)
 
     def point(self, alias: str, version: int) -> None:
+        """Sets an alias without recording a move."""
         self.client.set_registered_model_alias(self.name, alias, str(version))
 
     def release(self, alias: str, version: int) -> None:
+        """Deletes an alias if it points to `version`."""
         if self.aliases().get(alias) == version:
             self.client.delete_registered_model_alias(self.name, alias)
 
     def move(
         self, alias: str, version: int, previous: int | None, action: Action, run: Run
     ) -> AliasMove | None:
-        """None if the alias has left `previous`. MLflow cannot test and move in one step."""
+        """Moves an alias from `previous` to `version`, and records and returns the move.
+
+        Returns None if the alias no longer points to `previous`. MLflow cannot test and move an
+        alias atomically.
+        """
         key = f"{MOVE_TAG}{max(self._numbered_moves(), default=(0,))[0] + 1}"
         if self.aliases().get(alias) != previous:
             return None
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         move = AliasMove(now, self.name, alias, action, version, previous, run.id)
-        # On the version, where the record outlives its run. It is written first, so that the alias
-        # never moves without one, however this process ends.
+        # The record is a tag on the version, so that it outlives its run. It is written first, so
+        # that the alias never moves without one, however this process ends.
         self.annotate(version, {key: json.dumps(asdict(move) | {"pending": True})})
         self.point(alias, version)
         self.annotate(version, {key: json.dumps(asdict(move))})
         return move
 
     def moves(self) -> list[AliasMove]:
-        """Oldest first. A version that was copied from another model brings that one's tags."""
-        holders: dict[str, int | None] = dict(self.aliases())
+        """Returns the recorded moves of this model's aliases, oldest first.
+
+        A version that was copied from another model brings that one's tags, which are skipped.
+        """
+        alias_versions: dict[str, int | None] = dict(self.aliases())
         moves = []
         for _, text in sorted(self._numbered_moves(), reverse=True):
             move, is_pending = parse_move(text)
             if move is None or move.name != self.name:
                 continue
-            # A move that was cut short counts if the alias is known to have got there.
-            if not is_pending or holders.get(move.alias) == move.version:
+            # An interrupted move counts only if the alias is known to have reached its version.
+            if not is_pending or alias_versions.get(move.alias) == move.version:
                 moves.append(move)
-                holders[move.alias] = move.previous
+                alias_versions[move.alias] = move.previous
         return moves[::-1]
 
     def _numbered_moves(self) -> Iterator[tuple[int, str]]:
-        for version in self._pages():
+        for version in self._all_versions():
             for key, text in version.tags.items():
                 if key.startswith(MOVE_TAG) and (number := key.removeprefix(MOVE_TAG)).isdigit():
                     yield int(number), text

@@ -1,4 +1,4 @@
-"""Reads a study back from its runs, to go on with it."""
+"""Reads a study back from its runs, in order to resume it."""
 
 import io
 import json
@@ -28,8 +28,8 @@ from mlflow_imbalance.search.trials import Trial
 from mlflow_imbalance.settings import Settings, flag_name, options_with
 from mlflow_imbalance.tracking.model_loading import StoredModel
 from mlflow_imbalance.tracking.model_logging import MODEL_URI_TAG
-from mlflow_imbalance.tracking.retries import Retrier, may_pass
-from mlflow_imbalance.tracking.store import ROLE_TAG, Run, Store, unless_missing
+from mlflow_imbalance.tracking.retries import Retrier, is_transient
+from mlflow_imbalance.tracking.store import ROLE_TAG, Run, Store, get_or_none
 from mlflow_imbalance.tracking.study_record import (
     SCORES_FILE,
     STATE_TAG,
@@ -45,13 +45,16 @@ COORDINATOR_TAG = "imbalance.coordinator"
 
 
 def coordinator_name(process: psutil.Process) -> str:
-    """With its start, since the system reuses process ids."""
+    """Identifies a study's main process by host, id and start time, since ids are reused."""
     return f"{socket.gethostname()} {process.pid} {process.create_time():.0f}"
 
 
 @dataclass(frozen=True)
 class StoredStudy:
-    """`record` is None for a study that was killed before it had stored its settings."""
+    """Holds what the store knows of a study that is to be resumed.
+
+    `record` is None for a study that was killed before it had stored its settings.
+    """
 
     run: Run
     status: str
@@ -60,26 +63,27 @@ class StoredStudy:
 
     @classmethod
     def find(cls, store: Store, run_id: str) -> "StoredStudy":
+        """Reads the study of a run id, or raises InputError if it cannot be resumed."""
         found = find_run(store, run_id)
-        run, tags = Run(store, run_id, found.info.experiment_id), found.data.tags
+        run, tags = Run.of(store, found), found.data.tags
         if tags.get(ROLE_TAG) != "study":
             parent = tags.get("mlflow.parentRunId") if ROLE_TAG in tags else None
             hint = f"Its study is {parent}." if parent else "Give the id that `tune` printed."
             raise InputError(f"The run {run_id} is not a study. {hint}")
         if found.info.lifecycle_stage != "active":
-            raise InputError(f"The study {run_id} is deleted. Restore it to go on with it.")
+            raise InputError(f"The study {run_id} is deleted. Restore it to resume it.")
         if int(tags.get(VERSION_TAG, 0)) > FORMAT_VERSION:
             raise InputError(
                 f"The study {run_id} has format version {tags[VERSION_TAG]}, and this release "
                 f"reads up to {FORMAT_VERSION}. Upgrade mlflow-imbalance."
             )
-        record = json.loads(needed_file(run, STUDY_FILE)) if VERSION_TAG in tags else None
+        record = json.loads(read_required(run, STUDY_FILE)) if VERSION_TAG in tags else None
         if record is not None and tags[VERSION_TAG] == "1":
             record = format_1.convert_study(record)
         return cls(run, found.info.status, tags, record)
 
     def settings(self, given: Mapping[str, Any]) -> Settings:
-        """The stored options, under those that the command was given."""
+        """Returns the stored options, overridden by those that are given now."""
         if self.record is None:
             return Settings.parse(given)
         stored = {name: v for name, v in self.record["settings"].items() if name != "experiment"}
@@ -93,41 +97,47 @@ class StoredStudy:
                 )
         if stored["data"] is None:
             raise InputError(
-                f"The study {self.run.id} was started from Python. Go on with it there, with "
+                f"The study {self.run.id} was started from Python. Resume it there, with "
                 f"ImbalancedSearchCV(..., resume={self.run.id!r})."
             )
         stored |= yaml.safe_load(self.record["documents"])
-        # An old time budget must not cut short a new number of trials.
+        # A stored time budget must not stop a study that is given a new number of trials.
         stopping = options_with("stopping")
-        stored |= dict.fromkeys(stopping) if given.keys() & set(stopping) else {}
+        if given.keys() & set(stopping):
+            stored |= dict.fromkeys(stopping)
         settings = Settings.parse(stored | dict(given))
         require_same_settings(self.record, settings)
         return settings
 
     def resume_state(self) -> ResumeState | None:
-        """New trials are blended with the earlier ones, so they must read the table alike."""
+        """Returns the decisions that the study began with, and its first model's schema.
+
+        New trials are blended with the earlier ones, so they must read the table alike.
+        """
         if self.record is None:
             return None
         earlier = resume_state_of(self.record)
         complete = f"tags.`{STATE_TAG}` = 'complete' AND tags.`{ROLE_TAG}` = 'trial'"
         for trial in islice(self.run.children(complete), 1):
-            model = trial_model(trial.data.tags[MODEL_URI_TAG])
+            model = load_trial_model(trial.data.tags[MODEL_URI_TAG])
             return replace(earlier, schema=model.predictor.schema, roles=model.metadata.roles)
         return earlier
 
     def check(self, problem: Problem) -> None:
+        """Raises InputError if `problem` differs from the study, or the study is still running."""
         if self.record is not None:
             require_same_study(self.record, problem)
-        experiment = self.run.store.client.get_experiment(self.run.experiment_id).name
+        experiment = self.run.client.get_experiment(self.run.experiment_id).name
         if problem.settings.experiment not in (None, experiment):
             raise InputError(f"The study is in the experiment {experiment!r}. Omit --experiment.")
-        if self.status == "RUNNING" and (other := self._living_coordinator()):
+        if self.status == "RUNNING" and (other := self._running_coordinator()):
             raise InputError(
                 f"The study {self.run.id} is still running here, as process {other}. "
                 "Let it finish, or stop it first."
             )
 
-    def _living_coordinator(self) -> int | None:
+    def _running_coordinator(self) -> int | None:
+        """Returns the id of another process on this machine that is running the study, or None."""
         name = self.tags.get(COORDINATOR_TAG, "- 0 0")
         try:
             process = psutil.Process(int(name.split()[-2]))
@@ -139,44 +149,44 @@ class StoredStudy:
 
 def find_run(store: Store, run_id: str) -> Any:
     is_id = re.fullmatch(r"\w[\w-]*", run_id, re.ASCII)
-    if is_id and (found := unless_missing(store.client.get_run, run_id)):
+    if is_id and (found := get_or_none(store.client.get_run, run_id)):
         return found
     raise InputError(
-        f"--resume is {run_id!r}, but {store.shown_uri} has no such run. Check the id, and set "
+        f"--resume is {run_id!r}, but {store.display_uri} has no such run. Check the id, and set "
         "MLFLOW_TRACKING_URI to the study's store."
     )
 
 
-def needed_file(run: Run, name: str) -> bytes:
+def read_required(run: Run, name: str) -> bytes:
+    """Reads an artifact that resuming needs. Raises InputError unless a retry may succeed."""
     try:
         return run.read_file(name)
     except (MlflowException, OSError) as error:
-        if may_pass(error):
+        if is_transient(error):
             raise
-        where = run.store.client.get_run(run.id).info.artifact_uri
+        where = run.fetch().info.artifact_uri
         raise InputError(
-            f"The study cannot go on without {where}/{name}, which cannot be read from here. "
-            "Resume where its artifacts can be reached."
+            f"The study cannot be resumed without {where}/{name}, which cannot be read from here. "
+            "Resume it on a machine that can read its artifacts."
         ) from error
 
 
 def restore_trial(
     store: Store, child: Any, fold_data: FoldData, fit_cache: FitCache, retrier: Retrier
 ) -> Trial:
-    """The trial that a whole child run records, with its fit put on the shelf."""
+    """Returns the trial that a fully logged child run records, and adds its fit to the cache."""
     tags = child.data.tags
     trial = read_trial(fold_data, tags, child.info.start_time / 1000)
     if trial.state == "complete" and trial.fit_key not in fit_cache:
-        run = Run(store, child.info.run_id, child.info.experiment_id)
-        stored = retrier.call(partial(needed_file, run, SCORES_FILE))
-        fetch = partial(retrier.call, partial(fold_models, tags[MODEL_URI_TAG]))
+        stored = retrier.call(partial(read_required, Run.of(store, child), SCORES_FILE))
+        fetch = partial(retrier.call, partial(load_fold_models, tags[MODEL_URI_TAG]))
         fit_cache.put_earlier(trial.fit_key, np.load(io.BytesIO(stored)), fetch)
     return trial
 
 
-def trial_model(uri: str) -> NativeModel:
+def load_trial_model(uri: str) -> NativeModel:
     return StoredModel(uri).native("Delete its trial's run, and the trial will be repeated.")
 
 
-def fold_models(uri: str) -> Serialized:
-    return trial_model(uri).predictor.members[0].fit
+def load_fold_models(uri: str) -> Serialized:
+    return load_trial_model(uri).predictor.members[0].fit

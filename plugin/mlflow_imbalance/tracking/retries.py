@@ -1,4 +1,4 @@
-"""Waits for a tracking store that is away, and says plainly when one fails."""
+"""Retries requests while the tracking store is down, and explains its failures."""
 
 import logging
 import os
@@ -18,53 +18,55 @@ from mlflow_imbalance.errors import InputError, StoreError
 from mlflow_imbalance.interrupts import uninterrupted
 from mlflow_imbalance.redaction import redact
 
-PATIENCE_VARIABLE = "MLFLOW_IMBALANCE_PATIENCE"
-DEFAULT_PATIENCE = 300.0
-# A store that has never answered is more likely misspelt than away.
-FIRST_TIMEOUT = 10.0
-SECONDS_BETWEEN_TRIES = 1.0
-SECONDS_WHEN_EXITING = 3
+TIMEOUT_VARIABLE = "MLFLOW_IMBALANCE_PATIENCE"
+DEFAULT_TIMEOUT = 300.0
+# A store that has never answered is more likely to have a wrong address than to be down.
+STARTUP_TIMEOUT = 10.0
+RETRY_INTERVAL = 1.0
+EXIT_TIMEOUT = 3
 STORE_ERRORS = (MlflowException, OSError, sqlite3.Error)
-FULL = re.compile("No space left on device|disk is full|Disk quota exceeded|File too large")
-LASTING = re.compile("readonly database|disk I/O error|unable to open database|CERTIFICATE_VERIFY")
+DISK_FULL = re.compile("No space left on device|disk is full|Disk quota exceeded|File too large")
+FATAL = re.compile("readonly database|disk I/O error|unable to open database|CERTIFICATE_VERIFY")
 # MLflow gives all of these the same class and code.
-UNREACHED = re.compile(r"failed with (exception|timeout|error code (5\d\d|429))|5\d\d Server Error")
-PASSING_STATUSES = (429, 500, 502, 503, 504)
-LONGEST_CAUSE = 400
+OUTAGE = re.compile(r"failed with (exception|timeout|error code (5\d\d|429))|5\d\d Server Error")
+TRANSIENT_STATUSES = (429, 500, 502, 503, 504)
+MAX_ERROR_LENGTH = 400
 T = TypeVar("T")
 # Studies in two threads would otherwise put back each other's values.
 _environment_lock = threading.RLock()
 
 
-def patience_seconds() -> float:
-    given = os.environ.get(PATIENCE_VARIABLE) or DEFAULT_PATIENCE
+def retry_timeout() -> float:
+    """Returns the seconds for which to retry a store that is down."""
+    given = os.environ.get(TIMEOUT_VARIABLE) or DEFAULT_TIMEOUT
     try:
         return float(given)
     except ValueError:
-        raise InputError(f"{PATIENCE_VARIABLE} is {given!r}, but must be seconds.") from None
+        raise InputError(f"{TIMEOUT_VARIABLE} is {given!r}. Give a number of seconds.") from None
 
 
-def may_pass(error: BaseException | None) -> bool:
-    """Whether the same request could succeed later with nobody's help."""
-    if FULL.search(str(error)) or LASTING.search(str(error)):
+def is_transient(error: BaseException | None) -> bool:
+    """Tells whether the same request could succeed later without anyone's intervention."""
+    if DISK_FULL.search(str(error)) or FATAL.search(str(error)):
         return False
     if isinstance(error, InputError):
-        return may_pass(error.__cause__)
+        return is_transient(error.__cause__)
     if isinstance(error, RestException):
-        return error.get_http_status_code() in PASSING_STATUSES
+        return error.get_http_status_code() in TRANSIENT_STATUSES
     if isinstance(error, MlflowException):
-        return error.error_code == "TEMPORARILY_UNAVAILABLE" or bool(UNREACHED.search(str(error)))
+        return error.error_code == "TEMPORARILY_UNAVAILABLE" or bool(OUTAGE.search(str(error)))
     if isinstance(error, requests.HTTPError) and error.response is not None:
-        return error.response.status_code in PASSING_STATUSES
+        return error.response.status_code in TRANSIENT_STATUSES
     return isinstance(error, requests.RequestException | ConnectionError | TimeoutError)
 
 
 def store_error(error: BaseException, waited: float | None = None) -> StoreError:
+    """Returns the error to show for a store's failure, after `waited` seconds of retries if any."""
     store = f"The tracking store {mlflow.get_tracking_uri()}"
     # A database's error goes on to quote the statement and all its values.
-    cause = redact(str(error)).partition("\n")[0][:LONGEST_CAUSE]
-    if FULL.search(str(error)):
-        text = f"{store} cannot be written, as a disk is full ({cause}). Free some space."
+    cause = redact(str(error)).partition("\n")[0][:MAX_ERROR_LENGTH]
+    if DISK_FULL.search(str(error)):
+        text = f"{store} cannot be written, because a disk is full ({cause}). Free some space."
     elif waited is not None:
         text = f"{store} has failed for {waited:.0f} seconds ({cause}). Check that it is running."
     else:
@@ -74,75 +76,86 @@ def store_error(error: BaseException, waited: float | None = None) -> StoreError
 
 @contextmanager
 def failing_fast(exiting: bool = False) -> Iterator[None]:
-    """MLflow would retry in silence for minutes, during which no worker would be given a trial."""
-    wanted = {
+    """Turns off MLflow's own retries and progress bars, and if `exiting` shortens its timeout.
+
+    MLflow would retry in silence for minutes, during which no worker would be given a trial.
+    """
+    overrides = {
         "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
         "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     }
-    wanted |= {"MLFLOW_HTTP_REQUEST_TIMEOUT": str(SECONDS_WHEN_EXITING)} if exiting else {}
+    if exiting:
+        overrides["MLFLOW_HTTP_REQUEST_TIMEOUT"] = str(EXIT_TIMEOUT)
     database_log = logging.getLogger("mlflow.store.db.utils")
     with _environment_lock:
-        before = {name: os.environ[name] for name in wanted if name in os.environ}
-        os.environ.update(wanted)
+        before = {name: os.environ[name] for name in overrides if name in os.environ}
+        os.environ.update(overrides)
         database_log.addFilter(has_no_traceback)
         try:
             yield
         finally:
             database_log.removeFilter(has_no_traceback)
-            for name in wanted:
+            for name in overrides:
                 os.environ.pop(name, None)
             os.environ.update(before)
 
 
 def has_no_traceback(record: logging.LogRecord) -> bool:
-    """MLflow logs a database's error before raising it, and the raised one is reported."""
+    """Filters out a database error that MLflow logs before raising, as the raised one is shown."""
     return record.exc_info is None
 
 
 class Retrier:
-    """Repeats requests that are safe to repeat, until the store has been away too long."""
+    """Repeats requests that are safe to repeat, until the store has been down too long.
 
-    def __init__(self, note: Callable[[str], None], at_most: float = float("inf")) -> None:
-        self._note, self._seconds = note, min(patience_seconds(), at_most)
-        self._away_since: float | None = None
+    `notify` is told when the store goes down and comes back. With `startup`, the store has not
+    answered yet, and is given less time.
+    """
+
+    def __init__(self, notify: Callable[[str], None], startup: bool = False) -> None:
+        self._notify = notify
+        self._timeout = min(retry_timeout(), STARTUP_TIMEOUT) if startup else retry_timeout()
+        self._down_since: float | None = None
         self._next_try = 0.0
-        self._noted = False
+        self._notified = False
 
     @property
     def is_due(self) -> bool:
+        """Tells whether the pause after the last failure is over."""
         return time.monotonic() >= self._next_try
 
     def attempt(self, request: Callable[[], object]) -> bool:
-        """False if the store is away, and may yet come back."""
+        """Makes the request once. Returns False if the store is down and may yet come back."""
         time.sleep(max(self._next_try - time.monotonic(), 0))
         try:
             with uninterrupted(), failing_fast():
                 request()
         except (*STORE_ERRORS, InputError) as error:
-            if may_pass(error):
-                self._wait_out(error)
+            if is_transient(error):
+                self._record_failure(error)
                 return False
             if isinstance(error, InputError):
                 raise
             raise store_error(error) from error
-        if self._noted:
-            self._note("The tracking store is back.")
-        self._away_since, self._noted = None, False
+        if self._notified:
+            self._notify("The tracking store is back.")
+        self._down_since, self._notified = None, False
         return True
 
     def call(self, request: Callable[[], T]) -> T:
-        answers: list[T] = []
-        while not self.attempt(lambda: answers.append(request())):
+        """Repeats the request until it succeeds, and returns its result."""
+        results: list[T] = []
+        while not self.attempt(lambda: results.append(request())):
             pass
-        return answers[0]
+        return results[0]
 
-    def _wait_out(self, error: BaseException) -> None:
-        now, again = time.monotonic(), self._away_since is not None
-        self._away_since = self._away_since or now
-        if again and now - self._away_since >= self._seconds:
-            raise store_error(error, now - self._away_since) from error
+    def _record_failure(self, error: BaseException) -> None:
+        now, is_repeat = time.monotonic(), self._down_since is not None
+        self._down_since = self._down_since or now
+        if is_repeat and now - self._down_since >= self._timeout:
+            raise store_error(error, now - self._down_since) from error
         # One failure is often just a connection that the server had closed.
-        self._next_try = now + SECONDS_BETWEEN_TRIES * again
-        if again and not self._noted:
-            self._noted = True
-            self._note(f"The tracking store is away. Trying again for {self._seconds:g} seconds.")
+        self._next_try = now + RETRY_INTERVAL if is_repeat else now
+        if is_repeat and not self._notified:
+            self._notified = True
+            self._notify(f"The tracking store is down. Retrying for {self._timeout:g} seconds.")

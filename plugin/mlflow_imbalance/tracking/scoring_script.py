@@ -1,4 +1,4 @@
-"""Run as a script: loads a model as a server would, with none of this package imported.
+"""Loads a model as a server would, when run as a script, with none of this package imported.
 
 Standard input brings two pickles: the model's folder, and later the tables to score.
 """
@@ -16,5 +16,5 @@ if __name__ == "__main__":
     model = mlflow.pyfunc.load_model(pickle.load(sys.stdin.buffer))
     gc.freeze()
     gc.enable()
-    answers = [model.predict(table) for table in pickle.load(sys.stdin.buffer)]
-    Path(sys.argv[1]).write_bytes(pickle.dumps(answers))
+    predictions = [model.predict(table) for table in pickle.load(sys.stdin.buffer)]
+    Path(sys.argv[1]).write_bytes(pickle.dumps(predictions))

@@ -1,4 +1,4 @@
-"""The tracking store, reached through a client with explicit ids and never an active run."""
+"""Wraps the tracking store and its runs, using a client with explicit ids and no active run."""
 
 import hashlib
 import itertools
@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -26,41 +26,48 @@ from mlflow_imbalance.tracking.mlflow_internals import (
     is_generated_run_name,
     set_run_status,
 )
-from mlflow_imbalance.tracking.sqlite_file import SQLITE, ready_database, sqlite_file
+from mlflow_imbalance.tracking.sqlite_file import SQLITE_URI, prepare_database, sqlite_file
 
 DEFAULT_EXPERIMENT = "mlflow-imbalance"
-LONGEST_KEY, LONGEST_PARAM, LONGEST_REASON = 240, 6000, 4000
-REASON_TAG = "imbalance.reason"
-
-ROLE_TAG = "imbalance.role"
+MAX_KEY_LENGTH, MAX_PARAM_LENGTH, MAX_REASON_LENGTH = 240, 6000, 4000
+ROLE_TAG, REASON_TAG = "imbalance.role", "imbalance.reason"
 
 
 def milliseconds(seconds: float | None = None) -> int:
+    """Returns a Unix time, by default the present, in MLflow's milliseconds."""
     return int(1000 * (time.time() if seconds is None else seconds))
 
 
 class Store:
+    """Opens the tracking store that MLflow is set to, creating a SQLite one if need be."""
+
     def __init__(self) -> None:
         self.uri: str = mlflow.get_tracking_uri()
         self.sqlite_file = database = sqlite_file(self.uri)
-        with nullcontext() if database is None else ready_database(database):
+        with nullcontext() if database is None else prepare_database(database):
             self.client = MlflowClient(self.uri)
-        self._origin_tags: dict[str, str] | None = None
+
+    @cached_property
+    def _default_tags(self) -> dict[str, str]:
+        return default_run_tags()
 
     @property
-    def shown_uri(self) -> str:
-        """Safe to print, and the same store from any folder."""
-        return redact(self.uri) if self.sqlite_file is None else f"{SQLITE}{self.sqlite_file}"
+    def display_uri(self) -> str:
+        """Returns a URI that is safe to print, and names the same store from any folder."""
+        return redact(self.uri) if self.sqlite_file is None else f"{SQLITE_URI}{self.sqlite_file}"
 
     def command(self, arguments: str) -> str:
-        """A line for the shell that reaches this store, unless that would print its secret."""
+        """Returns a shell command that sets this store's URI, unless the URI holds a secret."""
         command = f"mlflow-imbalance {arguments}"
         if redact(self.uri) != self.uri:
             return command
-        return f"MLFLOW_TRACKING_URI={shlex.quote(self.shown_uri)} {command}"
+        return f"MLFLOW_TRACKING_URI={shlex.quote(self.display_uri)} {command}"
 
     def experiment_id(self, name: str | None) -> str:
-        """The named experiment, else the one that MLflow is set to, else this package's own."""
+        """Returns the id of the named experiment, creating it if need be.
+
+        Without a name, it is the one that MLflow is set to, or else this package's default.
+        """
         if name is None:
             # `mlflow.set_experiment` sets this variable too.
             if chosen := os.environ.get("MLFLOW_EXPERIMENT_ID"):
@@ -84,13 +91,10 @@ class Store:
         tags: Mapping[str, str],
         started_at: float | None = None,
     ) -> "Run":
-        if self._origin_tags is None:
-            self._origin_tags = default_run_tags()
-        tags = {key: redact(value) for key, value in {**self._origin_tags, **tags}.items()}
-        created = self.client.create_run(
-            experiment_id, milliseconds(started_at), tags, redact(name)
-        )
-        return Run(self, created.info.run_id, experiment_id)
+        """Creates a run with MLflow's default tags, and with any secrets redacted."""
+        tags = {key: redact(value) for key, value in {**self._default_tags, **tags}.items()}
+        start_time = milliseconds(started_at)
+        return Run.of(self, self.client.create_run(experiment_id, start_time, tags, redact(name)))
 
     def start_run(
         self,
@@ -99,12 +103,12 @@ class Store:
         tags: Mapping[str, str],
         launched: str | None = None,
     ) -> "Run":
-        """A command's own run: the one that `mlflow run` launched, or a new one.
+        """Returns a command's run: the one that `mlflow run` launched, or else a new one.
 
         Inside a user's active run, the new one is its child.
         """
         if launched is not None:
-            return self._adopt(launched, experiment, name, tags)
+            return self._reuse_run(launched, experiment, name, tags)
         active = mlflow.active_run()
         if active is None or experiment is not None:
             return self.create_run(self.experiment_id(experiment), name, tags)
@@ -112,11 +116,10 @@ class Store:
         return self.create_run(active.info.experiment_id, name, nested)
 
     def end_if_running(self, run_id: str, status: str) -> None:
-        info = self.client.get_run(run_id).info
-        if info.status == "RUNNING":
-            Run(self, run_id, info.experiment_id).end(status)
+        if self.client.get_run(run_id).info.status == "RUNNING":
+            set_run_status(self.client, run_id, status, milliseconds())
 
-    def _adopt(
+    def _reuse_run(
         self, run_id: str, experiment: str | None, name: str, tags: Mapping[str, str]
     ) -> "Run":
         info = self.client.get_run(run_id).info
@@ -132,24 +135,36 @@ class Store:
 
 
 class Run:
+    """Logs to one run synchronously, with any secrets redacted from params and tags.
+
+    No metric is given a time before `min_timestamp`.
+    """
+
     def __init__(self, store: Store, run_id: str, experiment_id: str) -> None:
         self.store, self.id, self.experiment_id = store, run_id, experiment_id
-        self.not_before = 0
+        self.client = store.client
+        self.min_timestamp = 0
+
+    @classmethod
+    def of(cls, store: Store, entity: Any) -> "Run":
+        """Returns the handle of a run that MLflow's client has returned."""
+        return cls(store, entity.info.run_id, entity.info.experiment_id)
+
+    def fetch(self) -> Any:
+        """Reads the run's current info and data from the store."""
+        return self.client.get_run(self.id)
 
     def child(self, name: str, tags: Mapping[str, str], started_at: float | None = None) -> "Run":
+        """Creates a run nested under this one."""
         tags = {**tags, "mlflow.parentRunId": self.id}
         return self.store.create_run(self.experiment_id, name, tags, started_at)
 
     def children(self, condition: str | None = None) -> Iterator[Any]:
-        """MLflow's records of the runs under this one, oldest first."""
+        """Returns MLflow's entities of the child runs that match `condition`, oldest first."""
         query = " AND ".join(filter(None, [f"tags.mlflow.parentRunId = '{self.id}'", condition]))
-        search = partial(
-            self.store.client.search_runs,
-            [self.experiment_id],
-            query,
-            order_by=["attributes.start_time ASC"],
-        )
-        # Read whole, since a caller that deletes runs would shift the pages.
+        order = ["attributes.start_time ASC"]
+        search = partial(self.client.search_runs, [self.experiment_id], query, order_by=order)
+        # All pages are read first, since a caller that deletes runs would shift the pages.
         pages = [search()]
         while pages[-1].token:
             pages.append(search(page_token=pages[-1].token))
@@ -162,48 +177,42 @@ class Run:
         tags: Mapping[str, str] | None = None,
         series: Mapping[str, Mapping[int, float]] | None = None,
     ) -> None:
-        now = max(milliseconds(), self.not_before)
+        """Logs params, metrics and tags in one batch. `series` holds metrics' values by step."""
+        now = max(milliseconds(), self.min_timestamp)
         steps = {**{name: {0: value} for name, value in (metrics or {}).items()}, **(series or {})}
-        self.store.client.log_batch(
-            self.id,
-            [
-                Metric(k, value, now, step)
-                for k, each in steps.items()
-                for step, value in each.items()
-            ],
-            [
-                Param(param_key(key), redact(str(value))[:LONGEST_PARAM])
-                for key, value in (params or {}).items()
-            ],
-            [RunTag(key, redact(value)) for key, value in (tags or {}).items()],
-            synchronous=True,
-        )
+        points = [Metric(k, v, now, step) for k, each in steps.items() for step, v in each.items()]
+        texts = {param_key(key): redact(str(value)) for key, value in (params or {}).items()}
+        run_params = [Param(key, text[:MAX_PARAM_LENGTH]) for key, text in texts.items()]
+        run_tags = [RunTag(key, redact(value)) for key, value in (tags or {}).items()]
+        self.client.log_batch(self.id, points, run_params, run_tags, synchronous=True)
 
     def log_files(self, files: Mapping[str, bytes]) -> None:
         with tempfile.TemporaryDirectory() as folder:
             write_files(Path(folder), files)
-            self.store.client.log_artifacts(self.id, folder)
+            self.client.log_artifacts(self.id, folder)
 
     def read_file(self, name: str) -> bytes:
         with tempfile.TemporaryDirectory() as folder:
-            return Path(self.store.client.download_artifacts(self.id, name, folder)).read_bytes()
+            return Path(self.client.download_artifacts(self.id, name, folder)).read_bytes()
 
     def end(self, status: str = "FINISHED", ended_at: float | None = None) -> None:
-        set_run_status(self.store.client, self.id, status, milliseconds(ended_at))
+        set_run_status(self.client, self.id, status, milliseconds(ended_at))
 
     def fail(self, status: str, error: BaseException) -> None:
+        """Ends the run with `status`, and tags it with the error's message."""
         self.end(status)
-        self.log(tags={REASON_TAG: redact(str(error) or type(error).__name__)[:LONGEST_REASON]})
+        self.log(tags=reason_tag(str(error) or type(error).__name__))
 
     def reopen(self) -> None:
-        set_run_status(self.store.client, self.id, "RUNNING", None)
-        if REASON_TAG in self.store.client.get_run(self.id).data.tags:
-            self.store.client.delete_tag(self.id, REASON_TAG)
+        """Marks the run as running again, and removes the reason for which it stopped."""
+        set_run_status(self.client, self.id, "RUNNING", None)
+        if REASON_TAG in self.fetch().data.tags:
+            self.client.delete_tag(self.id, REASON_TAG)
 
 
 def param_key(name: str) -> str:
-    """A key that every store accepts. A pipeline's step may be called anything, as `model (l2)`."""
-    key = re.sub(r"[^\w. -]", "_", name, flags=re.ASCII)[:LONGEST_KEY]
+    """Returns a key that every store accepts, since a pipeline's step may be named `model (l2)`."""
+    key = re.sub(r"[^\w. -]", "_", name, flags=re.ASCII)[:MAX_KEY_LENGTH]
     return name if key == name else f"{key} {hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
 
@@ -215,7 +224,7 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
 
 @dataclass(frozen=True)
 class RunContext:
-    """Where that run goes: into the one that `mlflow run` launched, or into an experiment."""
+    """Says where a command logs: to the run that `mlflow run` launched, or to an experiment."""
 
     store: Store
     experiment: str | None = None
@@ -224,6 +233,7 @@ class RunContext:
 
     @contextmanager
     def run(self, role: str, name: str, tags: Mapping[str, str]) -> Iterator[Run]:
+        """Opens the command's run, and ends it as finished or failed on leaving the block."""
         tags, name = {ROLE_TAG: role, **tags}, name[:240]
         if self.experiment_id is None:
             run = self.store.start_run(self.experiment, name, tags, self.launched)
@@ -237,12 +247,19 @@ class RunContext:
             run.end(status)
 
 
+def reason_tag(reason: str) -> dict[str, str]:
+    return {REASON_TAG: redact(reason)[:MAX_REASON_LENGTH]}
+
+
 def constraints_tag(met: bool) -> dict[str, str]:
     return {"imbalance.limits": "met" if met else "not met"}
 
 
 def existing_store() -> Store:
-    """Opening a store creates its database, and an empty UI would not say what went wrong."""
+    """Opens the store, or raises InputError if its SQLite file does not exist.
+
+    Opening it would create the database, and an empty UI would not say what went wrong.
+    """
     database = sqlite_file(mlflow.get_tracking_uri())
     if database is not None and not database.exists():
         raise InputError(
@@ -252,7 +269,8 @@ def existing_store() -> Store:
     return Store()
 
 
-def unless_missing(get: Any, name: str) -> Any:
+def get_or_none(get: Any, name: str) -> Any:
+    """Returns `get(name)`, or None if MLflow says that there is no such resource."""
     try:
         return get(name)
     except MlflowException as error:

@@ -3,7 +3,7 @@
 import io
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,16 +11,16 @@ import numpy as np
 import psutil
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric
 
-from mlflow_imbalance.evaluation.scoring import prefixed, rule_metrics
+from mlflow_imbalance.evaluation.scoring import baseline_metrics, prefixed, rule_metrics
 from mlflow_imbalance.model.predictor import Predictor
 from mlflow_imbalance.model.storage import FORMAT_VERSION
 from mlflow_imbalance.production.study_metadata import final_metadata, study_metadata
 from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.report.artifacts import Artifacts, make_artifacts
 from mlflow_imbalance.search.blend import Blend
-from mlflow_imbalance.search.cross_validation import CVResult
 from mlflow_imbalance.search.final_model import FinalModel
 from mlflow_imbalance.search.fit_cache import FitCache
+from mlflow_imbalance.search.fitting import FitStats
 from mlflow_imbalance.search.fold_data import FoldData
 from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.selection import blend_predictor, trial_predictor
@@ -29,13 +29,7 @@ from mlflow_imbalance.settings import options_with
 from mlflow_imbalance.tracking.leaderboard import IMAGE_GRID_TAGS, image_grid_files
 from mlflow_imbalance.tracking.model_logging import MODEL_URI_TAG, log_model
 from mlflow_imbalance.tracking.resume import COORDINATOR_TAG, coordinator_name
-from mlflow_imbalance.tracking.store import (
-    LONGEST_REASON,
-    REASON_TAG,
-    ROLE_TAG,
-    Run,
-    constraints_tag,
-)
+from mlflow_imbalance.tracking.store import ROLE_TAG, Run, constraints_tag, reason_tag
 from mlflow_imbalance.tracking.study_record import (
     NUMBER_TAG,
     RECORD_TAG,
@@ -49,16 +43,17 @@ from mlflow_imbalance.tracking.study_record import (
 )
 
 SCORED_TAG = "imbalance.scored_after_trials"
-
 SUPERSEDED_TAG = "imbalance.superseded"
 RULE_METRICS = {"threshold", "gain_threshold"}
 
 
-def as_json(value: Any) -> bytes:
+def json_bytes(value: Any) -> bytes:
     return json.dumps(value, indent=1, ensure_ascii=False).encode()
 
 
 class StudyLog:
+    """Logs one study to its run. `run_ids` holds the logged trials' runs, by trial number."""
+
     def __init__(
         self, run: Run, problem: Problem, fold_data: FoldData, fit_cache: FitCache
     ) -> None:
@@ -67,20 +62,22 @@ class StudyLog:
         self.run_ids: dict[int, str] = {}
 
     def begin(self, is_new: bool) -> None:
-        """The version tag is written last, so a study that has it can be resumed."""
+        """Logs the study's options, and for a new study its record and its dataset.
+
+        The version tag is written last, so a study that has it can be resumed.
+        """
         options = changeable_options(self.problem)
         tags = {f"study.{name}": value for name, value in options.items() if value}
         if is_new:
-            self._describe_study()
+            self._log_settings()
         else:
-            before = self.run.store.client.get_run(self.run.id).data.tags
-            for name in options:
-                if f"study.{name}" in before.keys() - tags.keys():
-                    self.run.store.client.delete_tag(self.run.id, f"study.{name}")
+            unset = {f"study.{name}" for name in options} - tags.keys()
+            for key in unset.intersection(self.run.fetch().data.tags):
+                self.run.client.delete_tag(self.run.id, key)
         tags[COORDINATOR_TAG] = coordinator_name(psutil.Process())
         self.run.log(tags={**tags, VERSION_TAG: str(FORMAT_VERSION)})
 
-    def _describe_study(self) -> None:
+    def _log_settings(self) -> None:
         problem, record = self.problem, study_record(self.problem)
         # `mlflow run` has logged its parameters under their plain names, with shell quotes.
         params = {
@@ -90,67 +87,60 @@ class StudyLog:
         }
         params |= {f"data.{key}": record["data"][key] for key in ("rows", "positives", "positive")}
         self.run.log({**params, "data.digest": record["digest"]})
-        self.run.log_files({STUDY_FILE: as_json(record)})
+        self.run.log_files({STUDY_FILE: json_bytes(record)})
         name = redact(problem.train.source.name)
         dataset = Dataset(name[-200:], record["digest"], "local", json.dumps({"uri": name}))
         context = [InputTag("mlflow.data.context", "training")]
-        self.run.store.client.log_inputs(self.run.id, [DatasetInput(dataset, context)])
+        self.run.client.log_inputs(self.run.id, [DatasetInput(dataset, context)])
 
-    def clean_up(self, everything: bool = False) -> dict[int, Any]:
-        """Settles the children that were left running. Returns the whole trials that it saw."""
-        children = self.run.children(None if everything else "attributes.status = 'RUNNING'")
+    def clean_up(self, include_ended: bool = False) -> dict[int, Any]:
+        """Ends or deletes the child runs that were left running.
+
+        Returns the fully logged trials among them by number, or with `include_ended` all of the
+        study's.
+        """
+        children = self.run.children(None if include_ended else "attributes.status = 'RUNNING'")
         trials = clean_up_children(self.run, children)
         self.run_ids |= {number: child.info.run_id for number, child in trials.items()}
         return trials
 
-    def count_scoring(self, trials: int) -> int:
-        """Of the held-out rows. Scoring the same trials' model again shows nothing new."""
-        before = self.run.store.client.get_run(self.run.id).data.tags.get(SCORED_TAG, "")
+    def count_test_scorings(self, trials: int) -> int:
+        """Records that the held-out rows are being scored, and returns how often they have been.
+
+        Scoring again after the same number of trials shows nothing new, and does not count.
+        """
+        before = self.run.fetch().data.tags.get(SCORED_TAG, "")
         sizes = dict.fromkeys([*before.split(), str(trials)])
         self.run.log(tags={SCORED_TAG: " ".join(sizes)})
         return len(sizes)
 
     def log_trial(self, trial: Trial, artifacts: Artifacts | None) -> None:
+        """Logs a trial as a child run, with its model and charts if it is complete."""
         record = trial_record(self.fold_data, trial)
         tags = {ROLE_TAG: "trial", NUMBER_TAG: str(trial.number), RECORD_TAG: record}
         if trial.reason:
-            tags[REASON_TAG] = redact(trial.reason)[:LONGEST_REASON]
+            tags |= reason_tag(trial.reason)
         child = self.run.child(trial.name, tags, trial.started_at)
-        params = trial.config.flat()
         if trial.cv_result is None or artifacts is None:
-            child.log(params, prefixed("partial", trial.partial), {STATE_TAG: trial.state})
+            metrics = prefixed("partial", trial.partial)
+            child.log(trial.config.flat(), metrics, {STATE_TAG: trial.state})
         else:
-            predictor = trial_predictor(
-                self.problem, self.fold_data, self.fit_cache, trial, trial.cv_result
-            )
-            scores = io.BytesIO()
-            np.save(scores, self.fit_cache.scores(trial.fit_key))
-            metrics, files = self._fit_stats(trial)
-            files[SCORES_FILE] = scores.getvalue()
-            self._log_candidate(
-                child, trial.name, params, predictor, trial.cv_result, artifacts, metrics, files
-            )
+            self._log_complete_trial(child, trial, artifacts)
         self.run_ids[trial.number] = child.id
-        child.end(
-            "FAILED" if trial.state == "failed" else "FINISHED", trial.started_at + trial.seconds
-        )
+        status = "FAILED" if trial.state == "failed" else "FINISHED"
+        child.end(status, trial.started_at + trial.seconds)
 
-    def _fit_stats(self, trial: Trial) -> tuple[dict[str, float], dict[str, bytes]]:
+    def _log_complete_trial(self, child: Run, trial: Trial, artifacts: Artifacts) -> None:
         assert trial.stats is not None
-        metrics, counts = {"seconds": trial.seconds}, {}
-        for when, each in (
-            ("before", trial.stats.counts_before),
-            ("after", trial.stats.counts_after),
-        ):
-            # Labels are users' text, which metric keys cannot hold.
-            names = (
-                ["negatives", "positives"]
-                if len(each) == 2
-                else [f"class_{k}" for k in range(len(each))]
-            )
-            metrics |= {f"rows/{name}_{when}": rows for name, rows in zip(names, each, strict=True)}
-            counts[when] = dict(zip(map(str, self.fold_data.labels), each, strict=True))
-        return metrics, {"class_counts.json": as_json(counts)}
+        fold_data, result = self.fold_data, trial.result
+        predictor = trial_predictor(self.problem, fold_data, self.fit_cache, trial, result)
+        scores = io.BytesIO()
+        np.save(scores, self.fit_cache.scores(trial.fit_key))
+        metrics, counts = class_counts(trial.stats, fold_data.labels)
+        files = {"class_counts.json": json_bytes(counts), SCORES_FILE: scores.getvalue()}
+        metrics |= {**prefixed("cv", result.metrics), "seconds": trial.seconds}
+        params = trial.config.flat()
+        self._log_candidate(child, trial.name, params, predictor, artifacts, metrics, files)
 
     def _log_candidate(
         self,
@@ -158,66 +148,50 @@ class StudyLog:
         name: str,
         params: Mapping[str, Any],
         predictor: Predictor,
-        cv_result: CVResult,
         artifacts: Artifacts,
         metrics: Mapping[str, float],
         files: Mapping[str, bytes],
     ) -> None:
-        """The state tag is written last, so a run that has it is whole."""
+        """Logs the files, model and metrics of a complete trial or of the blend.
+
+        The state tag is written last, so a run that has it is fully logged.
+        """
         child.log_files({**artifacts.files, **image_grid_files(artifacts.files), **files})
         uri = log_model(child, name, predictor, self.metadata.updated(name=name))
-        metrics = {**prefixed("cv", cv_result.metrics), **rule_metrics(predictor), **metrics}
         tags = {**IMAGE_GRID_TAGS, MODEL_URI_TAG: uri, STATE_TAG: "complete"}
-        child.log(params, metrics, tags, artifacts.series)
+        child.log(params, {**metrics, **rule_metrics(predictor)}, tags, artifacts.series)
 
     def log_blend(self, blend: Blend) -> None:
-        weights = {each.trial.name: each.weight for each in blend.members}
-        params = {"learner": "blend"} | {
-            f"blend.trial_{e.trial.number}": round(e.weight, 4) for e in blend.members
-        }
-        fold_data = self.fold_data
-        self._log_candidate(
-            child := self.run.child(blend.name, {ROLE_TAG: "blend"}),
-            blend.name,
-            params,
-            blend_predictor(self.problem, fold_data, self.fit_cache, blend),
-            blend.cv_result,
-            make_artifacts(
-                fold_data.evaluated,
-                blend.prediction,
-                fold_data.policy,
-                blend.cv_result.rule,
-                fold_data.labels,
-            ),
-            {},
-            {"blend.json": as_json(weights)},
+        data, result = self.fold_data, blend.cv_result
+        child = self.run.child(blend.name, {ROLE_TAG: "blend"})
+        params: dict[str, Any] = {"learner": "blend"}
+        params |= {f"blend.trial_{m.trial.number}": round(m.weight, 4) for m in blend.members}
+        predictor = blend_predictor(self.problem, data, self.fit_cache, blend)
+        artifacts = make_artifacts(
+            data.evaluated, blend.prediction, data.policy, result.rule, data.labels
         )
+        files = {"blend.json": json_bytes({m.trial.name: m.weight for m in blend.members})}
+        metrics = prefixed("cv", result.metrics)
+        self._log_candidate(child, blend.name, params, predictor, artifacts, metrics, files)
         child.end()
 
-    def log_baseline(self, metrics: dict[str, float]) -> None:
+    def log_baseline(self) -> None:
+        """Logs a child run with the metrics of predicting the same for every row."""
+        data = self.fold_data
+        metrics = baseline_metrics(data.outcomes, data.evaluated, data.policy)
         child = self.run.child("baseline: no model", {ROLE_TAG: "baseline"})
         child.log({"learner": "none"}, prefixed("cv", metrics), {STATE_TAG: "complete"})
         child.end()
 
     def log_final_model(self, final: FinalModel) -> str:
-        """Returns the chosen model's URI."""
-        predictor, shown = final.predictor, final.headline
-        artifacts = make_artifacts(
-            shown.outcomes,
-            shown.prediction,
-            self.fold_data.policy,
-            predictor.rule,
-            self.fold_data.labels,
-        )
-        self.run.log_files(
-            {f"{final.prefix}/{name}": content for name, content in artifacts.files.items()}
-        )
-        uri = log_model(
-            self.run,
-            f"chosen · {final.name}",
-            predictor,
-            final_metadata(self.metadata, self.problem, final),
-        )
+        """Logs the final model, its charts and its metrics to the study's run. Returns its URI."""
+        data, predictor, headline = self.fold_data, final.predictor, final.headline
+        files = make_artifacts(
+            headline.outcomes, headline.prediction, data.policy, predictor.rule, data.labels
+        ).files
+        self.run.log_files({f"{final.prefix}/{name}": content for name, content in files.items()})
+        metadata = final_metadata(self.metadata, self.problem, final)
+        uri = log_model(self.run, f"chosen · {final.name}", predictor, metadata)
         tags = {MODEL_URI_TAG: uri, "imbalance.chosen": final.name}
         if final.guarantee is not None:
             tags |= constraints_tag(final.guarantee.met)
@@ -225,64 +199,75 @@ class StudyLog:
         return uri
 
 
+def class_counts(stats: FitStats, labels: Sequence[Any]) -> tuple[dict[str, float], dict[str, Any]]:
+    """Returns each class's rows before and after resampling, as metrics and by label."""
+    metrics: dict[str, float] = {}
+    by_label = {}
+    # Labels are users' text, which metric keys cannot hold.
+    classes = [f"class_{k}" for k in range(len(labels))]
+    names = ["negatives", "positives"] if len(labels) == 2 else classes
+    for when, counts in (("before", stats.counts_before), ("after", stats.counts_after)):
+        metrics |= {f"rows/{name}_{when}": rows for name, rows in zip(names, counts, strict=True)}
+        by_label[when] = dict(zip(map(str, labels), counts, strict=True))
+    return metrics, by_label
+
+
 def clean_up_children(study: Run, children: Iterable[Any]) -> dict[int, Any]:
-    """Ends the runs that are whole and deletes the others. Returns the trials' runs by number."""
+    """Ends the fully logged runs and deletes the others. Returns the trials' runs by number."""
     trials: dict[int, Any] = {}
     for child in children:
-        tags, run = child.data.tags, Run(study.store, child.info.run_id, study.experiment_id)
+        tags, run = child.data.tags, Run.of(study.store, child)
         if ROLE_TAG not in tags or (tags[ROLE_TAG] != "trial" and child.info.status != "RUNNING"):
             continue
         if STATE_TAG not in tags:
-            for model in models_of(run):
-                study.store.client.delete_logged_model(model.model_id)
-            discard(run)
+            for model in logged_models(run):
+                study.client.delete_logged_model(model.model_id)
+            discard_run(run)
         elif NUMBER_TAG in tags and trials.setdefault(int(tags[NUMBER_TAG]), child) is not child:
-            discard(run)
+            discard_run(run)
         elif child.info.status == "RUNNING":
             run.end("FAILED" if tags[STATE_TAG] == "failed" else "FINISHED")
     return trials
 
 
-def discard(run: Run) -> None:
+def discard_run(run: Run) -> None:
     run.end("KILLED")
-    run.store.client.delete_run(run.id)
+    run.client.delete_run(run.id)
 
 
-def models_of(run: Run) -> list[Any]:
-    return run.store.client.search_logged_models([run.experiment_id], f"source_run_id = '{run.id}'")
+def logged_models(run: Run) -> list[Any]:
+    return run.client.search_logged_models([run.experiment_id], f"source_run_id = '{run.id}'")
 
 
 @contextmanager
 def replacing_final_results(study: Run) -> Iterator[None]:
-    """Leaves only the blend, baseline, chosen model and metrics that are logged inside it."""
-    client = study.store.client
+    """Replaces a study's blend, baseline, final model and metrics with those logged inside it."""
     for role in ("blend", "baseline"):
         for child in study.children(f"tags.`{ROLE_TAG}` = '{role}'"):
-            discard(Run(study.store, child.info.run_id, study.experiment_id))
-    earlier_models = models_of(study)
-    # The latest value of a metric is the one with the latest time, whichever clock told it.
-    study.not_before = max((each.timestamp + 1 for each in latest_metrics(study)), default=0)
+            discard_run(Run.of(study.store, child))
+    earlier_models = logged_models(study)
+    # The latest value of a metric is the one with the latest time, whichever clock gave it.
+    study.min_timestamp = max((each.timestamp + 1 for each in latest_metrics(study)), default=0)
     yield
     for model in earlier_models:
         if model.status == "READY":
-            # It may be in service, so it stays loadable.
-            client.set_logged_model_tags(model.model_id, {SUPERSEDED_TAG: "true"})
+            # It may be deployed, so it stays loadable.
+            study.client.set_logged_model_tags(model.model_id, {SUPERSEDED_TAG: "true"})
         else:
-            client.delete_logged_model(model.model_id)
-    if study.not_before:
+            study.client.delete_logged_model(model.model_id)
+    if study.min_timestamp:
         blank_stale_metrics(study)
 
 
 def latest_metrics(run: Run) -> list[Metric]:
     """Returns each metric's latest value, with the time and step that `data.metrics` leaves out."""
-    data = run.store.client.get_run(run.id).data
-    return [Metric.from_proto(each) for each in data.to_proto().metrics]
+    return [Metric.from_proto(each) for each in run.fetch().data.to_proto().metrics]
 
 
 def blank_stale_metrics(study: Run) -> None:
-    """MLflow cannot delete a metric, so one that only an earlier ending had becomes NaN."""
+    """Sets to NaN the metrics that only an earlier final model had, as MLflow cannot delete one."""
     latest = latest_metrics(study)
-    fresh = {each.key for each in latest if each.timestamp >= study.not_before}
+    fresh = {each.key for each in latest if each.timestamp >= study.min_timestamp}
     families = {key.partition("/")[0] for key in fresh} | RULE_METRICS
     stale = {
         each.key: {each.step: math.nan}

@@ -1,4 +1,4 @@
-"""The stored form of a study and of its trials: all that resuming needs, as plain JSON."""
+"""Converts a study and its trials to and from the plain JSON that resuming needs."""
 
 import hashlib
 import json
@@ -32,28 +32,29 @@ RECORD_TAG = "imbalance.record"
 NOT_COMPARED = (*options_with("may_change", "path"), "resume", "experiment")
 
 
-def plain(value: Any) -> Any:
-    """A form in JSON that is the same in every process."""
+def jsonable(value: Any) -> Any:
+    """Returns a form of any value that JSON can hold, and that is the same in every process."""
     if isinstance(value, bool | int | float | str | None):
         return value
     if isinstance(value, Mapping):
-        return {str(key): plain(each) for key, each in value.items()}
+        return {str(key): jsonable(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(each) for each in value]
+        return [jsonable(each) for each in value]
     if not isinstance(value, type):
         if is_dataclass(value):
-            return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+            return {field.name: jsonable(getattr(value, field.name)) for field in fields(value)}
         if hasattr(value, "get_params"):
-            return {"class": describe(type(value)), **plain(value.get_params(deep=False))}
-    described = describe(value)
-    return re.sub(r" at 0x\w+", "", described) if isinstance(described, str) else plain(described)
+            return {"class": describe(type(value)), **jsonable(value.get_params(deep=False))}
+    shown = describe(value)
+    return re.sub(r" at 0x\w+", "", shown) if isinstance(shown, str) else jsonable(shown)
 
 
 def fingerprint(value: Any) -> str:
-    return hashlib.sha256(json.dumps(plain(value)).encode()).hexdigest()[:32]
+    return hashlib.sha256(json.dumps(jsonable(value)).encode()).hexdigest()[:32]
 
 
 def study_record(problem: Problem) -> dict[str, Any]:
+    """Returns the contents of study.json: the settings, search space, data and fingerprints."""
     settings = problem.settings
     document = space_document(settings.search_space, problem.defaults)
     folds = hashlib.sha256()
@@ -68,8 +69,8 @@ def study_record(problem: Problem) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "settings": settings.recorded(),
-        "documents": as_yaml(documents(settings, document)),
-        "search_space": plain(space_as_json(problem.space)),
+        "documents": as_yaml(inline_options(settings, document)),
+        "search_space": jsonable(space_as_json(problem.space)),
         "folds_spread_rows": problem.splitter.spreads_rows,
         "defaults": problem.defaults.as_json(),
         "data": problem.describe(),
@@ -88,8 +89,8 @@ def resume_state_of(record: Mapping[str, Any]) -> ResumeState:
     return ResumeState(defaults, record["data"]["ignored"], record["folds_spread_rows"])
 
 
-def documents(settings: Settings, space: Any) -> dict[str, Any]:
-    """Options that are stored whole, so that their files need not come along."""
+def inline_options(settings: Settings, space: Any) -> dict[str, Any]:
+    """Returns the options whose contents are stored, so that resuming does not need their files."""
     is_preset = isinstance(settings.search_space, str) and not Path(settings.search_space).is_file()
     found = {} if is_preset else {"search_space": space}
     inline = not isinstance(settings.cost_matrix, str | None)
@@ -97,7 +98,10 @@ def documents(settings: Settings, space: Any) -> dict[str, Any]:
 
 
 def as_yaml(options: Mapping[str, Any]) -> str | None:
-    """JSON would turn keys such as 0 into text. None for Python objects, which are given again."""
+    """Returns the options as YAML, since JSON would turn keys such as 0 into text.
+
+    Returns None if they hold Python objects, which must be given again to resume.
+    """
     try:
         return yaml.safe_dump(options, sort_keys=False)
     except yaml.YAMLError:
@@ -105,37 +109,40 @@ def as_yaml(options: Mapping[str, Any]) -> str | None:
 
 
 def changeable_options(problem: Problem) -> dict[str, str]:
-    """The options that a later sitting starts from and may change. Empty means not given."""
+    """Returns, as text, the options that a resumed study starts from and may change.
+
+    An option that was not given is empty.
+    """
     settings, recorded = problem.settings, problem.settings.recorded()
     options = {name: recorded[name] for name in options_with("may_change")}
     options["data"] = settings.data and problem.train.source.name
     options["test_data"] = settings.test_data and problem.test and problem.test.source.name
-    matrix = settings.cost_matrix
-    options["cost_matrix"] = (
-        Path(matrix).expanduser().resolve() if isinstance(matrix, str) else None
-    )
+    path = settings.cost_matrix
+    options["cost_matrix"] = Path(path).expanduser().resolve() if isinstance(path, str) else None
     return {name: "" if value is None else redact(str(value)) for name, value in options.items()}
 
 
 def require_same_settings(stored: Mapping[str, Any], settings: Settings) -> None:
+    """Raises InputError if an option has changed that a resumed study must keep."""
     before = Settings.parse({}).recorded() | stored["settings"]
     changed = [
-        f"{flag_name(name)} was {spelt(before[name])} and is now {spelt(value)}"
+        f"{flag_name(name)} was {format_setting(before[name])} and is now {format_setting(value)}"
         for name, value in settings.recorded().items()
         if name not in NOT_COMPARED and str(value) != str(before[name]) and value != before[name]
     ]
     if changed:
         raise InputError(
-            f"The study cannot go on with other settings: {'; '.join(changed)}. Its trials would "
-            "not be comparable. Keep the settings, or start a new study."
+            f"The study cannot be resumed with other settings: {'; '.join(changed)}. Its trials "
+            "would not be comparable. Keep the settings, or start a new study."
         )
 
 
-def spelt(value: Any) -> str:
+def format_setting(value: Any) -> str:
     return "not given" if value in (None, [], {}) else repr(value)
 
 
 def require_same_study(stored: Mapping[str, Any], problem: Problem) -> None:
+    """Raises InputError if the settings, data, search space, costs or folds have changed."""
     require_same_settings(stored, problem.settings)
     now = json.loads(json.dumps(study_record(problem)))
     differences = data_differences(stored["data"], now["data"])
@@ -149,50 +156,53 @@ def require_same_study(stored: Mapping[str, Any], problem: Problem) -> None:
     for name, value in now["fingerprints"].items():
         if stored["fingerprints"][name] != value:
             raise InputError(
-                f"The study cannot go on, as {name} has changed since it began. Give the "
-                "original, or start a new study."
+                f"The study cannot be resumed, because {name} has changed since it began. Give "
+                "the original, or start a new study."
             )
 
 
 def data_differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """Returns phrases that say how the table's size and columns have changed."""
     counts = [
         f"it had {before[key]:,} {key.replace('_', ' ')} and now has {now[key]:,}"
         for key in ("rows", "positives", "test_rows")
         if before[key] != now[key]
     ]
-    was, are = before["features"], now["features"]
-    columns = [repr(name) for name in was | are if was.get(name) != are.get(name)]
-    return counts[:1] + [f"the columns {', '.join(columns[:10])} differ"] * bool(columns)
+    old, new = before["features"], now["features"]
+    columns = [repr(name) for name in old | new if old.get(name) != new.get(name)]
+    return counts[:1] + ([f"the columns {', '.join(columns[:10])} differ"] if columns else [])
 
 
 def trial_record(fold_data: FoldData, trial: Trial) -> str:
-    """A choice among values is stored by its place, since the value may be any object."""
-    values, places = proposal_values(trial.config), {}
+    """Returns a trial's configuration, duration and fit statistics as JSON.
 
-    def note(name: str, among: Range) -> Any:
+    A choice among values is stored by its index, since the value may be any object.
+    """
+    values, params = proposal_values(trial.config), {}
+
+    def record_value(name: str, spec: Range) -> Any:
         value = values[name]
-        places[name] = place_of(value, among) if isinstance(among, OneOf) else value
+        params[name] = choice_index(value, spec) if isinstance(spec, OneOf) else value
         return value
 
-    fold_data.space.sample(note)
-    facts = trial.stats and asdict(trial.stats)
-    return json.dumps(
-        {"recipe": places, "seconds": trial.seconds, "facts": facts, "partial": trial.partial}
-    )
+    fold_data.space.sample(record_value)
+    stats = trial.stats and asdict(trial.stats)
+    record = {"recipe": params, "seconds": trial.seconds, "facts": stats, "partial": trial.partial}
+    return json.dumps(record)
 
 
-def place_of(value: Any, among: OneOf) -> int:
+def choice_index(value: Any, spec: OneOf) -> int:
     # 1 equals 1.0 and True, though a learner tells them apart.
-    same = [place for place, each in enumerate(among.values) if each is value]
-    return same[0] if same else among.values.index(value)
+    same = [index for index, each in enumerate(spec.values) if each is value]
+    return same[0] if same else spec.values.index(value)
 
 
 def read_trial(fold_data: FoldData, tags: Mapping[str, Any], started_at: float) -> Trial:
-    """Without its assessment, which is made again from its scores."""
+    """Rebuilds a trial from its run's tags. Its CV result is computed later, from its scores."""
     record = json.loads(tags[RECORD_TAG])
     stored = record["recipe"]
     config = fold_data.space.sample(
-        lambda name, among: among.values[stored[name]] if isinstance(among, OneOf) else stored[name]
+        lambda name, spec: spec.values[stored[name]] if isinstance(spec, OneOf) else stored[name]
     )
     return Trial(
         int(tags[NUMBER_TAG]),

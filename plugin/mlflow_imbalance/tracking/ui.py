@@ -1,4 +1,4 @@
-"""Addresses of a study's pages in MLflow's UI."""
+"""Builds the links to a study's pages in MLflow's UI, and writes its run's description."""
 
 import hashlib
 import re
@@ -10,13 +10,13 @@ from mlflow_imbalance.settings import UI_HOST, UI_PORT
 from mlflow_imbalance.tracking.store import Run, Store
 
 CLASSIC_UI = "workflowType=machine_learning"
-REPORT = "report.html"
+REPORT_FILE = "report.html"
 
 DESCRIPTION_TAG, DESCRIPTION_DIGEST_TAG = "mlflow.note.content", "imbalance.description_digest"
 
 
 def published_study(store: Store, run_id: str | None) -> Run | None:
-    """The given run's study, or the latest study that has a leaderboard."""
+    """Returns the given finished study, or else the latest that has a leaderboard, if any."""
     published = f"tags.`{DESCRIPTION_DIGEST_TAG}` != ''"
     experiments = [each.experiment_id for each in store.client.search_experiments()]
     if run_id is not None:
@@ -27,11 +27,11 @@ def published_study(store: Store, run_id: str | None) -> Run | None:
             f"This store has no finished study {run_id!r}. Give the run id that `tune` printed, "
             "or none for the latest study."
         )
-    return Run(store, found[0].info.run_id, found[0].info.experiment_id) if found else None
+    return Run.of(store, found[0]) if found else None
 
 
 def server_address(uri: str) -> str | None:
-    """Where a tracking server's UI is, without credentials. None for any other store."""
+    """Returns the address of a tracking server's UI without credentials; None for other stores."""
     parts = urlsplit(uri) if uri.startswith(("http://", "https://")) else None
     return parts and f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
 
@@ -46,15 +46,16 @@ def leaderboard_route(run: Run) -> str:
 
 
 def report_route(run: Run) -> str:
-    return f"#/experiments/{run.experiment_id}/runs/{run.id}/artifacts/{REPORT}?{CLASSIC_UI}"
+    return f"#/experiments/{run.experiment_id}/runs/{run.id}/artifacts/{REPORT_FILE}?{CLASSIC_UI}"
 
 
 def ui_address(store: Store, port: int) -> str:
-    """`port` is that of the UI on this machine, for a store that has no server."""
+    """Returns the tracking server's address, or else that of a local UI on `port`."""
     return server_address(store.uri) or f"http://{UI_HOST}:{port}"
 
 
 def study_links(run: Run, port: int = UI_PORT) -> dict[str, str]:
+    """Returns the URLs of a study's leaderboard and report."""
     address = ui_address(run.store, port)
     return {
         "leaderboard": f"{address}/{leaderboard_route(run)}",
@@ -63,22 +64,22 @@ def study_links(run: Run, port: int = UI_PORT) -> dict[str, str]:
 
 
 def markdown_text(text: str) -> str:
-    """One line that Markdown shows as it is: its marks become character references."""
+    """Returns the text as one line, escaped so that Markdown shows it as it is."""
     line = " ".join(text.split())
     return re.sub(r"[\\`*_{}\[\]<>#|~&!@$]|:(?=/)|(?<=www)\.", lambda m: f"&#{ord(m[0])};", line)
 
 
 def describe_run(run: Run, lines: Sequence[str]) -> None:
-    """Replaces only a description that this function wrote."""
-    tags = run.store.client.get_run(run.id).data.tags
+    """Sets the run's description, with links, unless a user has written or edited it."""
+    tags = run.fetch().data.tags
     first, *others = map(markdown_text, lines)
-    onward = f"[Report]({report_route(run)}) · [Leaderboard]({leaderboard_route(run)})"
-    text = "  \n".join([f"{first} {onward}", *others])
-    present = tags.get(DESCRIPTION_TAG)
-    is_ours = not present or digest(present) == tags.get(DESCRIPTION_DIGEST_TAG)
+    links = f"[Report]({report_route(run)}) · [Leaderboard]({leaderboard_route(run)})"
+    text = "  \n".join([f"{first} {links}", *others])
+    current = tags.get(DESCRIPTION_TAG)
+    is_ours = not current or text_digest(current) == tags.get(DESCRIPTION_DIGEST_TAG)
     description = {DESCRIPTION_TAG: text} if is_ours else {}
-    run.log(tags={DESCRIPTION_DIGEST_TAG: digest(text), **description})
+    run.log(tags={DESCRIPTION_DIGEST_TAG: text_digest(text), **description})
 
 
-def digest(text: str) -> str:
+def text_digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]

@@ -1,1 +1,1 @@
-"""What each command does, shared by every way in."""
+"""Implements each command, for the command line and the Python interface alike."""

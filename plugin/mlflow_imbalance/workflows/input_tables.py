@@ -32,102 +32,114 @@ from mlflow_imbalance.settings import ReadOptions, Settings
 from mlflow_imbalance.tracking.downloads import local_file
 
 Table: TypeAlias = str | PathLike[str] | pd.DataFrame
-SUPPLY_DATA = "Supply --data with labelled rows; those that were trained on are left out."
+DATA_HINT = "Supply --data with labelled rows; those that were trained on are left out."
 
 
 def read_source(location: str, options: ReadOptions, as_text: Collection[str] = ()) -> Source:
+    """Reads a training table from a path, an artifact URI or the demo's name."""
     if location == DEMO:
         return Source(DEMO, demo_table())
     return Source(source_name(location), read_table(local_file(location), options, as_text))
 
 
 def source_name(location: str) -> str:
-    """An absolute path can be read again from any folder, to promote or to resume."""
+    """Returns the name to record for a table: its absolute path, or its redacted URI.
+
+    An absolute path can be read again from any folder, to promote or to resume.
+    """
     return redact(location) if ":/" in location else str(Path(location).expanduser().resolve())
 
 
 def read_test_source(location: str, options: ReadOptions) -> Source:
-    """The study's decimal mark and date order are its training file's. This one shows its own."""
+    """Reads a test file, whose decimal mark and date order are detected from its own cells.
+
+    Those in `options` describe the training file.
+    """
     if location == DEMO:
         return read_source(location, options)
-    own = options.model_copy(update={"decimal": None, "date_order": None})
-    return ScoringFile(local_file(location), own, None).source(source_name(location))
+    detected = options.model_copy(update={"decimal": None, "date_order": None})
+    return ScoringFile(local_file(location), detected, None).source(source_name(location))
 
 
 def text_columns(kinds: Mapping[str, str], *groups: str | None) -> list[str]:
-    """Those that are kept as they are spelt, even if they look like numbers."""
+    """Returns the columns that are read as text, even if they look like numbers."""
     named = [name for name, kind in kinds.items() if kind in ("category", "text")]
     return [*named, *filter(None, groups)]
 
 
 def study_sources(settings: Settings) -> tuple[Source, Source | None]:
-    """The training table, and the test file if there is one."""
+    """Reads the training table, and the test file if there is one."""
     assert settings.data is not None
-    spelt = text_columns(settings.kinds, settings.group)
-    source = read_source(settings.data, settings, spelt)
+    as_text = text_columns(settings.kinds, settings.group)
+    source = read_source(settings.data, settings, as_text)
     if settings.test_data is None:
         return source, None
     return source, read_test_source(settings.test_data, settings)
 
 
 class ScoringFile:
-    """A file's cells stay as it spells them, and `parser` reads them as a model's columns."""
+    """Reads a file to score, whole or in chunks.
+
+    Its cells stay as they are written, and `parser` reads them as a model's columns.
+    """
 
     def __init__(self, path: Path, given: ReadOptions, model: NativeModel | None) -> None:
         self.path = path
-        self.reading = given if model is None else like_reading(path, given, model)
+        self.read_options = given if model is None else inherit_read_options(path, given, model)
         has_no_names = model is not None and model.metadata.settings["header"] is False
-        by_place = model and has_no_names and self.reading.header is False
-        self._trained_table = model.metadata.table if model and by_place else None
+        by_position = model and has_no_names and self.read_options.header is False
+        self._trained_table = model.metadata.table if model and by_position else None
         self.parser = ScoringParser(
             given.decimal,
             given.date_order,
             given.last_year,
             self.chunks,
-            cache(partial(percent_columns, path, self.reading)),
+            cache(partial(percent_columns, path, self.read_options)),
         )
 
     def chunks(self) -> Iterator[pd.DataFrame]:
-        return map(self._named, read_chunks(self.path, self.reading))
+        return map(self._with_names, read_chunks(self.path, self.read_options))
 
     def source(self, name: str) -> Source:
-        return Source(name, self._named(read_cells(self.path, self.reading)), parser=self.parser)
+        table = self._with_names(read_cells(self.path, self.read_options))
+        return Source(name, table, parser=self.parser)
 
-    def _named(self, table: pd.DataFrame) -> pd.DataFrame:
+    def _with_names(self, table: pd.DataFrame) -> pd.DataFrame:
         if self._trained_table is None:
             return table
-        return table.set_axis(trained_names(table.shape[1], self._trained_table), axis=1)
+        return table.set_axis(positional_names(table.shape[1], self._trained_table), axis=1)
 
 
-def like_reading(path: Path, given: ReadOptions, model: NativeModel) -> ReadOptions:
-    """`given`, with what the study was told about its own file wherever this one needs it.
+def inherit_read_options(path: Path, given: ReadOptions, model: NativeModel) -> ReadOptions:
+    """Returns `given`, plus any of the study's read options that this file needs.
 
-    A file that shows the model's columns without help gets none. Rows are never skipped unasked.
+    A file whose model columns are found without them gets none. The option to skip rows is never
+    inherited.
     """
-    told = {
+    stored = {
         name: value
         for name, value in model.metadata.options(ReadOptions).items()
         if value is not None and getattr(given, name) is None
     }
-    # Detection takes every legacy encoding for Windows-1252, so here the study knows better.
-    if "encoding" in told and not is_unicode(path):
-        given = given.model_copy(update={"encoding": told["encoding"]})
-    if "sheet" in told and shows_columns(
-        path, given.model_copy(update={"sheet": told["sheet"]}), model
-    ):
-        return given.model_copy(update={"sheet": told["sheet"]})
-    candidates = list(readings(given, told))
+    # Detection takes every legacy encoding for Windows-1252, so the study's setting wins.
+    if "encoding" in stored and not is_unicode(path):
+        given = given.model_copy(update={"encoding": stored["encoding"]})
+    same_sheet = given.model_copy(update={"sheet": stored.get("sheet")})
+    if "sheet" in stored and has_model_columns(path, same_sheet, model):
+        return same_sheet
+    candidates = list(candidate_options(given, stored))
     if len(candidates) == 1:
         return given
-    return next((each for each in candidates if shows_columns(path, each, model)), candidates[-1])
+    suitable = (each for each in candidates if has_model_columns(path, each, model))
+    return next(suitable, candidates[-1])
 
 
-def readings(given: ReadOptions, told: dict[str, object]) -> Iterator[ReadOptions]:
-    """From the least borrowed to the most."""
+def candidate_options(given: ReadOptions, stored: dict[str, object]) -> Iterator[ReadOptions]:
+    """Yields `given` with more and more of the stored options applied."""
     yield given
     for name in ("encoding", "separator", "sheet", "header"):
-        if name in told:
-            yield (given := given.model_copy(update={name: told[name]}))
+        if name in stored:
+            yield (given := given.model_copy(update={name: stored[name]}))
 
 
 def is_unicode(path: Path) -> bool:
@@ -136,19 +148,19 @@ def is_unicode(path: Path) -> bool:
     return False
 
 
-def shows_columns(path: Path, reading: ReadOptions, model: NativeModel) -> bool:
-    with suppress(InputError), closing(read_chunks(path, reading)) as chunks:  # type: ignore[type-var]
+def has_model_columns(path: Path, read_options: ReadOptions, model: NativeModel) -> bool:
+    with suppress(InputError), closing(read_chunks(path, read_options)) as chunks:  # type: ignore[type-var]
         names = model.predictor.schema.names()
         return len(matching_names(names, next(chunks).columns)) == len(names)
     return False
 
 
-def trained_names(found: int, trained: TableShape) -> list[str]:
-    """A file without a header has the training table's columns, with or without the label."""
+def positional_names(found: int, trained: TableShape) -> list[str]:
+    """Names a headerless file's columns as the training table's, with or without the label."""
     width, target_position = trained.width, trained.target_position
     if found not in (width - 1, width):
         raise InputError(
-            f"Without a header, columns are known by their place. This file has {found}, and the "
+            f"Without a header, columns are matched by position. This file has {found}, and the "
             f"training table had {width}. Give the same columns, or a header that names "
             "them column_1, column_2, ..."
         )
@@ -165,43 +177,43 @@ def scoring_source(data: Table, model: Classifier | None, options: EvalOptions) 
     """Opens a file or a data frame, so that its cells can be read as the model's columns."""
     if not isinstance(data, str | PathLike):
         return frame_source(table_name(data), as_frame(data), options)
-    location, reading = fspath(data), ReadOptions.parse(options.given(ReadOptions))
+    location, read_options = fspath(data), ReadOptions.parse(options.given(ReadOptions))
     if location == DEMO:
-        return read_source(location, reading)
-    own = model if isinstance(model, NativeModel) else None
-    return ScoringFile(local_file(location), reading, own).source(source_name(location))
+        return read_source(location, read_options)
+    native = model if isinstance(model, NativeModel) else None
+    return ScoringFile(local_file(location), read_options, native).source(source_name(location))
 
 
 def held_out_source(model: Classifier | None) -> Source:
+    """Reads a native model's test set again from its file, and checks that it is unchanged."""
     if not isinstance(model, NativeModel):
-        raise InputError(f"Only a study's model knows its held-out rows. {SUPPLY_DATA}")
+        raise InputError(f"Only a study's model records its test set. {DATA_HINT}")
     metadata, held = model.metadata, model.metadata.held_out
     if held is None:
-        raise InputError(f"The model's study held no rows out. {SUPPLY_DATA}")
+        raise InputError(f"The model's study has no test set. {DATA_HINT}")
     name = held.source
     if HIDDEN in name or not (name == DEMO or ":/" in name or Path(name).is_absolute()):
-        raise InputError(
-            f"The study's held-out rows cannot be read again from {name}. {SUPPLY_DATA}"
-        )
-    reading, told = ReadOptions.parse(metadata.options(ReadOptions)), metadata.settings
+        raise InputError(f"The study's test set cannot be read again from {name}. {DATA_HINT}")
+    options, stored = ReadOptions.parse(metadata.options(ReadOptions)), metadata.settings
     try:
         if held.is_test_file:
             names = [*metadata.roles.names, *model.predictor.input_names]
-            source = align_column_names(read_test_source(name, reading), names)
+            source = align_column_names(read_test_source(name, options), names)
         else:
-            source = read_source(name, reading, text_columns(told["kinds"], told["group"]))
+            source = read_source(name, options, text_columns(stored["kinds"], stored["group"]))
     except InputError as error:
-        raise InputError(f"The study's held-out rows are gone. {error} {SUPPLY_DATA}") from error
+        raise InputError(f"The study's test set is gone. {error} {DATA_HINT}") from error
     rows = metadata.held_out_rows
     with suppress(InputError):
-        if rows[-1] < len(source.frame) and is_unchanged(
-            source := rows_of(source, rows), model, held
-        ):
-            return source
-    raise InputError(f"{name} has changed since the study held rows out of it. {SUPPLY_DATA}")
+        if rows[-1] < len(source.frame):
+            source = rows_of(source, rows)
+            if is_unchanged(source, model, held):
+                return source
+    raise InputError(f"{name} has changed since the study took its test set from it. {DATA_HINT}")
 
 
 def is_unchanged(source: Source, model: NativeModel, held: HeldOut) -> bool:
+    """Tells whether the rows have the digest that the study recorded for its test set."""
     roles = model.metadata.roles
     costs = tuple(column for column in roles.costs if column.name in held.cost_columns)
     rows, outcomes = replace(roles, costs=costs).read(source.frame, source.parser)
@@ -210,12 +222,11 @@ def is_unchanged(source: Source, model: NativeModel, held: HeldOut) -> bool:
 
 
 def read_eval_set(model: Classifier | None, data: Table | None, options: EvalOptions) -> EvalSet:
-    """By the terms of `model`, on `data` or else on its held-out rows."""
+    """Reads `data`, or else the model's test set, with its target, costs and constraints."""
     if data is not None:
         return make_eval_set(scoring_source(data, model, options), model, options)
     # The study has already scored these rows, whatever they look like.
-    eval_set = make_eval_set(
-        held_out_source(model), model, options.model_copy(update={"no_check": True})
-    )
+    unchecked = options.model_copy(update={"no_check": True})
+    eval_set = make_eval_set(held_out_source(model), model, unchecked)
     held = model.metadata.held_out if model and model.metadata else None
     return replace(eval_set, seed=held.seed, table_rows=held.table_rows) if held else eval_set

@@ -1,4 +1,4 @@
-"""`tune --register`: sends a finished study's model through the promotion gate."""
+"""Sends a finished study's model through the promotion gate, for `tune --register`."""
 
 from contextlib import suppress
 from functools import partial
@@ -20,46 +20,45 @@ from mlflow_imbalance.workflows.promote import Promotion, PromotionRequest, cham
 from mlflow_imbalance.workflows.results import PromotionResult
 
 
-def champion_positive(store: Store, settings: Settings, source: Source) -> Any:
-    """The class that the champion's probability is of, where the study would choose another."""
+def champion_pos_label(store: Store, settings: Settings, source: Source) -> Any:
+    """Returns the champion's positive class if the study would choose another, or else None."""
     name, target = settings.register_as or "", settings.target
     check_names(name, DEFAULT_ALIAS)
     registry = Registry(store, name)
     version = registry.aliases().get(DEFAULT_ALIAS)
     if version is None or settings.positive is not None or target not in source.frame:
         return None
-    # A champion that cannot be opened, or has other classes, is the gate's to report.
+    # The promotion gate reports a champion that cannot be opened or has other classes.
     with suppress(InputError):
         labels = champion_labels(registry, version, StoredModel(registry.uri(version)))
-        found = partial(read_target, str(target), source.frame[target])
-        if labels and len(labels) == 2 and found(labels[1]) != found(None):
+        read = partial(read_target, str(target), source.frame[target])
+        if labels and len(labels) == 2 and read(labels[1]) != read(None):
             return labels[1]
     return None
 
 
 def check_registration(store: Store, problem: Problem) -> None:
-    """Refuses, before any trial, what would make the gate impossible."""
+    """Raises InputError, before any trial, if the study's model could not go through the gate."""
     name = problem.settings.register_as or ""
     check_names(name, DEFAULT_ALIAS)
     if problem.test is None:
         raise InputError(
-            "--register judges the model on held-out rows, and --test-size 0 leaves none. Hold "
-            "some out, or run `promote --data` with new rows afterwards."
+            "--register evaluates the model on the test set, and --test-size 0 leaves none. "
+            "Raise --test-size, or run `promote --data` with new rows afterwards."
         )
     Registry(store, name).aliases()  # A store without a registry fails now, not after the study.
 
 
 def register_study(store: Store, result: StudyResult, model_uri: str) -> PromotionResult:
+    """Registers the final model, and promotes it if it passes the gate on the study's test set."""
     problem, test = result.problem, result.problem.test
     assert test is not None
     source = rows_of(test.source, test.rows)
-    drawing = problem.settings.seed, problem.test_drawn_from
-    eval_set = EvalSet(source, test.outcomes, problem.roles, problem.policy, *drawing)
+    sampling = problem.settings.seed, problem.test_drawn_from
+    eval_set = EvalSet(source, test.outcomes, problem.roles, problem.policy, *sampling)
     with scoring_process() as process:
-        request, model = (
-            PromotionRequest(problem.settings.register_as or ""),
-            StoredModel(model_uri),
-        )
+        request = PromotionRequest(problem.settings.register_as or "")
+        model = StoredModel(model_uri)
         study = store.client.get_run(model.description.run_id).info
         context = RunContext(store, experiment_id=study.experiment_id)
         return Promotion(context, model, request, process).on_eval_set(eval_set).result()

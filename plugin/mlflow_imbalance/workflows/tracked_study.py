@@ -1,4 +1,4 @@
-"""One sitting of a tracked study: opens or reopens its run, and gets every trial into the store."""
+"""Runs a study with tracking: opens or reopens its run, and logs every trial to the store."""
 
 from collections import deque
 from collections.abc import Mapping
@@ -9,7 +9,6 @@ from typing import Any
 
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.errors import InputError, StoreError, StudyError
-from mlflow_imbalance.evaluation.scoring import baseline_metrics
 from mlflow_imbalance.interrupts import uninterrupted
 from mlflow_imbalance.report.artifacts import Artifacts
 from mlflow_imbalance.search.final_model import StudyResult, finish_study
@@ -18,108 +17,105 @@ from mlflow_imbalance.search.study import EveryTrialFailed, Study
 from mlflow_imbalance.search.trials import Trial
 from mlflow_imbalance.settings import Settings
 from mlflow_imbalance.tracking.resume import StoredStudy, restore_trial
-from mlflow_imbalance.tracking.retries import (
-    FIRST_TIMEOUT,
-    STORE_ERRORS,
-    Retrier,
-    failing_fast,
-    store_error,
-)
+from mlflow_imbalance.tracking.retries import STORE_ERRORS, Retrier, failing_fast, store_error
 from mlflow_imbalance.tracking.store import ROLE_TAG, Run, Store
 from mlflow_imbalance.tracking.study_log import StudyLog, replacing_final_results
 from mlflow_imbalance.workflows.publish import Published, publish
 from mlflow_imbalance.workflows.registration import (
-    champion_positive,
+    champion_pos_label,
     check_registration,
     register_study,
 )
 from mlflow_imbalance.workflows.tune import StudyCallback, TuneResult
 
-# Each holds its figures in memory. Beyond this many, the study waits for the store.
-MOST_UNSENT = 500
+# Each queued trial holds its charts in memory. Beyond this many, the study waits for the store.
+MAX_QUEUED = 500
 
 
 class TrialLogQueue:
-    """While the store is away, trials go on and wait here."""
+    """Holds finished trials until they are logged, so that a study runs on if the store is down."""
 
     def __init__(self, log: StudyLog, callback: StudyCallback) -> None:
         self.log, self.callback = log, callback
         self.retrier = Retrier(callback.on_message)
-        self._unsent: deque[tuple[Trial, Artifacts | None]] = deque()
+        self._pending: deque[tuple[Trial, Artifacts | None]] = deque()
         self._needs_cleanup = False
 
-    def earlier_trials(self) -> list[Trial]:
-        log = self.log
-        children = self.retrier.call(partial(log.clean_up, everything=True))
+    def restore_trials(self) -> list[Trial]:
+        """Reads back the study's logged trials, after deleting any that were only partly logged."""
+        log, retrier = self.log, self.retrier
+        children = retrier.call(partial(log.clean_up, include_ended=True))
         return [
-            restore_trial(
-                log.run.store, children[number], log.fold_data, log.fit_cache, self.retrier
-            )
+            restore_trial(log.run.store, children[number], log.fold_data, log.fit_cache, retrier)
             for number in sorted(children)
         ]
 
-    def keep(self, trial: Trial, artifacts: Artifacts | None) -> None:
-        self._unsent.append((trial, artifacts))
+    def put(self, trial: Trial, artifacts: Artifacts | None) -> None:
+        self._pending.append((trial, artifacts))
 
-    def send(self) -> None:
-        """As much as the store will take now."""
-        while self._unsent and (self.retrier.is_due or len(self._unsent) > MOST_UNSENT):
+    def flush_ready(self) -> None:
+        """Logs as many trials as the store takes now, waiting for it only if the queue is full."""
+        while self._pending and (self.retrier.is_due or len(self._pending) > MAX_QUEUED):
             self.retrier.attempt(self._send_oldest)
 
-    def send_all(self) -> None:
-        while self._unsent:
+    def flush(self) -> None:
+        """Logs every queued trial, waiting for the store if need be."""
+        while self._pending:
             self.retrier.attempt(self._send_oldest)
 
     def _send_oldest(self) -> None:
         if self._needs_cleanup:
             self.log.clean_up()
         self._needs_cleanup = True
-        trial, artifacts = self._unsent[0]
+        trial, artifacts = self._pending[0]
         if trial.number not in self.log.run_ids:
             self.log.log_trial(trial, artifacts)
         self._needs_cleanup = False
-        self._unsent.popleft()
+        self._pending.popleft()
         self.callback.on_trial(trial)
 
-    def abandon(self, status: str, error: BaseException) -> None:
-        """Saves what it can without waiting for the store, and notes on `error` what it cannot."""
+    def abort(self, status: str, error: BaseException) -> None:
+        """Logs what it can without waiting, ends the run, and notes on `error` what was lost."""
         with failing_fast(exiting=True):
             try:
-                while self._unsent and not isinstance(error, StoreError):
+                while self._pending and not isinstance(error, StoreError):
                     self._send_oldest()
             except STORE_ERRORS as failure:
                 error.add_note(str(store_error(failure)))
-            if self._unsent:
-                error.add_note(f"Trials not logged, and so to be repeated: {len(self._unsent)}.")
+            if self._pending:
+                error.add_note(f"Trials that were not logged and will rerun: {len(self._pending)}.")
             try:
                 self.log.run.fail(status, error)
                 self.log.clean_up()
             except STORE_ERRORS:
                 error.add_note("Some of the study's runs show as RUNNING until it is resumed.")
 
-    def how_to_resume(self) -> str:
+    def resume_hint(self) -> str:
         run = self.log.run
         if self.log.problem.settings.data is None:
-            return f"To go on with the study, fit again with resume={run.id!r}."
-        return f"To go on with the study:\n  {run.store.command(f'tune --resume {run.id}')}"
+            return f"To resume the study, fit again with resume={run.id!r}."
+        return f"To resume the study:\n  {run.store.command(f'tune --resume {run.id}')}"
 
 
 def resumed_settings(given: Mapping[str, Any]) -> Settings:
-    """A stored study's options, under those that are given now."""
-    retrier = Retrier(StudyCallback().on_message, FIRST_TIMEOUT)
+    """Returns a stored study's options, overridden by those that are given now."""
+    retrier = Retrier(StudyCallback().on_message, startup=True)
     return retrier.call(lambda: StoredStudy.find(Store(), str(given["resume"]))).settings(given)
 
 
-def stored_context(settings: Settings, source: Source) -> tuple[Settings, ResumeState | None]:
-    """The settings with what the store adds to them, and what a resumed study began with."""
+def apply_stored_state(settings: Settings, source: Source) -> tuple[Settings, ResumeState | None]:
+    """Returns the settings with the stored positive class, and a resumed study's first decisions.
+
+    The positive class is the resumed study's, or else the champion's.
+    """
 
     def look_up() -> tuple[Any, ResumeState | None]:
         if settings.resume is None:
-            return champion_positive(Store(), settings, source), None
+            return champion_pos_label(Store(), settings, source), None
         stored = StoredStudy.find(Store(), settings.resume)
         return stored.record and stored.record["settings"]["positive"], stored.resume_state()
 
-    positive, earlier = Retrier(StudyCallback().on_message, FIRST_TIMEOUT).call(look_up)
+    positive, earlier = Retrier(StudyCallback().on_message, startup=True).call(look_up)
     if settings.positive is None:
         return settings.model_copy(update={"positive": positive}), earlier
     return settings, earlier
@@ -128,27 +124,27 @@ def stored_context(settings: Settings, source: Source) -> tuple[Settings, Resume
 def run_tracked(
     problem: Problem, study: Study, launched: str | None, callback: StudyCallback
 ) -> TuneResult:
-    retrier = Retrier(callback.on_message, FIRST_TIMEOUT)
+    """Runs or resumes the study in its MLflow run, and ends the run whatever happens."""
+    retrier = Retrier(callback.on_message, startup=True)
     store, stored = retrier.call(partial(open_store, problem))
     queue = None
     try:
         with uninterrupted():
             run = retrier.call(partial(open_run, store, problem, stored, launched))
-            queue = TrialLogQueue(
-                StudyLog(run, problem, study.fold_data, study.fit_cache), callback
-            )
-            queue.retrier.call(partial(queue.log.begin, is_new=not (stored and stored.record)))
-        earlier = study.resume(queue.earlier_trials()) if stored else []
+            log = StudyLog(run, problem, study.fold_data, study.fit_cache)
+            queue = TrialLogQueue(log, callback)
+            queue.retrier.call(partial(log.begin, is_new=not (stored and stored.record)))
+        earlier = study.resume(queue.restore_trials()) if stored else []
         callback.on_start(run.id, earlier)
-        return finish(study, queue)
+        return run_to_completion(study, queue)
     except BaseException as error:
         if queue is not None:
-            abandon(study, queue, error)
+            abort_study(study, queue, error)
         raise
 
 
 def open_store(problem: Problem) -> tuple[Store, StoredStudy | None]:
-    """Refuses, before anything is written, what the store makes impossible."""
+    """Opens the store and finds any study to resume, running every check before a write."""
     store, settings = Store(), problem.settings
     if settings.register_as is not None:
         check_registration(store, problem)
@@ -162,6 +158,7 @@ def open_store(problem: Problem) -> tuple[Store, StoredStudy | None]:
 def open_run(
     store: Store, problem: Problem, stored: StoredStudy | None, launched: str | None
 ) -> Run:
+    """Starts the study's run, or reopens that of a stored study."""
     if stored is None:
         tags = {ROLE_TAG: "study"}
         return store.start_run(problem.settings.experiment, problem.name, tags, launched)
@@ -171,12 +168,13 @@ def open_run(
     return stored.run
 
 
-def finish(study: Study, queue: TrialLogQueue) -> TuneResult:
+def run_to_completion(study: Study, queue: TrialLogQueue) -> TuneResult:
+    """Runs the trials, logs the final model, registers it if asked, and ends the run."""
     log, call = queue.log, queue.retrier.call
-    trials = study.run(queue.keep, queue.send)
-    queue.send_all()
-    scorings = call(partial(log.count_scoring, len(trials)))
-    result = finish_study(with_scorings(log.problem, scorings), study, trials)
+    trials = study.run(queue.put, queue.flush_ready)
+    queue.flush()
+    scorings = call(partial(log.count_test_scorings, len(trials)))
+    result = finish_study(with_reuse_warning(log.problem, scorings), study, trials)
     published = call(partial(log_final_results, log, result))
     promotion = None
     if log.problem.settings.register_as is not None:
@@ -185,31 +183,30 @@ def finish(study: Study, queue: TrialLogQueue) -> TuneResult:
     return TuneResult(result, published, promotion)
 
 
-def with_scorings(problem: Problem, scorings: int) -> Problem:
+def with_reuse_warning(problem: Problem, scorings: int) -> Problem:
+    """Adds a warning to the problem if its held-out rows have been scored more than once."""
     if scorings == 1 or (problem.test is None and problem.threshold_set is None):
         return problem
     warning = (
         f"The study was extended, so its held-out rows have now been scored {scorings} times. "
-        "If the earlier figures led you to go on, these are a little optimistic."
+        "If you extended it because of the earlier results, these are slightly optimistic."
     )
     return replace(problem, warnings=[*problem.warnings, warning])
 
 
 def log_final_results(log: StudyLog, result: StudyResult) -> Published:
-    fold_data = log.fold_data
     with replacing_final_results(log.run):
-        log.log_baseline(
-            baseline_metrics(fold_data.outcomes, fold_data.evaluated, fold_data.policy)
-        )
+        log.log_baseline()
         if result.selection.blend is not None:
             log.log_blend(result.selection.blend)
         return publish(log, result, log.log_final_model(result.final))
 
 
-def abandon(study: Study, queue: TrialLogQueue, error: BaseException) -> None:
-    # With the shelf's disk full, results in flight are lost; `error` already tells why.
+def abort_study(study: Study, queue: TrialLogQueue, error: BaseException) -> None:
+    """Stops the workers, saves the finished trials, and notes on `error` how to resume."""
+    # If the fit cache's disk is full, running trials are lost, and `error` already says why.
     with suppress(StudyError):
-        study.stop(queue.keep)
-    queue.abandon("FAILED" if isinstance(error, Exception) else "KILLED", error)
+        study.stop(queue.put)
+    queue.abort("FAILED" if isinstance(error, Exception) else "KILLED", error)
     if not isinstance(error, EveryTrialFailed | InputError):
-        error.add_note(queue.how_to_resume())
+        error.add_note(queue.resume_hint())

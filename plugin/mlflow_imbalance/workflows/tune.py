@@ -1,4 +1,4 @@
-"""What a study hands back to the way in that started it."""
+"""Defines and runs a study, for the `tune` command and the estimator."""
 
 import logging
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class TuneResult:
-    """`published` is None for a study that was not tracked."""
+    """Holds a finished study. `published` is None if it was not tracked."""
 
     result: StudyResult
     published: "Published | None"
@@ -36,13 +36,13 @@ class TuneResult:
 
 
 class StudyCallback:
-    """Shows nothing but notes, as log records."""
+    """Receives a study's progress. This base class only logs its messages, as warnings."""
 
     def on_start(self, run_id: str, earlier: Sequence[Trial]) -> None:
-        """From now on, the study can be resumed."""
+        """Is called once the study's run exists and can be resumed."""
 
     def on_trial(self, trial: Trial) -> None:
-        """In a tracked study, the trial is in the store by now."""
+        """Is called for each finished trial, after it is logged if the study is tracked."""
 
     def on_message(self, text: str) -> None:
         logging.getLogger("mlflow_imbalance").warning(text)
@@ -55,12 +55,15 @@ def study_problem(
     splits_for: SplitsFor | None = None,
     track: bool = True,
 ) -> Problem:
-    """Only a study that resumes or registers needs the store before its first trials start."""
+    """Defines the study's problem, reading the store only if it resumes or registers.
+
+    Any other study starts its first trials before the store is opened.
+    """
     earlier = None
     if track and (settings.resume or settings.register_as):
-        from mlflow_imbalance.workflows.tracked_study import stored_context
+        from mlflow_imbalance.workflows.tracked_study import apply_stored_state
 
-        settings, earlier = stored_context(settings, source)
+        settings, earlier = apply_stored_state(settings, source)
     return define_problem(settings, source, test_source, splits_for, earlier)
 
 
@@ -72,7 +75,7 @@ def run_study(
     launched: str | None = None,
     callback: StudyCallback | None = None,
 ) -> TuneResult:
-    """Closes the workers and ends the study's run, whatever happens.
+    """Runs the study, and closes the workers and ends its run whatever happens.
 
     `launched` is the run that `mlflow run` has made for this command.
     """
@@ -81,15 +84,8 @@ def run_study(
     with closing(workers), closing(FitCache()) as fit_cache, threadpool_limits(1, "blas"):
         if not track and settings.resume is not None:
             raise InputError("resume= reads the study from MLflow, so it needs track=True.")
-        budget = Budget(problem, started_at)
-        study = Study(
-            FoldData.of(problem),
-            settings,
-            workers,
-            fit_cache,
-            budget,
-            make_artifacts if track else None,
-        )
+        budget, render = Budget(problem, started_at), make_artifacts if track else None
+        study = Study(FoldData.of(problem), settings, workers, fit_cache, budget, render)
         if not track:
             trials = study.run(lambda trial, artifacts: callback.on_trial(trial))
             return TuneResult(finish_study(problem, study, trials), None)

@@ -9,32 +9,32 @@ from pathlib import Path
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import LogisticRegression
 
-ACTS = {
+ACTIONS = {
     "raise": lambda: 1 / 0,
     "hang": lambda: time.sleep(3600),
     "exit": lambda: sys.exit(3),
-    "vanish": lambda: os._exit(7),
+    "hard_exit": lambda: os._exit(7),
     "crash": lambda: os.kill(os.getpid(), signal.SIGBUS),
     # What Linux does to a process when memory runs out.
-    "starve": lambda: os.kill(os.getpid(), signal.SIGKILL),
-    "gorge": lambda: bytearray(2**60),
+    "oom_kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    "allocate": lambda: bytearray(2**60),
     "print": lambda: print("chatter", flush=True),
 }
 
 
-class Saboteur(ClassifierMixin, BaseEstimator):
-    """Notes each fit in `folder`, and waits there while the file `hold-<act>` exists."""
+class FaultyLearner(ClassifierMixin, BaseEstimator):
+    """Notes each fit in `folder`, and waits there while the file `hold-<action>` exists."""
 
-    def __init__(self, act=0, folder=None):
-        self.act, self.folder = act, folder
+    def __init__(self, action=0, folder=None):
+        self.action, self.folder = action, folder
 
     def fit(self, X, y):
         with open(Path(self.folder) / "fits", "a") as fits:
-            fits.write(f"{self.act} {os.getpid()} {os.getppid()}\n")
-        while (Path(self.folder) / f"hold-{self.act}").exists():
+            fits.write(f"{self.action} {os.getpid()} {os.getppid()}\n")
+        while (Path(self.folder) / f"hold-{self.action}").exists():
             time.sleep(0.05)
-        ACTS.get(self.act, int)()
-        strength = 10.0 ** -(self.act % 5) if isinstance(self.act, int) else 1.0
+        ACTIONS.get(self.action, int)()
+        strength = 10.0 ** -(self.action % 5) if isinstance(self.action, int) else 1.0
         self.model_ = LogisticRegression(C=strength).fit(X, y)
         self.classes_ = self.model_.classes_
         return self
