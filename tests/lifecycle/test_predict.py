@@ -92,7 +92,7 @@ def test_a_file_without_a_header_is_scored_like_the_training_file(cli, train, tm
         np.testing.assert_allclose(scored["probability"], predictions(model, named)["probability"])
     wider = cli("predict", model, bare(NEW[order].assign(extra=1), "c.csv"))
     assert wider.status == 2
-    assert "known by their place" in wider.err
+    assert "matched by position" in wider.err
     assert cli("evaluate", model, tmp_path / "a.csv", "--json").json["data"]["rows"] == 1500
 
 

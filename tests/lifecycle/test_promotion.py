@@ -171,7 +171,7 @@ def test_held_out_rows_are_checked_against_their_digest(cli, train, promote, fil
     assert promote(model, "--alias", "grown")["data"]["rows"] == 300
     for change, words in (
         (lambda: shuffled(TABLE).to_csv(path, index=False), "has changed"),
-        (path.unlink, "are gone"),
+        (path.unlink, "is gone"),
     ):
         change()
         answer = cli("promote", model, "--name", name)
