@@ -18,9 +18,8 @@ from sklearn.linear_model import LogisticRegression
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.production.classifiers import ModelOutput
-from mlflow_imbalance.production.eval_set import evaluate_outputs, make_eval_set
+from mlflow_imbalance.production.eval_set import EvalOptions, evaluate_outputs, make_eval_set
 from mlflow_imbalance.production.gate import CHALLENGER, CHAMPION, GateCriteria, against_champion
-from mlflow_imbalance.production.options import EvalOptions
 
 SHARE = 0.03
 TRAINING_POSITIVES = 600

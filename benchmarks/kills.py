@@ -70,11 +70,11 @@ def tune_here(options):
     """What the command does, without the seconds that processes take to start."""
     from mlflow_imbalance.search.problem import define_problem
     from mlflow_imbalance.workers import InlineWorkers
-    from mlflow_imbalance.workflows.input_tables import study_sources
+    from mlflow_imbalance.workflows.input_tables import read_study_sources
     from mlflow_imbalance.workflows.tune import run_study
 
     settings = study_settings(options)
-    run_study(define_problem(settings, *study_sources(settings)), InlineWorkers(), time.time())
+    run_study(define_problem(settings, *read_study_sources(settings)), InlineWorkers(), time.time())
 
 
 def study_in(client, experiment):

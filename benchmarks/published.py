@@ -131,7 +131,7 @@ def card_fraud_figures(work):
     yield Figure("at 0.1, recall", 0.76, recall_score(y, alerts), SHARE_TOLERANCE)
     yield Figure("at 0.1, precision", 0.77, precision_score(y, alerts), SHARE_TOLERANCE)
     svc = one_trial(SUBSAMPLED_SVC, "plain", train, validation)
-    yield Figure("thinned SVC, AP", 0.790, svc.metrics_["test/average_precision"], AP_TOLERANCE)
+    yield Figure("subsampled SVC, AP", 0.790, svc.metrics_["test/average_precision"], AP_TOLERANCE)
     for rebalancing, ap, recall in (("plain", 0.744, 0.60), ("balanced", 0.730, 0.89)):
         found = one_trial(LOGISTIC, rebalancing, first, cv=StratifiedKFold(5)).metrics_
         name = f"5-fold logistic, {rebalancing}"

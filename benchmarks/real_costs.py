@@ -13,7 +13,7 @@ from sklearn.model_selection import train_test_split
 
 from common import card_fraud_file, data_folder
 from mlflow_imbalance import ImbalancedSearchCV
-from mlflow_imbalance.decision.threshold_curve import ThresholdCurve
+from mlflow_imbalance.decision.thresholds import ThresholdCurve
 from mlflow_imbalance.report.text import with_interval
 
 ALERT_COST = 5
@@ -79,7 +79,7 @@ def compare_rules(y, saved, alerts, probability):
     print(
         f"  against raising no alerts, per-row costs save {saved[alerts].sum():,.0f} with "
         f"{alerts.sum():,} alerts; the best single threshold in hindsight, "
-        f"{by_threshold.max():,.0f} with {single.rows_flagged[by_threshold.argmax()]:,}"
+        f"{by_threshold.max():,.0f} with {single.alert_count[by_threshold.argmax()]:,}"
     )
 
 

@@ -75,7 +75,7 @@ def tiny_trials(folder, uri, trials, server=()):
     from mlflow_imbalance.settings import Settings
     from mlflow_imbalance.tracking.study_log import StudyLog
     from mlflow_imbalance.workers import start_workers
-    from mlflow_imbalance.workflows.input_tables import study_sources
+    from mlflow_imbalance.workflows.input_tables import read_study_sources
     from mlflow_imbalance.workflows.tune import run_study
 
     os.chdir(folder)
@@ -105,7 +105,7 @@ def tiny_trials(folder, uri, trials, server=()):
 
     StudyLog.log_trial = timed
     try:
-        run_study(define_problem(settings, *study_sources(settings)), workers, time.time())
+        run_study(define_problem(settings, *read_study_sources(settings)), workers, time.time())
     finally:
         StudyLog.log_trial = log_trial
     return pd.DataFrame(timings)

@@ -23,7 +23,7 @@ from mlflow_imbalance.workflows.results import (
 )
 
 if TYPE_CHECKING:
-    from mlflow_imbalance.production.options import EvalOptions
+    from mlflow_imbalance.production.eval_set import EvalOptions
     from mlflow_imbalance.tracking.model_loading import StoredModel
     from mlflow_imbalance.tracking.store import RunContext
     from mlflow_imbalance.workflows.input_tables import Table
@@ -206,7 +206,7 @@ def promote(
         criteria = GateCriteria(margin, parse_floors(split_names(floor)))
         request = PromotionRequest(name, alias, criteria, force, threshold)
         promotion = Promotion(_run_context(experiment, run_id), _open(model), request, process)
-        return promotion.on_table(data, given).result()
+        return promotion.run_on_table(data, given).result()
 
 
 def rollback(
@@ -243,7 +243,7 @@ def rollback(
     Rolled back: version 1 is fraud@champion again, in place of version 2.
     """
     with scoring_process() as process:
-        from mlflow_imbalance.workflows import rollback as workflow
+        from mlflow_imbalance.workflows import aliases as workflow
 
         return workflow.rollback(_run_context(experiment, run_id), name, alias, force, process)
 
@@ -268,7 +268,7 @@ def history(name: str, *, alias: str | None = None) -> HistoryResult:
     >>> [(move.action, move.version) for move in history("fraud").moves]
     [('promoted', 1), ('promoted', 2), ('rolled back', 1)]
     """
-    from mlflow_imbalance.workflows import history as workflow
+    from mlflow_imbalance.workflows import aliases as workflow
 
     return workflow.history(_run_context(None, None).store, name, alias)
 
@@ -322,7 +322,7 @@ def retune(
 
 
 def _parse(function: str, options: Mapping[str, Any]) -> "EvalOptions":
-    from mlflow_imbalance.production.options import EvalOptions
+    from mlflow_imbalance.production.eval_set import EvalOptions
 
     parsed = EvalOptions.parse({k: v for k, v in options.items() if v is not None})
     for name in parsed.model_fields_set.intersection(OPTIONS_NOT_TAKEN[function]):

@@ -23,7 +23,7 @@ SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 Property = Literal[
     "path",  # It may name a file, so it is found beside a config, and compared by its contents.
     "cost",  # It states what errors cost.
-    "limit",  # It constrains the threshold.
+    "constraint",  # It constrains the threshold.
     "two_classes",  # It needs a binary target.
     "training",  # It has no effect on a finished model.
     "threshold",  # It has no effect unless a threshold is being chosen.
@@ -92,7 +92,7 @@ def flag_name(field: str) -> str:
     return "--" + field.replace("_", "-")
 
 
-def describe(value: Any) -> Any:
+def json_default(value: Any) -> Any:
     """Returns a JSON-serialisable substitute for a value, for use as `json.dumps`'s `default`."""
     # Classes come first: `np.float64` has a `tolist` too.
     if hasattr(value, "__qualname__"):
@@ -221,21 +221,21 @@ class DecisionOptions(Options):
     cost_threshold: Literal["bayes", "empirical"] = option("bayes", "bayes|empirical", "threshold")
     """How costs set the threshold: bayes minimises the expected cost, and empirical takes the
     threshold that was cheapest in cross-validation."""
-    min_recall: float | None = option(None, "R", "limit", "two_classes", gt=0, le=1)
+    min_recall: float | None = option(None, "R", "constraint", "two_classes", gt=0, le=1)
     """Constraint: find at least this share of the positives, such as 0.8."""
-    min_precision: float | None = option(None, "P", "limit", "two_classes", gt=0, le=1)
+    min_precision: float | None = option(None, "P", "constraint", "two_classes", gt=0, le=1)
     """Constraint: at least this share of the predicted positives must be correct."""
-    max_fpr: float | None = option(None, "F", "limit", "two_classes", gt=0, lt=1)
+    max_fpr: float | None = option(None, "F", "constraint", "two_classes", gt=0, lt=1)
     """Constraint: predict positive for at most this share of the negatives (the false-positive
     rate)."""
-    max_alert_rate: float | None = option(None, "A", "limit", "two_classes", gt=0, lt=1)
+    max_alert_rate: float | None = option(None, "A", "constraint", "two_classes", gt=0, lt=1)
     """Constraint: predict positive for at most this share of all rows."""
     confidence: float = option(0.9, "C", "threshold", ge=0, lt=1)
     """The confidence with which the four constraints above must hold on new data. Rows are held
     back from training to guarantee it; 0 holds none back and gives no guarantee."""
-    max_alerts: int | None = option(None, "N", "limit", "two_classes", ge=1)
+    max_alerts: int | None = option(None, "N", "constraint", "two_classes", ge=1)
     """How many alerts (predicted positives) can be reviewed in each --per period."""
-    per: str | None = option(None, "PERIOD", "limit")
+    per: str | None = option(None, "PERIOD", "constraint")
     """The period for --max-alerts: hour, day, week, 12h, or a number in the units of --time."""
     prevalence: float | None = option(None, "P", "two_classes", gt=0, lt=1)
     """The share of positives in production, if sampling has changed it in the table."""
@@ -307,7 +307,7 @@ class Settings(DecisionOptions, TableOptions, ReadOptions):
 
     def recorded(self) -> dict[str, Any]:
         """Returns the options as JSON values with secrets redacted, so that they can be logged."""
-        plain = json.loads(json.dumps(self.model_dump(by_alias=True), default=describe))
+        plain = json.loads(json.dumps(self.model_dump(by_alias=True), default=json_default))
         return {k: redact(value) if isinstance(value, str) else value for k, value in plain.items()}
 
     @property

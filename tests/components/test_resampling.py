@@ -5,8 +5,8 @@ from imblearn.over_sampling import ADASYN
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from mlflow_imbalance.components.resamplers import RESAMPLERS, AdasynWherePossible
-from mlflow_imbalance.components.resampling import per_class_cap
 from mlflow_imbalance.components.search_space import Choice, TrialConfig
+from mlflow_imbalance.components.subsampling import per_class_cap
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.search.fold_data import FoldData
 from mlflow_imbalance.search.problem import define_problem

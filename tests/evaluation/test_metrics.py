@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.metric_properties import METRICS, metric_name
 from mlflow_imbalance.decision.policy import Objective, Policy
-from mlflow_imbalance.decision.thresholds import confusion
+from mlflow_imbalance.decision.thresholds import confusion_matrix
 from mlflow_imbalance.evaluation.bootstrap import bootstrap
 from mlflow_imbalance.evaluation.calibration import calibration_metrics
 from mlflow_imbalance.evaluation.curves import Curves, classification_report
@@ -123,7 +123,7 @@ def test_precision_at_k_counts_rows_tied_at_the_threshold_in_part():
 @given(cases())
 def test_the_classification_report_equals_scikit_learns(case):
     outcomes, prediction = case
-    cells = confusion(outcomes, prediction.decision, outcomes.weight)
+    cells = confusion_matrix(outcomes, prediction.decision, outcomes.weight)
     expected = sk.classification_report(
         outcomes.y,
         prediction.decision,
@@ -174,9 +174,9 @@ def test_calibration_figures_of_an_overconfident_model():
     line = LogisticRegression(C=np.inf).fit(logit(said)[:, None], y)
     assert ours["calibration_slope"] == pytest.approx(line.coef_.item(), abs=0.005)
     assert ours["calibration_intercept"] == pytest.approx(line.intercept_.item(), abs=0.01)
-    gaps = (y - said)[np.argsort(said)].reshape(10, -1).mean(axis=1)
-    assert ours["ece"] == pytest.approx(np.abs(gaps).mean())
-    assert ours["brier_reliability"] == pytest.approx((gaps**2).mean())
+    disparities = (y - said)[np.argsort(said)].reshape(10, -1).mean(axis=1)
+    assert ours["ece"] == pytest.approx(np.abs(disparities).mean())
+    assert ours["brier_reliability"] == pytest.approx((disparities**2).mean())
     parts = ours["brier_reliability"] - ours["brier_resolution"] + ours["brier_uncertainty"]
     assert parts + ours["brier_within_bins"] == pytest.approx(sk.brier_score_loss(y, said))
 

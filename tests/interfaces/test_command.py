@@ -12,7 +12,7 @@ import yaml
 
 from mlflow_imbalance import ImbalancedSearchCV
 from mlflow_imbalance.cli.main import commands
-from mlflow_imbalance.estimator.inputs import OWN_PARAMETERS
+from mlflow_imbalance.estimator.inputs import NON_OPTION_PARAMETERS
 from mlflow_imbalance.settings import ReadOptions, Settings
 from support import gaussian_table
 
@@ -147,7 +147,7 @@ def test_the_estimator_has_every_option_with_the_same_default():
         for name, default in options.items()
         if name not in {*about_files, "data", "target", "test_data"}
     }
-    for name in set(OWN_PARAMETERS) - set(conventional.values()):
+    for name in set(NON_OPTION_PARAMETERS) - set(conventional.values()):
         del parameters[name]
     assert parameters == expected
 
@@ -157,8 +157,8 @@ def test_a_downloaded_table_leaves_no_copy_behind(tmp_path):
     table.write_text("a,b\n1,2\n")
     scratch.mkdir()
     program = (
-        "from mlflow_imbalance.tracking.downloads import local_file\n"
-        f"print(local_file({table.as_uri()!r}).read_text(), end='')"
+        "from mlflow_imbalance.tracking.downloads import as_local_path\n"
+        f"print(as_local_path({table.as_uri()!r}).read_text(), end='')"
     )
     environment = {**os.environ, "TMPDIR": str(scratch)}
     read = subprocess.check_output([sys.executable, "-c", program], env=environment, cwd=tmp_path)

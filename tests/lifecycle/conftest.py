@@ -10,8 +10,8 @@ from mlflow_imbalance.settings import Settings
 from mlflow_imbalance.tracking.model_logging import log_model
 from mlflow_imbalance.tracking.store import Store
 from mlflow_imbalance.workers import InlineWorkers
-from mlflow_imbalance.workflows import promote, rollback
-from mlflow_imbalance.workflows.input_tables import study_sources
+from mlflow_imbalance.workflows import aliases, promote
+from mlflow_imbalance.workflows.input_tables import read_study_sources
 from mlflow_imbalance.workflows.tune import run_study
 from support import LOGISTIC
 
@@ -35,7 +35,7 @@ def train(store, trained_so_far, tmp_path_factory):
         if key not in trained_so_far:
             usual = {"target": "target", "search_space": LOGISTIC, "trials": 1, "folds": 2}
             settings = Settings.parse({"data": str(table), **usual, **options})
-            problem = define_problem(settings, *study_sources(settings))
+            problem = define_problem(settings, *read_study_sources(settings))
             final = run_study(problem, InlineWorkers(), time.time(), track=False).result.final
             study = Store().start_run(None, "study", {})
             metadata = final_metadata(study_metadata(problem, study.id), problem, final)
@@ -59,5 +59,5 @@ def name():
 @pytest.fixture
 def no_new_process(monkeypatch):
     """The check in a new process takes seconds. It has tests of its own, which are slow."""
-    for workflow in (promote, rollback):
+    for workflow in (promote, aliases):
         monkeypatch.setattr(workflow, "serving_error", lambda *arguments: None)

@@ -11,9 +11,8 @@ from sklearn.svm import LinearSVC
 
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.production.eval_set import make_eval_set, model_output
+from mlflow_imbalance.production.eval_set import EvalOptions, make_eval_set, run_model
 from mlflow_imbalance.production.external_outputs import as_model_output, parse_outputs
-from mlflow_imbalance.production.options import EvalOptions
 from mlflow_imbalance.tracking.model_loading import StoredModel
 from support import gaussian_table, true_probability
 
@@ -26,7 +25,7 @@ def eval_set_of(table, **options):
 
 
 def output_of(folder, table, **options):
-    return model_output(eval_set_of(table, **options), StoredModel(str(folder)).classifier)
+    return run_model(eval_set_of(table, **options), StoredModel(str(folder)).classifier)
 
 
 def test_evaluate_agrees_with_scikit_learn_and_logs_the_report(cli, store, file, tmp_path):

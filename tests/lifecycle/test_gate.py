@@ -7,7 +7,7 @@ from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.production.alias_history import AliasMove, rollback_targets
 from mlflow_imbalance.production.classifiers import ModelOutput
-from mlflow_imbalance.production.eval_set import evaluate_outputs, make_eval_set
+from mlflow_imbalance.production.eval_set import EvalOptions, evaluate_outputs, make_eval_set
 from mlflow_imbalance.production.gate import (
     CHALLENGER,
     CHAMPION,
@@ -16,7 +16,6 @@ from mlflow_imbalance.production.gate import (
     parse_floors,
     run_gate,
 )
-from mlflow_imbalance.production.options import EvalOptions
 from support import gaussian_table, true_probability
 
 TABLE = gaussian_table(2000, 0.1)

@@ -13,9 +13,8 @@ from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.production.classifiers import ModelOutput
-from mlflow_imbalance.production.eval_set import evaluate_outputs, make_eval_set
+from mlflow_imbalance.production.eval_set import EvalOptions, evaluate_outputs, make_eval_set
 from mlflow_imbalance.production.gate import CHALLENGER, CHAMPION, GateCriteria, run_gate
-from mlflow_imbalance.production.options import EvalOptions
 from mlflow_imbalance.tracking.registry import Registry
 from support import gaussian_table, search
 
@@ -293,7 +292,7 @@ def test_history_is_right_wherever_a_promotion_is_stopped(cli, train, name, monk
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Registry, "point", stopped)
+        patch.setattr(Registry, "set_alias", stopped)
         assert cli("promote", train(NEW), "--name", name, "--force").status != 0
 
     history = cli("history", name, "--json").json

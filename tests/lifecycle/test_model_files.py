@@ -25,7 +25,7 @@ STORED_FIELDS = """
     beta low_slope high_slope intercept;
     catboost model floor;
     category_statistics starts indicator width rarity many_levels;
-    column name kind decimal unit date_order levels gap_level has_thousands last_year has_zone
+    column name kind decimal unit date_order levels missing_level has_thousands last_year has_zone
         date_parts salt na_is_missing profile;
     cost factor column;
     cost_matrix cells;
@@ -44,10 +44,11 @@ STORED_FIELDS = """
     minimum_cost_rule costs;
     network weights biases;
     number_statistics lowest highest median spread mean deviation squashed_mean
-        squashed_deviation with_gaps floor ceiling with_outliers resolution;
+        squashed_deviation with_missing floor ceiling with_outliers resolution;
     one_vs_rest maps;
     predictor schema labels members rule blend prior_shift cost_columns;
-    profile missing quantiles magnitudes decimals level_counts patterns moves_on starts_again;
+    profile missing quantiles magnitudes decimals level_counts patterns advances_with_time
+        is_cyclic;
     rbf_kernel support coefficients intercept gamma;
     schema columns levels layout sparse_width keeps_raw categorical_dtypes numeric_categories;
     sigmoid slope intercept;
@@ -158,10 +159,10 @@ def test_a_damaged_document_is_refused_on_opening(copy, old, new, named):
 def test_missing_or_cut_arrays_are_refused_on_opening_by_every_route(copy, cli, file, length):
     arrays = copy(space("extra_trees")) / "arrays_1.npz.zst"
     arrays.unlink() if length is None else arrays.write_bytes(arrays.read_bytes()[:length])
-    with pytest.raises(ValueError, match="Check that its files are whole"):
+    with pytest.raises(ValueError, match="Check that its files are complete"):
         mlflow.pyfunc.load_model(arrays.parents[2])
     answer = cli("predict", arrays.parents[2], file(TABLE))
-    assert (answer.status, "Check that its files are whole" in answer.err) == (2, True)
+    assert (answer.status, "Check that its files are complete" in answer.err) == (2, True)
 
 
 def test_under_another_library_version_a_model_must_predict_as_it_did(copy):

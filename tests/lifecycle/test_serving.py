@@ -16,9 +16,8 @@ from uv import find_uv_bin
 
 from mlflow_imbalance.model.storage import FORMAT_VERSION
 from mlflow_imbalance.tracking import model_logging
-from mlflow_imbalance.tracking.model_loading import StoredModel
+from mlflow_imbalance.tracking.model_loading import StoredModel, serving_error
 from mlflow_imbalance.tracking.scoring_process import SCRIPT, scoring_process
-from mlflow_imbalance.tracking.serving_check import serving_error
 from support import free_port, serving
 
 ROWS = mixed_table(40, seed=1).drop(columns="target")
@@ -184,4 +183,4 @@ def test_a_new_process_that_is_not_needed_is_ended():
     with scoring_process() as fresh:
         assert fresh.process.poll() is None
     assert fresh.process.returncode is not None
-    assert not fresh.answers_file.parent.exists()
+    assert not fresh.output_file.parent.exists()

@@ -12,13 +12,13 @@ from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.model.rules import Cost, Costs
 from mlflow_imbalance.report import png
 from mlflow_imbalance.report.artifacts import make_artifacts
-from mlflow_imbalance.report.charts import OPERATING_POINT, frame_for, run_charts
+from mlflow_imbalance.report.charts import OPERATING_POINT, run_charts, shared_axes
 from mlflow_imbalance.report.context import ScoredRows
 
 FIXED, PER_ROW = Cost(9), Cost(1, "amount")
 
 
-def scored_rows(false_negative=FIXED, seed=0, amount=20):
+def validation_rows(false_negative=FIXED, seed=0, amount=20):
     """The same rows every time. The seed changes the model, which ranks by other scores."""
     random = np.random.default_rng(0)
     truth, amounts = random.random(200) ** 4, {"amount": amount * random.random(200)}
@@ -31,7 +31,7 @@ def scored_rows(false_negative=FIXED, seed=0, amount=20):
 
 
 def charts_of(rows):
-    return run_charts(rows, "ab", frame_for(rows.outcomes, rows.policy, "ab"))
+    return run_charts(rows, "ab", shared_axes(rows.outcomes, rows.policy, "ab"))
 
 
 def artifacts_of(rows):
@@ -52,7 +52,7 @@ def png_legend(monkeypatch, chart):
 def test_only_a_threshold_is_a_dot_on_an_axis_of_probability(
     monkeypatch, false_negative, on_cost, on_reliability
 ):
-    charts = charts_of(scored_rows(false_negative))
+    charts = charts_of(validation_rows(false_negative))
     legends = {name: png_legend(monkeypatch, chart) for name, chart in charts.items()}
     assert legends["cost"][OPERATING_POINT] == on_cost
     assert legends["reliability"].get("Threshold") == on_reliability
@@ -62,7 +62,7 @@ def test_only_a_threshold_is_a_dot_on_an_axis_of_probability(
 
 
 def test_the_area_under_the_drawn_curve_is_the_average_precision_of_the_ranking():
-    rows = scored_rows()
+    rows = validation_rows()
     chart = charts_of(rows)["precision_recall"]
     x, y = chart.vertices(chart.series[0])
     expected = average_precision_score(rows.outcomes.y, rows.prediction.ranking)
@@ -70,15 +70,15 @@ def test_the_area_under_the_drawn_curve_is_the_average_precision_of_the_ranking(
 
 
 def test_trials_share_their_axes_and_leave_no_trace_on_each_others_charts():
-    first = artifacts_of(scored_rows(seed=1))
+    first = artifacts_of(validation_rows(seed=1))
     backgrounds = png.chart_background.cache_info().misses
-    assert artifacts_of(scored_rows(seed=2)).files["roc.png"] != first.files["roc.png"]
+    assert artifacts_of(validation_rows(seed=2)).files["roc.png"] != first.files["roc.png"]
     assert png.chart_background.cache_info().misses == backgrounds
-    assert artifacts_of(scored_rows(seed=1)) == first
+    assert artifacts_of(validation_rows(seed=1)) == first
 
 
 def test_the_logged_cost_curve_is_the_cost_at_the_logged_thresholds():
-    rows = scored_rows()
+    rows = validation_rows()
     series, y = artifacts_of(rows).series, rows.outcomes.y
     for step, threshold in series["curve/threshold"].items():
         cost = np.where(rows.prediction.probability >= threshold, 1 - y, 9 * y).mean()
@@ -86,6 +86,6 @@ def test_the_logged_cost_curve_is_the_cost_at_the_logged_thresholds():
 
 
 def test_costs_are_drawn_when_perfect_predictions_cost_more_than_the_baseline():
-    axis = charts_of(scored_rows(PER_ROW, amount=-20))["cost"].y
+    axis = charts_of(validation_rows(PER_ROW, amount=-20))["cost"].y
     assert axis.low < axis.high
     assert len(axis.ticks()) > 1

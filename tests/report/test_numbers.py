@@ -12,12 +12,17 @@ from sklearn.metrics import confusion_matrix, precision_score, recall_score
 
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.policy import Policy
-from mlflow_imbalance.evaluation.cost_sensitivity import scenarios
+from mlflow_imbalance.evaluation.cost_sensitivity import cost_scenarios
 from mlflow_imbalance.evaluation.curves import Curves
 from mlflow_imbalance.evaluation.intervals import paired_effect
 from mlflow_imbalance.evaluation.metrics import Prediction
-from mlflow_imbalance.evaluation.multiclass import class_results
-from mlflow_imbalance.evaluation.subgroups import break_down, grouped, safe_keys, subgroup_metrics
+from mlflow_imbalance.evaluation.rates import class_results
+from mlflow_imbalance.evaluation.subgroups import (
+    assign_subgroups,
+    break_down,
+    safe_keys,
+    subgroup_metrics,
+)
 from mlflow_imbalance.model.rules import Cost, Costs
 from mlflow_imbalance.report.chart_spec import padded_axis
 from mlflow_imbalance.report.text import percent, signed
@@ -56,7 +61,7 @@ def test_net_benefit_is_true_less_false_positives_at_the_odds():
 
 def test_other_costs_move_the_threshold_as_bayes_says():
     y, prediction = scored(20_000)
-    found = scenarios(
+    found = cost_scenarios(
         outcomes_of(y), prediction, Policy(threshold_metric="cost", costs=Costs(Cost(1), Cost(4)))
     )
     assert [each.threshold for each in found] == pytest.approx(
@@ -69,7 +74,7 @@ def test_other_costs_move_the_threshold_as_bayes_says():
 def test_no_alert_is_raised_once_a_false_negative_costs_less_than_a_review():
     y, prediction = scored()
     policy = Policy(threshold_metric="cost", costs=Costs(fp=Cost(1), fn=Cost(8), tp=Cost(3)))
-    cheap = scenarios(outcomes_of(y), prediction, policy)[0]
+    cheap = cost_scenarios(outcomes_of(y), prediction, policy)[0]
     assert (cheap.threshold, cheap.recall, cheap.cost) == pytest.approx((1, 0, 0.1 * 0.8))
     _, fp, fn, tp = confusion_matrix(y, prediction.decision).ravel()
     assert cheap.cost_unchanged == pytest.approx((fp + 0.8 * fn + 3 * tp) / len(y))
@@ -127,7 +132,9 @@ def test_a_noisy_small_group_does_not_hide_a_significant_disparity_between_large
     prediction = Prediction(decision * 0.9, decision.astype(int))
     outcomes = outcomes_of(np.ones(len(names)))
     (found,) = break_down({"g": names}, outcomes, prediction, Policy())
-    pairs = [(g.higher.name, g.lower.name) for rate, g in found.notable_gaps() if rate == "recall"]
+    pairs = [
+        (g.higher.name, g.lower.name) for rate, g in found.notable_disparities() if rate == "recall"
+    ]
     assert pairs == [("c", "d"), ("a", "b")]
     metrics = subgroup_metrics([found])
     assert metrics["subgroup/g/recall_gap_low"] > 0.05
@@ -147,12 +154,12 @@ def test_copies_of_one_customer_do_not_narrow_a_subgroups_interval():
 
 
 def test_many_numbers_become_bands_and_rare_names_are_pooled():
-    of_row, names = grouped(pd.Series([*range(100), None]))
+    of_row, names = assign_subgroups(pd.Series([*range(100), None]))
     assert names == ["0 to 19", "20 to 39", "40 to 59", "60 to 79", "80 to 99", "(missing)"]
     assert np.bincount(of_row).tolist() == [20] * 5 + [1]
-    of_row, names = grouped(["big"] * 9 + [f"shop {i}" for i in range(30)] + [None])
+    of_row, names = assign_subgroups(["big"] * 9 + [f"shop {i}" for i in range(30)] + [None])
     assert (names[0], names[-2:], len(names)) == ("big", ["(12 others)", "(missing)"], 21)
-    assert grouped([None, None])[1] == ["(missing)"]
+    assert assign_subgroups([None, None])[1] == ["(missing)"]
 
 
 @given(st.lists(st.text() | st.sampled_from(["a", "A", "a b", "a_b", "..", "a/"]), unique=True))
@@ -170,7 +177,7 @@ def test_each_class_is_scored_as_scikit_learn_does():
     for rate, score in (("recall", recall_score), ("precision", precision_score)):
         expected = score(y, decision, average=None)[[1, 2, 0]]
         assert [getattr(each, rate).value for each in found] == pytest.approx(expected)
-    assert [each.mistaken_for for each in found] == [0, 0, 2]
+    assert [each.confused_with for each in found] == [0, 0, 2]
 
 
 def test_rounding_never_claims_all_or_none():

@@ -20,11 +20,11 @@ from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.evaluation.scoring import baseline_metrics, compute_metrics, prefixed
 from mlflow_imbalance.report.pages import evaluation_page
 from mlflow_imbalance.report.study_context import repeat_command
-from mlflow_imbalance.search.ablation import measured, paired_trials
+from mlflow_imbalance.search.ablation import measure_ablation, paired_trials
 from mlflow_imbalance.settings import Settings
 from mlflow_imbalance.tracking import leaderboard
 from mlflow_imbalance.tracking.store import Store
-from mlflow_imbalance.tracking.ui import describe_run, server_address, view_key
+from mlflow_imbalance.tracking.ui import server_address, set_run_description, view_key
 from support import LOGISTIC, gaussian_table, search
 
 SECTIONS = ["results", "rebalancing", "threshold", "curves", "subgroups", "search", "data"]
@@ -155,7 +155,7 @@ def test_only_trials_that_differ_in_one_rebalancing_method_are_paired():
 def test_a_gain_is_not_credited_to_survivors_or_to_a_missed_constraint():
     def finding(*rebalanced):
         pairs = [(each, trial()) for each in rebalanced]
-        return measured("resampler", "smote", pairs, 1, 1).effect.finding
+        return measure_ablation("resampler", "smote", pairs, 1, 1).effect.finding
 
     assert finding(trial(score=0.6)) == "better"
     assert finding(trial(score=0.6), trial("pruned")) == "unclear"
@@ -198,11 +198,11 @@ def test_the_command_holds_no_secret_and_writes_a_file_for_what_it_has_no_argume
 def test_users_descriptions_and_edited_views_are_left_alone(store):
     run = Store().start_run(None, "study", {})
     for line in ("first", "second"):
-        describe_run(run, [line])
+        set_run_description(run, [line])
         assert store.get_run(run.id).data.tags["mlflow.note.content"].startswith(line)
     store.set_tag(run.id, "mlflow.note.content", "mine")
     store.set_experiment_tag(run.experiment_id, leaderboard.VIEW_TAG + view_key(run), "edited")
-    describe_run(run, ["third"])
+    set_run_description(run, ["third"])
     leaderboard.save_leaderboard(run, "study", Policy(), (0, 1))
     assert store.get_run(run.id).data.tags["mlflow.note.content"] == "mine"
     assert list(store.get_experiment(run.experiment_id).tags.values()) == ["edited"]

@@ -23,7 +23,7 @@ def beyond_tolerance(figures, count):
 def test_card_fraud(published, card_fraud):
     differing = beyond_tolerance(published.card_fraud_figures(card_fraud.parent), 13)
     # The built-in SVC is trained on 3,000 of the rows; the page explains the difference.
-    assert differing.pop("thinned SVC, AP", 0.79) > 0.65
+    assert differing.pop("subsampled SVC, AP", 0.79) > 0.65
     assert differing == {}
 
 

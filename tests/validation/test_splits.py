@@ -44,7 +44,7 @@ def frame_of(part):
 def every_split(problem):
     """Returns every pair of rows that something is fitted on and rows that it is evaluated on."""
     train, folds = frame_of(problem.train), problem.folds
-    scored = train.iloc[folds.scored_rows]
+    scored = train.iloc[folds.validation_rows]
     return [
         (train, frame_of(problem.test)),
         (train, frame_of(problem.threshold_set)),
@@ -91,7 +91,7 @@ def test_any_table_is_split_soundly_or_refused(seed, groups, periods, classes, g
     except InputError:
         assert groups or periods or np.bincount(y).min() < 4
         return
-    rows = folds.scored_rows
+    rows = folds.validation_rows
     assert len(set(rows)) == len(rows)
     for fitted, held_out in [*folds.splits, *((rows[a], rows[b]) for a, b in folds.steps)]:
         assert not set(fitted) & set(held_out)

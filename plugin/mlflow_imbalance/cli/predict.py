@@ -85,14 +85,14 @@ def predict(
     from tqdm import tqdm
 
     from mlflow_imbalance.io.csv_writer import write_csv
-    from mlflow_imbalance.tracking.downloads import local_file
+    from mlflow_imbalance.tracking.downloads import as_local_path
     from mlflow_imbalance.tracking.model_loading import open_model
     from mlflow_imbalance.workflows.predict import Scoring
 
-    path = local_file(data)
+    path = as_local_path(data)
     if output is not None:
         check_output(output, path)
-    native = open_model(model).native("Use `mlflow models predict`.")
+    native = open_model(model).require_native("Use `mlflow models predict`.")
     scoring = Scoring(native, path, options, list(dict.fromkeys(split_names(keep))), threshold)
 
     def with_progress() -> Iterator[Any]:

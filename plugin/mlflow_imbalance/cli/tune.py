@@ -43,10 +43,10 @@ def tune(config: str | None, as_json: bool, **values: Any) -> None:
     # Workers import their libraries while this process imports its own and reads the table.
     with closing(start_workers(settings.jobs, settings.scheduler)) as workers:
         from mlflow_imbalance.cli.progress import Progress
-        from mlflow_imbalance.workflows.input_tables import study_sources
-        from mlflow_imbalance.workflows.tune import run_study, study_problem
+        from mlflow_imbalance.workflows.input_tables import read_study_sources
+        from mlflow_imbalance.workflows.tune import prepare_problem, run_study
 
-        problem = study_problem(settings, *study_sources(settings))
+        problem = prepare_problem(settings, *read_study_sources(settings))
         launched = os.environ.get("MLFLOW_RUN_ID")
         with closing(Progress(problem, started_at)) as progress:
             tuned = run_study(problem, workers, started_at, launched=launched, callback=progress)
@@ -81,7 +81,7 @@ def print_study(tuned: "TuneResult", as_json: bool) -> None:
         "",
         f"Model: {published.model_uri}",
         f"Run:   {published.run_id}",
-        f"View:  {published.how_to_view}",
+        f"View:  {published.view_hint}",
     ]
     document, gate = ids | study_json(tuned.result), tuned.promotion
     document |= {"links": published.links, "metrics": document["metrics"] | published.metrics}

@@ -26,16 +26,16 @@ def ui(run_id: str | None, port: int, as_json: bool) -> None:
 
     RUN_ID is the study's run. By default it is the latest study.
     """
-    from mlflow_imbalance.tracking.store import existing_store
+    from mlflow_imbalance.tracking.store import open_existing_store
     from mlflow_imbalance.tracking.ui import (
-        published_study,
+        find_published_study,
         server_address,
         study_links,
         ui_address,
     )
 
-    store = existing_store()
-    study = published_study(store, run_id)
+    store = open_existing_store()
+    study = find_published_study(store, run_id)
     address = server_address(store.uri)
     if address is None:
         require_free_port(port)

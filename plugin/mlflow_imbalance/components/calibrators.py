@@ -66,7 +66,7 @@ def steepen_if_flat(
     return fitted if fitted(score[sample]).std() >= flattest(clipped[sample]).std() else flattest
 
 
-def summarise(score: Floats, y: Ints, weight: Floats) -> tuple[Floats, Floats, Floats]:
+def bin_scores(score: Floats, y: Ints, weight: Floats) -> tuple[Floats, Floats, Floats]:
     """Returns the mean score, share of positives and weight of narrow score bins, in rising order.
 
     A fit then costs the same for any number of rows. Labels are smoothed as Platt did, so that
@@ -142,17 +142,17 @@ def fit_none(score: Floats, y: Ints, weight: Floats) -> CalibrationMap:
 
 
 def fit_sigmoid(score: Floats, y: Ints, weight: Floats) -> Sigmoid:
-    score, share, mass = summarise(score, y, weight)
+    score, share, mass = bin_scores(score, y, weight)
     return Sigmoid(*fit_nonnegative(score[:, None], share, mass).tolist())
 
 
 def fit_beta(score: Floats, y: Ints, weight: Floats) -> Beta:
-    score, share, mass = summarise(score, y, weight)
+    score, share, mass = bin_scores(score, y, weight)
     return Beta(*fit_nonnegative(np.column_stack(beta_terms(score)), share, mass).tolist())
 
 
 def fit_isotonic(score: Floats, y: Ints, weight: Floats) -> Isotonic:
-    score, share, mass = summarise(score, y, weight)
+    score, share, mass = bin_scores(score, y, weight)
     fitted = isotonic_regression(share, weights=mass)
     ends = np.unique(np.concatenate([fitted.blocks[:-1], fitted.blocks[1:] - 1]))
     return Isotonic(score[ends], fitted.x[ends])

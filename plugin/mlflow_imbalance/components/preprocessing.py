@@ -8,7 +8,7 @@ import numpy as np
 
 from mlflow_imbalance.components.base import Features, TrainingRows
 from mlflow_imbalance.components.ranges import OneOf, Params
-from mlflow_imbalance.data.profiling import usual_range
+from mlflow_imbalance.data.profiling import inlier_range
 from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.encoding import (
     CategoryStatistics,
@@ -56,7 +56,7 @@ def fit_encoder(schema: Schema, inputs: Inputs, rows: Ints) -> Encoder:
 
 def number_statistics(numbers: Floats) -> NumberStatistics:
     """Computes what is needed to impute, clip and scale each numeric column."""
-    low, high, resolution = np.array([usual_range(each) for each in numbers.T]).reshape(-1, 3).T
+    low, high, resolution = np.array([inlier_range(each) for each in numbers.T]).reshape(-1, 3).T
     finite = np.where(np.isfinite(numbers), numbers, np.nan)
     usual = np.where((finite < low) | (finite > high), np.nan, finite)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # An empty column.
@@ -80,7 +80,7 @@ def number_statistics(numbers: Floats) -> NumberStatistics:
         deviation=deviation,
         squashed_mean=squashed.mean(axis=0),
         squashed_deviation=safe_std(squashed),
-        with_gaps=np.flatnonzero(np.isnan(numbers).any(axis=0)),
+        with_missing=np.flatnonzero(np.isnan(numbers).any(axis=0)),
         floor=floor,
         ceiling=ceiling,
         with_outliers=np.flatnonzero(has_outliers),

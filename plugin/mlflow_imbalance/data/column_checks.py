@@ -10,12 +10,11 @@ import pandas as pd
 
 from mlflow_imbalance.data.profiling import value_pattern
 from mlflow_imbalance.model.array_types import Floats
-from mlflow_imbalance.model.cells import MISSING_WORDS, cell_text, map_cells, shown
-from mlflow_imbalance.model.columns import Column
+from mlflow_imbalance.model.cells import MISSING_WORDS, cell_text, map_cells, quote
+from mlflow_imbalance.model.columns import MAGNITUDE_SHARES, Column, Profile, magnitudes_of
 from mlflow_imbalance.model.dates import DAY
-from mlflow_imbalance.model.profiles import MAGNITUDE_SHARES, Profile, magnitudes_of
 
-FEWEST_TO_STOP, CHECKED_ROWS, MAX_LISTED = 50, 5000, 3
+MIN_ROWS_TO_STOP, CHECKED_ROWS, MAX_LISTED = 50, 5000, 3
 YEAR = 366 * DAY
 NEARLY_ALL = 0.9
 # The smallest rise in the share of affected rows that is reported.
@@ -35,13 +34,13 @@ MAX_SWAP_CANDIDATES = 50
 class ColumnProblem:
     """Describes how one column differs from its training values.
 
-    `finding` is a phrase that follows the column's name. `plain` is true when the column is clearly
-    broken, and false when it is only unusual.
+    `finding` is a phrase that follows the column's name. `is_broken` is true when the column is
+    clearly broken, and false when it is only unusual.
     """
 
     column: str
     finding: str
-    plain: bool
+    is_broken: bool
 
     def __str__(self) -> str:
         return f"{self.column!r} {self.finding}"
@@ -59,10 +58,10 @@ def find_column_problems(
     """
     found = [_check_column(c, cells[c.name], values[c.name], levels) for c in columns]
     by_column = {p.column: p for p in (*filter(None, found), *_check_swaps(columns, values))}
-    return sorted(by_column.values(), key=lambda problem: not problem.plain)
+    return sorted(by_column.values(), key=lambda problem: not problem.is_broken)
 
 
-def listed_problems(problems: Sequence[ColumnProblem]) -> str:
+def describe_problems(problems: Sequence[ColumnProblem]) -> str:
     """Describes the first few problems in full, and names the columns of the others."""
     listed = [str(problem) for problem in problems[:MAX_LISTED]]
     if others := [repr(problem.column) for problem in problems[MAX_LISTED:]]:
@@ -87,14 +86,14 @@ def _check_column(
         known = levels.get(column.name, {})
         unknown = np.array([value not in known for value in values])
         missing |= unknown & np.array([text.lower() in MISSING_WORDS for text in texts])
-        missing |= (values == column.gap_level) & ((texts == "") | column.na_is_missing)
+        missing |= (values == column.missing_level) & ((texts == "") | column.na_is_missing)
     found = [_check_share(column, missing, profile.missing, "is missing or unreadable")]
-    if column.kind == "category" and not profile.moves_on:
+    if column.kind == "category" and not profile.advances_with_time:
         found.append(_check_levels(column, profile, texts[~missing], unknown[~missing]))
     if column.kind in ("number", "date") and profile.quantiles and not missing.all():
         check = _check_numbers if column.kind == "number" else _check_dates
         found.append(check(column, profile, values[~missing]))
-    return max(filter(None, found), key=lambda problem: problem.plain, default=None)
+    return max(filter(None, found), key=lambda problem: problem.is_broken, default=None)
 
 
 def _check_share(
@@ -103,11 +102,11 @@ def _check_share(
     """Reports `finding` if it affects a far larger share of the rows than it did in training."""
     share = float(affected.mean()) if len(affected) else 0.0
     valid, expected = 1 - share, 1 - usual_share
-    plain = valid <= (1 - NEARLY_ALL) * expected and expected * len(affected) >= MIN_EXPECTED
-    if not plain and share < usual_share + NOTABLE_RISE:
+    is_broken = valid <= (1 - NEARLY_ALL) * expected and expected * len(affected) >= MIN_EXPECTED
+    if not is_broken and share < usual_share + NOTABLE_RISE:
         return None
     text = f"{finding} in {share:.0%} of the rows, against {usual_share:.0%} in training"
-    return ColumnProblem(column.name, text, plain)
+    return ColumnProblem(column.name, text, is_broken)
 
 
 def _check_levels(
@@ -123,11 +122,11 @@ def _check_levels(
         # New customers are expected, but not cells that look nothing like a customer.
         new_format = unseen & np.array([value_pattern(x) not in profile.patterns for x in texts])
         if new_format.mean() >= NEARLY_ALL:
-            finding = f"has values in a new format, such as {shown(texts[new_format][0])},"
+            finding = f"has values in a new format, such as {quote(texts[new_format][0])},"
             return _check_share(column, new_format, 0.0, finding)
-    finding = f"has unseen categories, such as {shown(texts[unseen][0])},"
+    finding = f"has unseen categories, such as {quote(texts[unseen][0])},"
     problem = _check_share(column, unseen, usual, finding)
-    return replace(problem, plain=False) if problem and profile.patterns else problem
+    return replace(problem, is_broken=False) if problem and profile.patterns else problem
 
 
 def _check_dates(column: Column, profile: Profile, seconds: Floats) -> ColumnProblem | None:
@@ -145,30 +144,32 @@ def _check_numbers(column: Column, profile: Profile, values: Floats) -> ColumnPr
     quantiles, median = profile.quantiles, float(np.median(values))
     low, high, typical = map(_format_number, (quantiles[1], quantiles[-2], median))
 
-    def report(finding: str, plain: bool) -> ColumnProblem:
+    def report(finding: str, is_broken: bool) -> ColumnProblem:
         usual = f"in training it was mostly from {low} to {high}"
-        return ColumnProblem(column.name, f"{finding} ({usual})", plain)
+        return ColumnProblem(column.name, f"{finding} ({usual})", is_broken)
 
     factor = _unit_factor(profile, values)
-    if factor is not None and (factor > MIN_UNIT_FACTOR or not profile.moves_on):
+    if factor is not None and (factor > MIN_UNIT_FACTOR or not profile.advances_with_time):
         size = f"{factor:,.0f} times larger" if factor > 1 else f"{1 / factor:,.0f} times smaller"
-        return report(f"is about {size} than usual", plain=True)
-    if profile.starts_again:
+        return report(f"is about {size} than usual", is_broken=True)
+    if profile.is_cyclic:
         return None
     beyond = np.maximum(quantiles[0] - values, values - quantiles[-1])
     outside = (beyond > profile.rounding(values)).mean()
     if outside >= NEARLY_ALL:
-        far = np.median(beyond) > quantiles[-1] - quantiles[0] and not profile.moves_on
+        far = np.median(beyond) > quantiles[-1] - quantiles[0] and not profile.advances_with_time
         # Zeros, or one negative value throughout, are placeholders for a missing value.
         is_blank = (values == 0).mean() >= NEARLY_ALL or np.ptp(values) == 0 > median
         if far or is_blank or _ks_distance(-values, profile) < SIMILAR:
-            return report(f"is far outside its training range, at around {typical}", plain=True)
-    if profile.moves_on:
+            return report(f"is far outside its training range, at around {typical}", is_broken=True)
+    if profile.advances_with_time:
         return None
     if outside >= NOTABLE_RISE:
-        return report(f"is outside its training range in {outside:.0%} of the rows", plain=False)
+        return report(
+            f"is outside its training range in {outside:.0%} of the rows", is_broken=False
+        )
     if np.ptp(values) == 0 and _ks_distance(values, profile) > 0.5 and len(set(quantiles)) > 3:
-        return report(f"is {typical} in every row", plain=False)
+        return report(f"is {typical} in every row", is_broken=False)
     return None
 
 

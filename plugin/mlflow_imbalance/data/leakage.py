@@ -16,7 +16,7 @@ from mlflow_imbalance.data.column_names import named_as_id
 from mlflow_imbalance.data.roles import Roles
 from mlflow_imbalance.data.splits import Folds
 from mlflow_imbalance.data.subsets import Subset
-from mlflow_imbalance.model.array_types import Flags, Floats, Ints
+from mlflow_imbalance.model.array_types import Floats, Ints, Mask
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.schema import count_tokens
 
@@ -140,7 +140,7 @@ def _has_values_of_one_class(cells: NDArray[Any], levels: Ints, sample: _Sample)
     return any(_isolates_class(marked, sample, _MIN_COVERAGE) for marked in candidates)
 
 
-def _isolates_class(marked: Flags, sample: _Sample, min_share: float = 0.5) -> bool:
+def _isolates_class(marked: Mask, sample: _Sample, min_share: float = 0.5) -> bool:
     """Tells whether the marked rows cover `min_share` of one class, and almost no other rows."""
     if marked.sum() < _MIN_ROWS:
         return False

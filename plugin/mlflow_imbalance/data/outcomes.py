@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mlflow_imbalance.model.array_types import Flags, Floats, Ints
+from mlflow_imbalance.model.array_types import Floats, Ints, Mask
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Outcomes:
     def __len__(self) -> int:
         return len(self.y)
 
-    def take(self, rows: Ints | Flags) -> "Outcomes":
+    def take(self, rows: Ints | Mask) -> "Outcomes":
         return Outcomes(
             self.y[rows],
             self.classes,

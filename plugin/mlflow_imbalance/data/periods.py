@@ -59,7 +59,7 @@ def parse_period(option: str, text: str, time: Column | None) -> Period:
     return period
 
 
-def gap_length(text: str | None, time: Column | None) -> float:
+def parse_gap(text: str | None, time: Column | None) -> float:
     """Returns the length of `--gap` in the time column's units, or 0 if it is not given."""
     return 0.0 if text is None else parse_period("--gap", text, time).length
 

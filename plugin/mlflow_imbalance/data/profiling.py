@@ -12,16 +12,17 @@ from scipy.special import chdtrc, rel_entr
 from mlflow_imbalance.data.column_names import named_as_entity, named_as_id, named_as_period
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.model.array_types import Floats, Ints
-from mlflow_imbalance.model.cells import folded
-from mlflow_imbalance.model.columns import NA_WORDS, Column
-from mlflow_imbalance.model.dates import parse_date
-from mlflow_imbalance.model.profiles import (
+from mlflow_imbalance.model.cells import normalize_word
+from mlflow_imbalance.model.columns import (
     DIGITS,
     MAGNITUDE_SHARES,
+    NA_WORDS,
+    Column,
     Profile,
     has_more_decimals,
     magnitudes_of,
 )
+from mlflow_imbalance.model.dates import parse_date
 from mlflow_imbalance.model.schema import as_levels
 
 QUANTILES = 41
@@ -58,10 +59,14 @@ def fit_column(column: Column, values: Any, outcomes: Outcomes, may_hash: bool =
     if column.kind != "category":
         return replace(column, profile=_number_profile(column, values, in_time_order))
     rows = Counter(values.tolist())
-    na_words = sorted((x for x in rows if x and folded(x) in NA_WORDS), key=lambda x: (-rows[x], x))
+    na_words = sorted(
+        (x for x in rows if x and normalize_word(x) in NA_WORDS), key=lambda x: (-rows[x], x)
+    )
     # Some parsers turn NA into a blank, so the two stay apart only if their labels differ.
     if merged := not _labels_differ(values, [None, *na_words], outcomes.y):
-        column = replace(column, gap_level=na_words[0] if na_words else None, na_is_missing=True)
+        column = replace(
+            column, missing_level=na_words[0] if na_words else None, na_is_missing=True
+        )
     levels = rows.keys() - {None, *(na_words[1:] if merged else ())}
     profile = category_profile(column.name, values, levels, in_time_order)
     missing = rows[None] + (sum(rows[word] for word in na_words) if merged else 0)
@@ -111,7 +116,7 @@ def level_counts(values: Any) -> tuple[int, ...]:
 def _number_profile(column: Column, values: Floats, in_time_order: bool) -> Profile:
     """Returns the profile of a column of numbers or dates, ignoring far outliers."""
     missing, values = float(np.isnan(values).mean()), values[:: len(values) // PROFILED_ROWS + 1]
-    low, high, _ = usual_range(values)
+    low, high, _ = inlier_range(values)
     usual = values[(values >= low) & (values <= high)]
     if not len(usual):
         return Profile(missing)
@@ -123,8 +128,8 @@ def _number_profile(column: Column, values: Floats, in_time_order: bool) -> Prof
         _round_quantiles(np.quantile(usual, np.linspace(0, 1, QUANTILES))),
         _round_quantiles(np.quantile(sizes, MAGNITUDE_SHARES)) if len(sizes) else (),
         decimals=sum(bool(has_more_decimals(usual, places).any()) for places in range(3)),
-        moves_on=is_period or (in_time_order and bool(beyond.mean() > 0.5)),
-        starts_again=is_period and _is_calendar_number(usual),
+        advances_with_time=is_period or (in_time_order and bool(beyond.mean() > 0.5)),
+        is_cyclic=is_period and _is_calendar_number(usual),
     )
 
 
@@ -152,14 +157,16 @@ def category_profile(name: str, values: Any, levels: set[str], in_time_order: bo
     earlier, latest = _split_latest(values)
     seen = set(earlier)
     are_months = all(parse_date(f"{level} 2000", "dmy") is not None for level in levels)
-    moves_on = named_as_period(name) or are_months
+    advances_with_time = named_as_period(name) or are_months
     patterns: tuple[str, ...] = ()
     if _are_entities(name, levels, len(values)):
         commonest = Counter(map(value_pattern, sorted(levels))).most_common(MAX_PATTERNS)
         patterns = tuple(pattern for pattern, _ in commonest)
     elif in_time_order:
-        moves_on |= bool(np.mean([level not in seen for level in latest]) > 0.5)
-    return Profile(float(pd.isna(values).mean()), patterns=patterns, moves_on=moves_on)
+        advances_with_time |= bool(np.mean([level not in seen for level in latest]) > 0.5)
+    return Profile(
+        float(pd.isna(values).mean()), patterns=patterns, advances_with_time=advances_with_time
+    )
 
 
 def _are_entities(name: str, levels: set[str], rows: int) -> bool:
@@ -184,7 +191,7 @@ def value_pattern(text: str) -> str:
     return re.sub(r"[^\W_]+", form, text)[:40]
 
 
-def usual_range(numbers: Floats) -> tuple[float, float, float]:
+def inlier_range(numbers: Floats) -> tuple[float, float, float]:
     """Returns the lowest and highest values that are not far outliers, and their typical spread.
 
     Each distinct value counts once, since a code for "not known" may fill most of the rows.

@@ -12,7 +12,7 @@ from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.target import encode_labels, read_target
 from mlflow_imbalance.data.type_inference import infer_column
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.model.array_types import Flags, Floats, Ints
+from mlflow_imbalance.model.array_types import Floats, Ints, Mask
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.parsing import AS_TRAINED, Parser
 from mlflow_imbalance.settings import ReadOptions, TableOptions
@@ -111,7 +111,7 @@ def _list_columns(table: pd.DataFrame) -> str:
     return f"The columns are {shown}{', ...' if table.shape[1] > MAX_NAMES_SHOWN else '.'}"
 
 
-def _require_finite(values: Floats, column: Column, option: str, used: Flags) -> Floats:
+def _require_finite(values: Floats, column: Column, option: str, used: Mask) -> Floats:
     """Returns `values`, after checking that every `used` row has a finite one."""
     missing = np.flatnonzero(used & ~np.isfinite(values))
     if len(missing):
@@ -129,7 +129,7 @@ def _encode_groups(table: pd.DataFrame, column: Column) -> Ints:
     return np.where(codes < 0, len(seen) + np.arange(len(codes)), codes)
 
 
-def _check_costs(values: Floats, column: Column, y: Ints, used: Flags) -> Floats:
+def _check_costs(values: Floats, column: Column, y: Ints, used: Mask) -> Floats:
     """Returns a cost column's values, and refuses one that is incomplete or leaks the label."""
     amounts = np.nan_to_num(values)
     for blank, filled in ((0, 1), (1, 0)):

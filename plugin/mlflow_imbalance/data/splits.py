@@ -38,7 +38,7 @@ class Folds:
     forward: bool
 
     @cached_property
-    def scored_rows(self) -> Ints:
+    def validation_rows(self) -> Ints:
         """Returns the row at each position of the out-of-fold scores."""
         return np.concatenate([validation for _, validation in self.splits])
 
@@ -52,13 +52,13 @@ class Folds:
 class Splitter:
     """Makes hold-out splits and folds that respect classes, groups and time.
 
-    `gap` is the time left between training and later rows. With `spreads_rows`, time-ordered folds
+    `gap` is the time left between training and later rows. With `balance_rows`, time-ordered folds
     balance the number of all rows as well as that of the rarest class.
     """
 
     seed: int
     gap: float = 0.0
-    spreads_rows: bool = True
+    balance_rows: bool = True
 
     def hold_out(self, outcomes: Outcomes, share: float) -> Split:
         """Returns the kept and the held-out rows: the latest by time, or else a stratified draw."""
@@ -83,8 +83,8 @@ class Splitter:
         for count in range(max(min(wanted, most), 2), 1, -1):
             if folds := _make_folds(outcomes, split(outcomes, count), forward):
                 return folds
-        if forward and self.spreads_rows:
-            return replace(self, spreads_rows=False).folds(outcomes, wanted)
+        if forward and self.balance_rows:
+            return replace(self, balance_rows=False).folds(outcomes, wanted)
         raise InputError(
             f"The {rarest} training rows of the rarest class cannot be spread over even two "
             f"folds that each leave {MIN_CLASS_ROWS} to train on. Add rows of that class"
@@ -121,7 +121,7 @@ class Splitter:
         assert outcomes.time is not None
         rare = outcomes.y == outcomes.counts.argmin()
         shares = np.linspace(FIRST_FORWARD_SHARE, 1, count + 1)[:-1]
-        if self.spreads_rows:
+        if self.balance_rows:
             weights = rare / rare.sum() + 1 / len(rare)
             starts = np.quantile(outcomes.time, shares, weights=weights, method="inverted_cdf")
         else:
@@ -170,7 +170,7 @@ def _make_folds(outcomes: Outcomes, splits: Sequence[Split], forward: bool) -> F
     return folds
 
 
-def given_folds(outcomes: Outcomes, splits: Iterable[Split], gap: float) -> Folds:
+def folds_from_splits(outcomes: Outcomes, splits: Iterable[Split], gap: float) -> Folds:
     """Returns the user's own `cv` splits as `Folds`, and refuses any that leak or are too small."""
     splits = [(np.asarray(train), np.asarray(validation)) for train, validation in splits]
     splits = [(train, validation) for train, validation in splits if len(validation)]

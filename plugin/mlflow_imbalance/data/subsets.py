@@ -43,7 +43,7 @@ def make_subset(
     return Subset(source, rows, inputs, outcomes, row_hashes(chosen))
 
 
-def repeated_positives(train: Subset, test: Subset) -> tuple[int, int]:
+def count_duplicate_positives(train: Subset, test: Subset) -> tuple[int, int]:
     """Counts the test rows of the rarest class that duplicate a training row, and all of them.
 
     A duplicate has the same features and label.
@@ -59,7 +59,7 @@ def row_hashes(values: Mapping[str, Any]) -> NDArray[np.uint64]:
     return pd.util.hash_pandas_object(frame, index=False).to_numpy()
 
 
-def digest(hashes: NDArray[np.uint64], outcomes: Outcomes) -> str:
+def rows_digest(hashes: NDArray[np.uint64], outcomes: Outcomes) -> str:
     """Returns a fingerprint of the rows' features and outcomes. Runs store it."""
     parts = [hashes, outcomes.y, outcomes.weight, outcomes.group, outcomes.time]
     content = hashlib.sha256()

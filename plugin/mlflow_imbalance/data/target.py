@@ -18,9 +18,9 @@ from mlflow_imbalance.model.cells import (
     MISSING_WORDS,
     CellError,
     cell_text,
-    folded,
     map_cells,
-    shown,
+    normalize_word,
+    quote,
 )
 from mlflow_imbalance.model.numbers import BOOLEAN_PAIRS, TRUTH
 
@@ -90,7 +90,7 @@ def encode_labels(
     def encode(cell: Any) -> int:
         key = label_key(cell)
         if key not in codes and key not in MISSING_WORDS:
-            raise CellError(cell, f"is not among the known labels, {listed_labels(labels)}")
+            raise CellError(cell, f"is not among the known labels, {format_labels(labels)}")
         return codes.get(key, -1)
 
     try:
@@ -105,7 +105,7 @@ def _bad_cell_error(name: str, cell: CellError) -> InputError:
 
 def label_key(label: Any) -> str:
     """Returns a key that is the same for every spelling of one label."""
-    key = folded(cell_text(label) or "")
+    key = normalize_word(cell_text(label) or "")
     if key == "n.a":
         return "na"
     if whole := _WHOLE_WITH_COMMA.fullmatch(key):
@@ -113,7 +113,7 @@ def label_key(label: Any) -> str:
     return key[1:] if key[:1] == "+" and key[1:].isdigit() else key  # As in -1 and +1.
 
 
-def are_one_class(label: Any, other: Any) -> bool:
+def is_same_class(label: Any, other: Any) -> bool:
     """Tells whether two labels are spellings or synonyms of one class, such as `yes` and `1`."""
     return label_key(other) in _codes_by_key([label])
 
@@ -196,7 +196,7 @@ def count_labels(
 
 def _refuse_unusable(name: str, rows: dict[Any, int], positive: Any | None) -> None:
     if len(rows) < 2:
-        found = f"only one class, {listed_labels(rows)}" if rows else "no labels"
+        found = f"only one class, {format_labels(rows)}" if rows else "no labels"
         raise InputError(f"The target {name!r} has {found}. It needs two or more; check --target.")
     numeric = all(_NUMBER.fullmatch(str(label)) for label in rows)
     fractions = numeric and any(not str(label).lstrip("+-").isdigit() for label in rows)
@@ -204,7 +204,7 @@ def _refuse_unusable(name: str, rows: dict[Any, int], positive: Any | None) -> N
     if len(rows) > 2 and (fractions or (numeric and too_many and positive is None)):
         raise InputError(
             f"The target {name!r} looks continuous, with {len(rows):,} different numbers such as "
-            f"{listed_labels(rows, 3)}. Give --target a column of classes."
+            f"{format_labels(rows, 3)}. Give --target a column of classes."
         )
     if len(rows) > MAX_CLASSES and positive is None:
         raise InputError(
@@ -217,24 +217,24 @@ def _find_positive(name: str, labels: list[Any], positive: Any) -> Any:
     code = _codes_by_key(labels).get(label_key(positive))
     if code is None:
         raise InputError(
-            f"--positive {shown(positive)} is not a label of {name!r}, which has "
-            f"{listed_labels(labels)}."
+            f"--positive {quote(positive)} is not a label of {name!r}, which has "
+            f"{format_labels(labels)}."
         )
     return labels[code]
 
 
-def listed_labels(labels: Collection[Any], most: int = 10) -> str:
-    return ", ".join(map(shown, list(labels)[:most])) + (" ..." if len(labels) > most else "")
+def format_labels(labels: Collection[Any], most: int = 10) -> str:
+    return ", ".join(map(quote, list(labels)[:most])) + (" ..." if len(labels) > most else "")
 
 
-def the_rest(name: str, values: pd.Series, labels: tuple[Any, ...]) -> dict[str, int]:
+def count_negative_labels(name: str, values: pd.Series, labels: tuple[Any, ...]) -> dict[str, int]:
     """Counts the rows of each label that is negative when one class is set against the rest."""
     rows, positive = count_labels(name, values, labels[1]), _codes_by_key([labels[1]])
     commonest = Counter(rows).most_common()
     return {str(label): count for label, count in commonest if label_key(label) not in positive}
 
 
-def likely_typos(rows: Mapping[Any, int]) -> dict[Any, Any]:
+def find_label_typos(rows: Mapping[Any, int]) -> dict[Any, Any]:
     """Maps each rare label to a far commoner one that is spelt almost the same."""
     typos = {}
     for label, count in list(rows.items())[:MAX_CLASSES]:

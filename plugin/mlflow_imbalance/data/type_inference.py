@@ -12,20 +12,20 @@ import numpy as np
 import pandas as pd
 
 from mlflow_imbalance.data.column_names import named_as_birth, named_as_deadline
-from mlflow_imbalance.data.profiling import usual_range
+from mlflow_imbalance.data.profiling import inlier_range
 from mlflow_imbalance.data.uninformative_columns import holds_identifiers, reason_to_ignore
 from mlflow_imbalance.data.value_counts import ValueCounts
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.io import size_limits
-from mlflow_imbalance.io.number_formats import CODE, DECIMAL_HINT, UNSETTLED, is_number
+from mlflow_imbalance.io.number_formats import AMBIGUOUS, CODE, DECIMAL_HINT, is_number
 from mlflow_imbalance.model.array_types import Floats
 from mlflow_imbalance.model.cells import (
     FEW_CELLS,
     MISSING_WORDS,
     CellError,
     cell_text,
-    folded,
-    shown,
+    normalize_word,
+    quote,
 )
 from mlflow_imbalance.model.columns import Column, Kind
 from mlflow_imbalance.model.dates import (
@@ -154,7 +154,9 @@ def _category_column(cells: ValueCounts) -> Column:
     commonest: dict[str, str] = {}
     for text, _ in cells.counts.most_common():
         spaced = " ".join(text.split())  # A no-break space is a space.
-        commonest.setdefault(folded(text) if _PLAIN_WORDS.fullmatch(spaced) else spaced, text)
+        commonest.setdefault(
+            normalize_word(text) if _PLAIN_WORDS.fullmatch(spaced) else spaced, text
+        )
     return Column(cells.name, "category", levels=tuple(sorted(commonest.values())))
 
 
@@ -178,9 +180,9 @@ def _number_column(cells: ValueCounts, options: ReadOptions, required: bool) -> 
             raise _bad_value_error(cells.name, (unparsed or cells.sample)[0], "numbers", required)
         return None
     cell = _first_ambiguous(cells, parsed)
-    if cell and hint not in OTHER_MARK and ("," in cell or hint == UNSETTLED):
+    if cell and hint not in OTHER_MARK and ("," in cell or hint == AMBIGUOUS):
         raise InputError(
-            f"Column {cells.name!r} holds {shown(cell)}, in which the mark could be a decimal "
+            f"Column {cells.name!r} holds {quote(cell)}, in which the mark could be a decimal "
             "mark or a thousands separator. Name the decimal mark with --decimal . or --decimal ,"
         )
     decimal = default if default in parsed else next(iter(parsed))
@@ -207,7 +209,7 @@ def _date_column(cells: ValueCounts, options: ReadOptions, required: bool) -> Co
         return None
     if cell := _first_ambiguous(cells, parsed):
         raise InputError(
-            f"Column {cells.name!r} holds {shown(cell)}, which could be day first or month "
+            f"Column {cells.name!r} holds {quote(cell)}, which could be day first or month "
             "first. Pass --date-order dmy or --date-order mdy."
         )
     order = next(iter(parsed)) if len(parsed) == 1 else None
@@ -256,7 +258,7 @@ def _century_around(years: Floats) -> int:
     """Returns the last of the hundred years that two-digit years in new data are mapped to."""
     if not len(years):
         return POSIX_LAST_YEAR
-    first, last, _ = usual_range(years.astype(np.float64))
+    first, last, _ = inlier_range(years.astype(np.float64))
     return int(min(max((first + last) // 2 + 50, last), datetime.MAXYEAR))
 
 
@@ -320,7 +322,7 @@ def _bad_value_error(name: str, value: str, contents: str, required: bool) -> In
     option = "--date-order" if contents == "dates" else "--decimal"
     remedy = "" if required else f", or pass --kinds {shlex.quote(f'{name}=category')}"
     return InputError(
-        f"Column {name!r} {'should hold' if required else 'holds'} {contents}, but {shown(value)} "
+        f"Column {name!r} {'should hold' if required else 'holds'} {contents}, but {quote(value)} "
         "is not one, or has a different format from the rest. Correct that value or leave it "
         f"blank, check {option}{remedy}."
     )

@@ -46,7 +46,7 @@ class Constraint:
         excess = self.bound - value if self.is_minimum else value - self.bound
         return np.where(excess > TOLERANCE, excess, 0.0)
 
-    def clearly_missed(self, metrics: Mapping[str, float], prefix: str = "") -> bool:
+    def clearly_violated(self, metrics: Mapping[str, float], prefix: str = "") -> bool:
         """Returns whether the metric's whole confidence interval violates the constraint."""
         best_case = "high" if self.is_minimum else "low"
         return bool(self.shortfall(metrics[f"{prefix}{self.metric}_{best_case}"]))

@@ -49,7 +49,7 @@ def parse_number(text: str) -> float | None:
         return None
 
 
-def parse_cells(options: DecisionOptions) -> Costs | None:
+def parse_cost_options(options: DecisionOptions) -> Costs | None:
     """Parses `--cost-fp`, `--cost-fn`, `--cost-tp` and `--cost-tn`; None if none is given."""
     cells = {name: getattr(options, f"cost_{name}") for name in ("fp", "fn", "tp", "tn")}
     if all(text is None for text in cells.values()):
@@ -62,15 +62,15 @@ def parse_cells(options: DecisionOptions) -> Costs | None:
     return Costs(**{name: parse_cost(f"--cost-{name}", text) for name, text in cells.items()})
 
 
-def cost_names(options: DecisionOptions) -> list[str]:
+def cost_column_names(options: DecisionOptions) -> list[str]:
     """Returns the names of the columns that per-row costs are read from."""
-    costs = parse_cells(options)
+    costs = parse_cost_options(options)
     return costs.columns if costs else []
 
 
 def read_costs(options: DecisionOptions, labels: Sequence[Any]) -> Costs | CostMatrix | None:
     """Returns the validated costs: `Costs` for two classes, and a `CostMatrix` for more."""
-    costs = parse_cells(options)
+    costs = parse_cost_options(options)
     if costs is not None and len(labels) > 2:
         raise InputError(
             f"The target has {len(labels)} classes, and --cost-fp and --cost-fn need two. Give "
@@ -99,7 +99,7 @@ def validate_cells(costs: Costs) -> Costs:
     return costs
 
 
-def require_usable_amounts(costs: Costs | CostMatrix | None, outcomes: Outcomes) -> None:
+def validate_cost_columns(costs: Costs | CostMatrix | None, outcomes: Outcomes) -> None:
     """Rejects cost columns that make most errors profitable, as when debits are negative."""
     if not isinstance(costs, Costs) or not len(outcomes):
         return

@@ -13,9 +13,8 @@ from mlflow_imbalance.data.roles import Roles
 from mlflow_imbalance.decision.constraints import Constraint
 from mlflow_imbalance.decision.metric_properties import METRICS
 from mlflow_imbalance.decision.policy import Policy
-from mlflow_imbalance.decision.threshold_curve import ThresholdCurve
 from mlflow_imbalance.decision.threshold_set import BinomialBound
-from mlflow_imbalance.decision.thresholds import choose_rule
+from mlflow_imbalance.decision.thresholds import ThresholdCurve, choose_rule
 from mlflow_imbalance.model.array_types import Floats
 from mlflow_imbalance.model.rules import ThresholdRule
 
@@ -147,7 +146,7 @@ class ExpectedMargins:
         denominators = {"recall": positives, "fpr": negatives, "alert_rate": len(validation)}
         for constraint in policy.constraints:
             metric, bound = constraint.metric, constraint.bound
-            rows = denominators.get(metric, curve.flagged[steps])
+            rows = denominators.get(metric, curve.alerts[steps])
             sign = 1 if constraint.is_minimum else -1
             # Two pseudo-rows at the bound keep a few correct alerts from looking certain.
             slack = (getattr(curve, metric)[steps] - bound) * sign * rows / (rows + 2)

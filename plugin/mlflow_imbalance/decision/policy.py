@@ -126,7 +126,7 @@ class Policy:
         """Returns each constraint's equal share of 1 - confidence (Bonferroni's correction)."""
         return (1 - self.confidence) / len(self.constraints)
 
-    def costs_or_errors(self, classes: int) -> Costs | CostMatrix:
+    def costs_or_unit_costs(self, classes: int) -> Costs | CostMatrix:
         """Returns the stated costs, or else a cost of 1 for every error."""
         return self.costs or unit_costs(classes)
 

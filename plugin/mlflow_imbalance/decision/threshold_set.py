@@ -16,9 +16,9 @@ from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.constraints import Constraint
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.model.array_types import Flags, Floats, Ints
+from mlflow_imbalance.model.array_types import Floats, Ints, Mask
 
-DEFAULT_SHARE, AMPLE_SHARE, LARGEST_SHARE = 0.2, 1 / 3, 0.5
+DEFAULT_SHARE, AMPLE_SHARE, MAX_SHARE = 0.2, 1 / 3, 0.5
 # With this many errors allowed, the bound's width is about a quarter of the allowed error rate.
 AMPLE_ERRORS = 40
 # Precision is a share of the predicted positives, whose number is not yet known.
@@ -31,19 +31,19 @@ DENOMINATOR_NAMES = {
 }
 
 
-def denominator(constraint: Constraint, y: Ints, predicted: Flags) -> Flags:
+def denominator(constraint: Constraint, y: Ints, predicted: Mask) -> Mask:
     """Returns a mask of the rows that the constraint's metric is a share of."""
     rows = {"recall": y == 1, "precision": predicted, "fpr": y == 0, "alert_rate": y >= 0}
     return rows[constraint.metric]
 
 
-def error_mask(constraint: Constraint, y: Ints, predicted: Flags) -> Flags:
+def error_mask(constraint: Constraint, y: Ints, predicted: Mask) -> Mask:
     """Returns, for each row of the denominator, whether it counts against the constraint."""
     wrong = {"recall": ~predicted, "precision": y == 0}.get(constraint.metric, predicted)
     return wrong[denominator(constraint, y, predicted)]
 
 
-def group_correlation(wrong: Flags, group: Ints) -> float:
+def group_correlation(wrong: Mask, group: Ints) -> float:
     """Estimates the correlation of errors within groups; 1, the worst case, if it cannot."""
     sizes = np.bincount(group)
     pairs = float(sizes @ (sizes - 1))
@@ -67,9 +67,7 @@ class BinomialBound:
     correlation: float = 0.0
 
     @classmethod
-    def fit(
-        cls, constraint: Constraint, alpha: float, outcomes: Outcomes, predicted: Flags
-    ) -> Self:
+    def fit(cls, constraint: Constraint, alpha: float, outcomes: Outcomes, predicted: Mask) -> Self:
         """Returns a bound whose within-group correlation is estimated from these rows.
 
         They should be other rows than the bound is evaluated on, and more numerous.
@@ -80,7 +78,7 @@ class BinomialBound:
         wrong = error_mask(constraint, outcomes.y, predicted)
         return cls(constraint, alpha, group_correlation(wrong, group))
 
-    def design_effect(self, outcomes: Outcomes, counted: Flags) -> float:
+    def design_effect(self, outcomes: Outcomes, counted: Mask) -> float:
         """Returns the factor by which grouping shrinks the effective number of counted rows."""
         if outcomes.group is None or not counted.any():
             return 1.0
@@ -93,7 +91,7 @@ class BinomialBound:
             return 1.0
         return float(betaincinv(errors / effect + 1, (rows - errors) / effect, 1 - self.alpha))
 
-    def evaluate(self, outcomes: Outcomes, predicted: Flags) -> tuple[float, float]:
+    def evaluate(self, outcomes: Outcomes, predicted: Mask) -> tuple[float, float]:
         """Returns the observed metric and its confidence bound, for these predictions."""
         wrong = error_mask(self.constraint, outcomes.y, predicted)
         effect = self.design_effect(outcomes, denominator(self.constraint, outcomes.y, predicted))
@@ -101,7 +99,7 @@ class BinomialBound:
         worst = self.upper_bound(int(wrong.sum()), len(wrong), effect)
         return (1 - share, 1 - worst) if self.constraint.is_minimum else (share, worst)
 
-    def holds_at(self, outcomes: Outcomes, predicted: Flags) -> bool:
+    def holds_at(self, outcomes: Outcomes, predicted: Mask) -> bool:
         """Returns whether the confidence bound for these predictions meets the constraint."""
         return bool(self.constraint.shortfall(self.evaluate(outcomes, predicted)[1]) == 0)
 
@@ -124,18 +122,18 @@ class BinomialBound:
         return float(np.nextafter(scores[-1 - allowed], np.inf)), np.inf
 
 
-def usable_rows(constraint: Constraint, outcomes: Outcomes) -> Flags:
+def usable_rows(constraint: Constraint, outcomes: Outcomes) -> Mask:
     """Returns a mask of the denominator before any prediction; for precision, the positives."""
     return denominator(constraint, outcomes.y, outcomes.y == 1)
 
 
-def enough_rows(policy: Policy, outcomes: Outcomes) -> bool:
+def has_enough_rows(policy: Policy, outcomes: Outcomes) -> bool:
     """Returns whether there are enough rows to guarantee every constraint, given no errors."""
     alpha, constraints = policy.alpha_per_constraint, policy.constraints
     return all(usable_rows(each, outcomes).sum() >= each.rows_needed(alpha) for each in constraints)
 
 
-def require_enough(policy: Policy, outcomes: Outcomes, where: str, share: float = 1.0) -> None:
+def require_enough_rows(policy: Policy, outcomes: Outcomes, where: str, share: float = 1.0) -> None:
     """Raises unless `share` of these rows would be enough to guarantee every constraint.
 
     `where` says in the message which rows these are.
@@ -151,13 +149,13 @@ def require_enough(policy: Policy, outcomes: Outcomes, where: str, share: float 
             )
 
 
-def share_to_set_aside(policy: Policy, outcomes: Outcomes) -> float:
+def threshold_set_share(policy: Policy, outcomes: Outcomes) -> float:
     """Returns the share of the rows to hold back as the threshold set.
 
     It is a fifth by default, up to a third for a tighter bound, and up to a half if there would
     otherwise be no usable bound.
     """
-    require_enough(policy, outcomes, "outside the test set", LARGEST_SHARE)
+    require_enough_rows(policy, outcomes, "outside the test set", MAX_SHARE)
     shares = [DEFAULT_SHARE]
     for constraint in policy.constraints:
         rows = usable_rows(constraint, outcomes)
@@ -167,5 +165,5 @@ def share_to_set_aside(policy: Policy, outcomes: Outcomes) -> float:
         ample = AMPLE_POSITIVES if is_precision else AMPLE_ERRORS / constraint.max_error_rate
         # With only just enough rows, a single error fails the bound.
         needed = 2 * constraint.rows_needed(policy.alpha_per_constraint)
-        shares += [min(ample / effective, AMPLE_SHARE), min(needed / effective, LARGEST_SHARE)]
+        shares += [min(ample / effective, AMPLE_SHARE), min(needed / effective, MAX_SHARE)]
     return float(max(shares))

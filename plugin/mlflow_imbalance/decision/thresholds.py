@@ -1,6 +1,7 @@
-"""Chooses the decision rule that a policy asks for, from calibrated probabilities."""
+"""Evaluates every possible threshold, and chooses the decision rule that a policy asks for."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -8,13 +9,79 @@ from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.constraints import Constraint
 from mlflow_imbalance.decision.costs import bayes_threshold
 from mlflow_imbalance.decision.policy import Policy
-from mlflow_imbalance.decision.threshold_curve import ThresholdCurve, safe_divide
 from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.rules import CostMatrix, Costs, MinimumCostRule, Rule, ThresholdRule
 
 # A minimum precision must not be met by a few alerts that are correct by chance.
 MIN_ALERTS = 10
 RARITY_POWERS = np.linspace(0, 1, 11)
+
+
+def safe_divide(part: Floats, whole: Floats | float) -> Floats:
+    """Returns `part / whole`, with 0 wherever `whole` is 0."""
+    return np.divide(part, whole, out=np.zeros(np.broadcast(part, whole).shape), where=whole != 0)
+
+
+class ThresholdCurve:
+    """Holds binary classification metrics as arrays, with one entry for each threshold.
+
+    Index 0 predicts no positives, and index i predicts positive for the rows with the i highest
+    distinct scores. `levels` holds those scores in descending order. `alerts` is the weight of the
+    predicted positives, and `tp` that of the true positives.
+    """
+
+    def __init__(self, priority: Floats, y: Ints, weight: Floats) -> None:
+        self._order = np.argsort(priority)[::-1]
+        ranked = priority[self._order]
+        distinct = np.append(ranked[1:] != ranked[:-1], True)
+        self._ends = slice(None) if distinct.all() else np.flatnonzero(distinct)
+        self.levels = ranked[self._ends]
+        if np.ptp(weight) == 0:
+            self.alerts = np.append(0, np.arange(1.0, len(y) + 1)[self._ends]) * weight[0]
+            self.tp = self.accumulate(y.astype(np.int8)) * weight[0]
+        else:
+            self.alerts, self.tp = self.accumulate(weight), self.accumulate(weight * y)
+
+    def accumulate(self, values: np.ndarray) -> Floats:
+        """Returns the sum of `values` over the predicted positives, at every threshold."""
+        return np.append(0, np.cumsum(values[self._order], dtype=np.float64)[self._ends])
+
+    @cached_property
+    def alert_count(self) -> Ints:
+        """Returns the unweighted number of predicted positives, at every threshold."""
+        return np.append(0, np.arange(1, len(self._order) + 1)[self._ends])
+
+    @cached_property
+    def precision(self) -> Floats:
+        return safe_divide(self.tp, self.alerts)
+
+    @cached_property
+    def recall(self) -> Floats:
+        return safe_divide(self.tp, self.tp[-1])
+
+    @cached_property
+    def fpr(self) -> Floats:
+        return safe_divide(self.alerts - self.tp, self.alerts[-1] - self.tp[-1])
+
+    @cached_property
+    def alert_rate(self) -> Floats:
+        return self.alerts / self.alerts[-1]
+
+    def f_beta(self, beta: float) -> Floats:
+        return safe_divide((1 + beta**2) * self.tp, beta**2 * self.tp[-1] + self.alerts)
+
+    def index_of(self, threshold: Floats | float) -> Ints:
+        """Returns the index that predicts positive for the scores of at least `threshold`."""
+        return len(self.levels) - np.searchsorted(self.levels[::-1], threshold, side="left")
+
+    def threshold(self, index: int) -> float:
+        """Returns the threshold at an index: halfway between the scores on either side of it."""
+        if index == 0:
+            return float(np.nextafter(self.levels[0], np.inf))
+        if index == len(self.levels):
+            return float(self.levels[-1])
+        above, below = self.levels[index - 1], self.levels[index]
+        return float(max((above + below) / 2, np.nextafter(below, np.inf)))
 
 
 @dataclass(frozen=True)
@@ -71,7 +138,7 @@ def total_shortfall(constraints: list[Constraint], curve: ThresholdCurve, positi
     for constraint in constraints:
         reached = getattr(curve, constraint.metric)
         if constraint.metric == "precision":
-            reached = reached * (curve.rows_flagged >= min(MIN_ALERTS, positives / 2))
+            reached = reached * (curve.alert_count >= min(MIN_ALERTS, positives / 2))
         total += constraint.shortfall(reached)
     return total
 
@@ -102,7 +169,9 @@ def multiclass_rule(policy: Policy, outcomes: Outcomes, probability: Floats) -> 
     rarity = 1 / np.maximum(outcomes.shares, 1 / len(outcomes))
 
     def macro_score(power: float) -> float:
-        cells = confusion(outcomes, (probability * rarity**power).argmax(axis=1), outcomes.weight)
+        cells = confusion_matrix(
+            outcomes, (probability * rarity**power).argmax(axis=1), outcomes.weight
+        )
         correct, true, predicted = np.diag(cells), cells.sum(axis=1), cells.sum(axis=0)
         if policy.threshold_metric == "balanced_accuracy":
             return float(safe_divide(correct, true).sum())
@@ -113,7 +182,7 @@ def multiclass_rule(policy: Policy, outcomes: Outcomes, probability: Floats) -> 
     return MinimumCostRule(CostMatrix(class_weight[:, None] * (1 - np.eye(outcomes.classes))))
 
 
-def confusion(outcomes: Outcomes, decision: Ints, weight: Floats) -> Floats:
+def confusion_matrix(outcomes: Outcomes, decision: Ints, weight: Floats) -> Floats:
     """Returns the weighted confusion matrix, with a row for each true class."""
     classes = outcomes.classes
     return np.bincount(outcomes.y * classes + decision, weight, classes**2).reshape(classes, -1)

@@ -23,12 +23,12 @@ from mlflow_imbalance.model.parsing import ScoringParser
 from mlflow_imbalance.model.schema import Layout, as_frame, numbered_names
 from mlflow_imbalance.search.problem import Problem, SplitsFor
 from mlflow_imbalance.settings import Settings
-from mlflow_imbalance.workflows.tune import study_problem
+from mlflow_imbalance.workflows.tune import prepare_problem
 
 TARGET, GROUP, WEIGHT, ORDER = "(y)", "(groups)", "(sample_weight)", "(row order)"
 
 # Parameters that are not options under the same name.
-OWN_PARAMETERS = (
+NON_OPTION_PARAMETERS = (
     "estimator",
     "param_distributions",
     "cv",
@@ -117,7 +117,7 @@ def make_problem(
     settings = make_settings(parameters, vectors)
     test = replace(sources[1], parser=ScoringParser()) if len(sources) > 1 else None
     splits = custom_splits(cv, settings, test is not None)
-    return study_problem(settings, sources[0], test, splits, parameters["track"])
+    return prepare_problem(settings, sources[0], test, splits, parameters["track"])
 
 
 def custom_splits(cv: Any, settings: Settings, has_test_data: bool) -> SplitsFor | None:
@@ -153,7 +153,9 @@ def restrict_splits(splitter: Any, rows: Ints) -> Iterator[Split]:
 
 def make_settings(parameters: Mapping[str, Any], vectors: Collection[str]) -> Settings:
     """Converts the estimator's parameters. `vectors` names the columns given apart from X."""
-    options = {name: unbox(v) for name, v in parameters.items() if name not in OWN_PARAMETERS}
+    options = {
+        name: unbox(v) for name, v in parameters.items() if name not in NON_OPTION_PARAMETERS
+    }
     for column in vectors:
         name = OPTION_FOR_VECTOR[column]
         if options[name] is not None:

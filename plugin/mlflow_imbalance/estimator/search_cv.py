@@ -12,20 +12,31 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
+from mlflow_imbalance.data.target import label_key
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.estimator.inputs import GROUP, WEIGHT, as_source, is_text_vector, make_problem
-from mlflow_imbalance.estimator.results import all_metrics, cv_results, original_labels
+from mlflow_imbalance.estimator.inputs import (
+    GROUP,
+    TARGET,
+    WEIGHT,
+    as_source,
+    is_text_vector,
+    make_problem,
+)
 from mlflow_imbalance.evaluation.metrics import Metrics, Prediction
+from mlflow_imbalance.evaluation.scoring import prefixed
+from mlflow_imbalance.evaluation.subgroups import subgroup_metrics
 from mlflow_imbalance.model.array_types import Floats
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.parsing import ScoringParser
 from mlflow_imbalance.model.rules import probability_threshold
 from mlflow_imbalance.model.schema import as_frame
 from mlflow_imbalance.report.chart_spec import Chart
-from mlflow_imbalance.report.study_context import overview
+from mlflow_imbalance.report.study_context import overview, subgroup_breakdowns
 from mlflow_imbalance.report.summary import study_json, study_warnings, summary_lines
+from mlflow_imbalance.search.final_model import StudyResult
 from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.sampler import as_optuna_study
+from mlflow_imbalance.search.trials import rank_trials
 from mlflow_imbalance.workers import start_workers
 from mlflow_imbalance.workflows.library_defaults import library_defaults
 from mlflow_imbalance.workflows.tune import TuneResult, run_study
@@ -432,3 +443,42 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags = replace(tags.input_tags, sparse=True, allow_nan=True, string=True)
         return tags
+
+
+def original_labels(problem: Problem) -> np.ndarray:
+    """Returns the model's labels in the type that `y` had, as it reads "1" and 1.0 alike as 1."""
+    if problem.roles.one_against_rest:
+        return np.array(list(map(str, problem.roles.labels)))
+    first_of_each = np.unique(problem.train.outcomes.y, return_index=True)[1]
+    given = problem.train.source.frame[TARGET].iloc[problem.train.rows[first_of_each]]
+    # Where `y` writes a class in several ways, the first row's may not be the model's.
+    is_mixed = list(map(label_key, given)) != list(map(label_key, problem.roles.labels))
+    return np.array(problem.roles.labels) if is_mixed else np.asarray(given)
+
+
+def all_metrics(tuned: TuneResult) -> dict[str, float]:
+    """Returns the final model's metrics, with those of the subgroups."""
+    result = tuned.result
+    if tuned.published is not None:
+        return {**result.final.metrics, **tuned.published.metrics}
+    by_subgroup = subgroup_metrics(subgroup_breakdowns(result))
+    return result.final.metrics | prefixed(result.final.prefix, by_subgroup)
+
+
+def cv_results(result: StudyResult) -> dict[str, list[Any]]:
+    """Returns `cv_results_`: for each key, a list with an entry for each trial."""
+    rank = {trial.number: place for place, trial in enumerate(rank_trials(result.trials), start=1)}
+    rows = [
+        {
+            "number": trial.number,
+            "state": trial.state,
+            "rank": rank.get(trial.number),
+            "seconds": trial.seconds,
+            "params": trial.config.flat(),
+            **{f"param_{name}": value for name, value in trial.config.flat().items()},
+            **(trial.cv_result.metrics if trial.cv_result else {}),
+        }
+        for trial in result.trials
+    ]
+    keys = dict.fromkeys(key for row in rows for key in row)
+    return {key: [row.get(key) for row in rows] for key in keys}

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from mlflow_imbalance.data.outcomes import Outcomes
-from mlflow_imbalance.decision.threshold_curve import safe_divide
+from mlflow_imbalance.decision.thresholds import safe_divide
 from mlflow_imbalance.model.array_types import Floats, Ints
 
 # Units beyond this are merged at random. They stay independent, and are far quicker to resample.
@@ -32,7 +32,7 @@ class Resamples:
         """Returns a single resample that holds every row once."""
         return cls(np.zeros(rows, dtype=np.int64), np.ones((1, 1)))
 
-    def with_left_out(self) -> "Resamples":
+    def with_out_of_bag(self) -> "Resamples":
         """Returns these resamples, followed by the out-of-bag units of each."""
         return Resamples(self.unit_of_row, np.vstack([self.counts, self.counts == 0]))
 

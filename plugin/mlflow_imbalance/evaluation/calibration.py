@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlflow_imbalance.components.calibrators import fit_logistic, summarise
+from mlflow_imbalance.components.calibrators import bin_scores, fit_logistic
 from mlflow_imbalance.evaluation.intervals import wilson
 from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.calibration import log_odds
@@ -58,7 +58,7 @@ def calibration_metrics(probability: Floats, y: Ints, weight: Floats) -> dict[st
     probability, y = top_label(probability, y)
     bins = make_bins(probability, y, weight, BINS, weight)
     share, prevalence = bins.weight / bins.weight.sum(), np.average(y, weights=weight)
-    score, positive, mass = summarise(log_odds(probability), y, weight)
+    score, positive, mass = bin_scores(log_odds(probability), y, weight)
     slope, intercept = fit_logistic(score[:, None], positive, mass)
     parts = {
         "brier_reliability": share @ (bins.predicted - bins.observed) ** 2,

@@ -34,7 +34,7 @@ class Scenario:
     cost_unchanged: float
 
 
-def scenarios(outcomes: Outcomes, prediction: Prediction, policy: Policy) -> list[Scenario]:
+def cost_scenarios(outcomes: Outcomes, prediction: Prediction, policy: Policy) -> list[Scenario]:
     """Returns one scenario for each of a range of false-negative costs.
 
     Without stated costs, a factor is the cost of a false negative in false positives.
@@ -45,7 +45,7 @@ def scenarios(outcomes: Outcomes, prediction: Prediction, policy: Policy) -> lis
 
 def scenario(outcomes: Outcomes, prediction: Prediction, policy: Policy, factor: float) -> Scenario:
     majority = int(outcomes.counts.argmax())
-    costs = scale_costs(policy.costs_or_errors(outcomes.classes), factor, majority)
+    costs = scale_costs(policy.costs_or_unit_costs(outcomes.classes), factor, majority)
     # An empirical or constrained threshold would be evaluated on the rows that it was chosen on.
     policy = Policy(threshold_metric="cost", costs=costs, prevalence=policy.prevalence)
     futile = isinstance(costs, Costs) and not costs.columns and costs.fn.factor <= costs.tp.factor

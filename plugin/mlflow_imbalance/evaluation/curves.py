@@ -10,10 +10,9 @@ import numpy as np
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.costs import unit_costs
 from mlflow_imbalance.decision.policy import Policy
-from mlflow_imbalance.decision.threshold_curve import ThresholdCurve, safe_divide
-from mlflow_imbalance.decision.thresholds import confusion
+from mlflow_imbalance.decision.thresholds import ThresholdCurve, confusion_matrix, safe_divide
 from mlflow_imbalance.evaluation.metrics import Prediction
-from mlflow_imbalance.evaluation.multiclass import against_the_rest
+from mlflow_imbalance.evaluation.rates import one_vs_rest
 from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.rules import Costs
 
@@ -67,12 +66,12 @@ class Curves:
         assert isinstance(costs, Costs)
         self.costs, self.weight = costs, policy.weights(outcomes)
         self.scores = prediction.scores if outcomes.classes == 2 else prediction.scores[:, k]
-        self.outcomes, self.prediction = against_the_rest(outcomes, prediction, k)
+        self.outcomes, self.prediction = one_vs_rest(outcomes, prediction, k)
 
     @cached_property
     def operating_point(self) -> Counts:
         """The counts of the model's own decisions."""
-        (tn, fp), (fn, tp) = confusion(self.outcomes, self.prediction.decision, self.weight)
+        (tn, fp), (fn, tp) = confusion_matrix(self.outcomes, self.prediction.decision, self.weight)
         return Counts(tp, fp, tp + fn, tn + fp)
 
     @cached_property
@@ -86,7 +85,7 @@ class Curves:
         curve = ThresholdCurve(self.scores, self.outcomes.y, self.weight)
         points = informative_points(curve)
         tp = curve.tp[points]
-        fp = np.maximum(curve.flagged[points] - tp, 0)
+        fp = np.maximum(curve.alerts[points] - tp, 0)
         return Counts(tp, fp, tp[-1], fp[-1])
 
     def informative_thresholds(self) -> Floats:

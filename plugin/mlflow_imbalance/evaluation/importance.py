@@ -62,7 +62,12 @@ def permutation_importance(
         donors = random.choice(len(y), size, p=weight / weight.sum())
         table = shuffled_copies(subset, names, columns, rows, donors)
         probability = predictor.probability(predictor.schema.read(table, subset.source.parser))
-        return expected_rises(probability, size) * weight[rows] / draw_rate[rows] / weight.sum()
+        return (
+            expected_loss_increase(probability, size)
+            * weight[rows]
+            / draw_rate[rows]
+            / weight.sum()
+        )
 
     started, first = time.process_time(), max(FIRST_PREDICTIONS // len(names), MIN_ROWS)
     increases = batch(first)
@@ -79,7 +84,7 @@ def permutation_importance(
     return Importances(sorted(each, key=lambda one: -one.value), drawn, len(names))
 
 
-def expected_rises(probability: Floats, rows: int) -> Floats:
+def expected_loss_increase(probability: Floats, rows: int) -> Floats:
     """Returns the expected increase in log loss, for each shuffled copy and each row.
 
     The first copy is unshuffled, and its probabilities are taken as true. For a calibrated model

@@ -20,7 +20,7 @@ from mlflow_imbalance.evaluation import pseudo_counts
 from mlflow_imbalance.evaluation.bootstrap import Resamples, as_stratified, bootstrap
 from mlflow_imbalance.evaluation.metrics import Metrics, Prediction
 from mlflow_imbalance.evaluation.permutation_test import SIGNIFICANCE
-from mlflow_imbalance.model.array_types import Flags, Floats
+from mlflow_imbalance.model.array_types import Floats, Mask
 
 REPEATS = 1000
 # Each resample calls the user's function, or holds a matrix for every class.
@@ -105,7 +105,7 @@ def bootstrap_intervals(metrics: Metrics, resamples: Resamples, seed: int) -> di
     return result
 
 
-def denominators(outcomes: Outcomes, prediction: Prediction, policy: Policy) -> dict[str, Flags]:
+def denominators(outcomes: Outcomes, prediction: Prediction, policy: Policy) -> dict[str, Mask]:
     """Returns, for each metric that is a proportion, a mask of the rows that it is a share of."""
     all_rows = np.ones(len(outcomes), dtype=bool)
     if outcomes.classes > 2:

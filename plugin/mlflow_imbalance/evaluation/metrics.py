@@ -7,10 +7,9 @@ import numpy as np
 
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.policy import Policy
-from mlflow_imbalance.decision.threshold_curve import ThresholdCurve, safe_divide
-from mlflow_imbalance.decision.thresholds import ranked_decision
+from mlflow_imbalance.decision.thresholds import ThresholdCurve, ranked_decision, safe_divide
 from mlflow_imbalance.evaluation.bootstrap import Resamples, WeightedSums
-from mlflow_imbalance.model.array_types import Flags, Floats, Ints
+from mlflow_imbalance.model.array_types import Floats, Ints, Mask
 
 # For resamples, scores are binned into this many levels, which moves AP by less than 0.0003.
 RESAMPLED_LEVELS = 2000
@@ -33,12 +32,12 @@ class Prediction:
         """Returns what ranking metrics use: the raw scores if any, else the probabilities."""
         return self.probability if self.ranking is None else self.ranking
 
-    def take(self, rows: Ints | Flags) -> "Prediction":
+    def take(self, rows: Ints | Mask) -> "Prediction":
         ranking = None if self.ranking is None else self.ranking[rows]
         return Prediction(self.probability[rows], self.decision[rows], ranking)
 
 
-def rank_metrics(sums: WeightedSums, score: Floats, positive: Flags) -> tuple[Floats, Floats]:
+def rank_metrics(sums: WeightedSums, score: Floats, positive: Mask) -> tuple[Floats, Floats]:
     """Returns average precision and ROC AUC for each resample; NaN without both classes.
 
     Only the positives' scores need to be sorted.
@@ -61,7 +60,7 @@ def rank_metrics(sums: WeightedSums, score: Floats, positive: Flags) -> tuple[Fl
     return average_precision, roc_auc
 
 
-def macro_average(each: Floats, present: Flags) -> Floats:
+def macro_average(each: Floats, present: Mask) -> Floats:
     """Returns the mean over the classes that are present. `each` is (resamples, classes)."""
     return safe_divide(np.where(present, each, 0).sum(axis=1), present.sum(axis=1))
 
@@ -198,7 +197,7 @@ class Metrics:
 
     def cost_of(self, decision: Ints) -> Floats:
         """Returns the cost per row of other predictions for the same rows."""
-        costs = self.policy.costs_or_errors(self.outcomes.classes)
+        costs = self.policy.costs_or_unit_costs(self.outcomes.classes)
         return self.sums.mean(costs.incurred(self.outcomes.y, decision, self.outcomes.amounts))
 
     @property

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from mlflow_imbalance.data.outcomes import Outcomes
-from mlflow_imbalance.decision.threshold_curve import safe_divide
+from mlflow_imbalance.decision.thresholds import safe_divide
 from mlflow_imbalance.evaluation.bootstrap import MAX_UNITS, time_blocks
-from mlflow_imbalance.model.array_types import Flags, Floats, Ints
+from mlflow_imbalance.model.array_types import Floats, Ints, Mask
 
 PERMUTATIONS = 1000
 # With this many positives, a real effect shows in a sample as well as in all rows.
@@ -39,7 +39,7 @@ def permutation_p_value(outcomes: Outcomes, scores: Floats, seed: int, tries: in
 
 
 def one_class_p_value(
-    outcomes: Outcomes, positive: Flags, score: Floats, seed: int, tries: int
+    outcomes: Outcomes, positive: Mask, score: Floats, seed: int, tries: int
 ) -> float:
     """Returns the corrected p-value for one class against the rest."""
     rng, tests = np.random.default_rng(seed), 2 * tries
@@ -49,7 +49,7 @@ def one_class_p_value(
 
 
 def rank_p_value(
-    outcomes: Outcomes, positive: Flags, score: Floats, rng: np.random.Generator, draws: int
+    outcomes: Outcomes, positive: Mask, score: Floats, rng: np.random.Generator, draws: int
 ) -> float:
     """Returns the p-value of the positives' mean rank.
 
@@ -71,7 +71,7 @@ def rank_p_value(
     return max((sign_flip_p_value(each, rng, draws) for each in by_unit), default=1.0)
 
 
-def covariance_by_block(block: Ints, positive: Flags, score: Floats) -> Floats:
+def covariance_by_block(block: Ints, positive: Mask, score: Floats) -> Floats:
     """Returns the standardised covariance of label and rank in each block of time.
 
     Each block is ranked by itself, so that its base rate has no effect.
@@ -83,7 +83,7 @@ def covariance_by_block(block: Ints, positive: Flags, score: Floats) -> Floats:
     return safe_divide(np.bincount(block, rank * positive), spread)
 
 
-def covariance_by_group(group: Ints, positive: Flags, score: Floats) -> Floats:
+def covariance_by_group(group: Ints, positive: Mask, score: Floats) -> Floats:
     """Returns each group's contribution to the covariance of label and rank.
 
     The largest groups are down-weighted, or they would shift the means that all are centred on.
@@ -110,7 +110,7 @@ def sign_flip_p_value(parts: Floats, rng: np.random.Generator, draws: int) -> fl
 
 
 def ap_p_value(
-    outcomes: Outcomes, positive: Flags, score: Floats, rng: np.random.Generator, draws: int
+    outcomes: Outcomes, positive: Mask, score: Floats, rng: np.random.Generator, draws: int
 ) -> float:
     """Returns the p-value of average precision; the larger one, if there are groups and times."""
     keys = [key for key in (outcomes.time, outcomes.group) if key is not None]

@@ -1,4 +1,4 @@
-"""Computes a model's rates within groups of rows, each with its effective sample size."""
+"""Computes a model's rates for each group of rows or class, with their effective sample sizes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlflow_imbalance.data.outcomes import Outcomes
+from mlflow_imbalance.decision.policy import Policy
+from mlflow_imbalance.decision.thresholds import confusion_matrix
 from mlflow_imbalance.evaluation.bootstrap import WeightedSums, bootstrap
 from mlflow_imbalance.evaluation.intervals import Z, wilson
 from mlflow_imbalance.evaluation.metrics import Prediction
@@ -88,3 +90,53 @@ def compute_rate(name: str, cells: Floats, squares: Floats, drawn: Floats) -> Ra
     if len(shares) and shares.var() > 0:
         rows = min(rows, shares.mean() * (1 - shares.mean()) / shares.var())
     return Rate(float(cells[part].sum() / cells[whole].sum()), float(rows))
+
+
+def one_vs_rest(outcomes: Outcomes, prediction: Prediction, k: int) -> tuple[Outcomes, Prediction]:
+    """Returns the one-vs-rest problem for class `k`. A binary problem is returned unchanged."""
+    if outcomes.classes == 2:
+        return outcomes, prediction
+    y, decision = ((each == k).astype(np.int64) for each in (outcomes.y, prediction.decision))
+    return (
+        Outcomes(y, 2, outcomes.weight, outcomes.group, outcomes.time),
+        Prediction(prediction.probability[:, k], decision),
+    )
+
+
+def rarest_first(outcomes: Outcomes) -> list[int]:
+    """Returns the classes that have rows, rarest first; for a binary target, the positive one."""
+    if outcomes.classes == 2:
+        return [1]
+    counts = outcomes.counts
+    return [int(k) for k in np.argsort(counts, kind="stable") if counts[k]]
+
+
+@dataclass(frozen=True)
+class ClassResult:
+    """Holds the one-vs-rest results of class `k`.
+
+    `confused_with` is the class that it is most often misclassified as, and `confused_weight` is
+    the weight of those rows.
+    """
+
+    k: int
+    rows: int
+    recall: Rate
+    precision: Rate
+    confused_with: int
+    confused_weight: float
+
+
+def class_results(outcomes: Outcomes, prediction: Prediction, policy: Policy) -> list[ClassResult]:
+    """Returns each class's recall, precision and most common error, rarest class first."""
+    weight, one_group = policy.weights(outcomes), np.zeros(len(outcomes), dtype=np.int64)
+    errors = confusion_matrix(outcomes, prediction.decision, weight) * (
+        1 - np.eye(outcomes.classes)
+    )
+    results = []
+    for k in rarest_first(outcomes):
+        (whole,) = group_rates(one_group, [""], *one_vs_rest(outcomes, prediction, k), weight)
+        rates = whole.rates["recall"], whole.rates["precision"]
+        worst = int(errors[k].argmax()), float(errors[k].max())
+        results.append(ClassResult(k, int(outcomes.counts[k]), *rates, *worst))
+    return results

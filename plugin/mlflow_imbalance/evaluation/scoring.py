@@ -26,7 +26,7 @@ def compute_metrics(outcomes: Outcomes, prediction: Prediction, policy: Policy) 
         values["overflow_share"] = policy.capacity.overflow_share(
             prediction.decision, outcomes.time
         )
-    return defined(values)
+    return finite_only(values)
 
 
 def metrics_with_intervals(
@@ -43,10 +43,10 @@ def metrics_with_intervals(
     ends: dict[str, float] = {}
     for name, (low, high) in intervals(outcomes, prediction, policy, seed, table_rows).items():
         ends |= {f"{name}_low": low, f"{name}_high": high}
-    return compute_metrics(outcomes, prediction, policy) | defined(ends)
+    return compute_metrics(outcomes, prediction, policy) | finite_only(ends)
 
 
-def defined(metrics: dict[str, float]) -> dict[str, float]:
+def finite_only(metrics: dict[str, float]) -> dict[str, float]:
     """Returns the metrics without those that are NaN or infinite."""
     return {name: value for name, value in metrics.items() if math.isfinite(value)}
 
@@ -55,7 +55,7 @@ def prefixed(prefix: str, metrics: dict[str, float]) -> dict[str, float]:
     return {f"{prefix}/{name}": value for name, value in metrics.items()}
 
 
-def trivial_prediction(trained_on: Outcomes, evaluated: Outcomes, policy: Policy) -> Prediction:
+def baseline_prediction(trained_on: Outcomes, evaluated: Outcomes, policy: Policy) -> Prediction:
     """Returns the baseline's prediction, which ignores the features.
 
     Every row's probability is the training prevalence, and the decision is the best one that does
@@ -99,7 +99,7 @@ def baseline_metrics(trained_on: Outcomes, evaluated: Outcomes, policy: Policy) 
 
     Cost and accuracy are those of the constant prediction that is best for each of them.
     """
-    baseline = trivial_prediction(trained_on, evaluated, policy)
+    baseline = baseline_prediction(trained_on, evaluated, policy)
     values = compute_metrics(evaluated, baseline, policy)
     values["cost"] = float(Metrics(evaluated, baseline, policy).constant_costs.min())
     values["accuracy"] = float(policy.shares(evaluated).max())

@@ -16,14 +16,13 @@ from scipy.special import ndtri
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.evaluation.metrics import Prediction
-from mlflow_imbalance.evaluation.multiclass import against_the_rest, rarest_first
 from mlflow_imbalance.evaluation.permutation_test import SIGNIFICANCE
-from mlflow_imbalance.evaluation.rates import Group, group_rates
-from mlflow_imbalance.evaluation.scoring import defined
+from mlflow_imbalance.evaluation.rates import Group, group_rates, one_vs_rest, rarest_first
+from mlflow_imbalance.evaluation.scoring import finite_only
 from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.cells import cell_text
 
-COMPARED = ("precision", "recall", "fpr", "selection_rate")
+COMPARED_RATES = ("precision", "recall", "fpr", "selection_rate")
 
 MAX_GROUPS, BINS = 20, 5
 MISSING = "(missing)"
@@ -52,12 +51,14 @@ class Breakdown:
     column: str
     positive: int
     groups: Sequence[Group]
-    gaps: Mapping[str, Sequence[Disparity]]
+    disparities: Mapping[str, Sequence[Disparity]]
 
-    def notable_gaps(self) -> list[tuple[str, Disparity]]:
+    def notable_disparities(self) -> list[tuple[str, Disparity]]:
         """Returns each rate's largest disparity, and if that may be noise, its most significant."""
         notable = []
-        for rate, disparities in sorted(self.gaps.items(), key=lambda each: -each[1][0].value):
+        for rate, disparities in sorted(
+            self.disparities.items(), key=lambda each: -each[1][0].value
+        ):
             clearest = max(disparities, key=lambda each: each.low)
             notable.append((rate, disparities[0]))
             if disparities[0].low <= 0 < clearest.low:
@@ -70,11 +71,13 @@ def break_down(
 ) -> list[Breakdown]:
     """Returns a breakdown for each column. `subgroups` maps its name to these rows' values."""
     positive, weight = rarest_first(outcomes)[0], policy.weights(outcomes)
-    outcomes, prediction = against_the_rest(outcomes, prediction, positive)
+    outcomes, prediction = one_vs_rest(outcomes, prediction, positive)
     found = []
     for column, values in subgroups.items():
-        groups = group_rates(*grouped(values), outcomes, prediction, weight)
-        by_rate = {rate: each for rate in COMPARED if (each := disparities_between(groups, rate))}
+        groups = group_rates(*assign_subgroups(values), outcomes, prediction, weight)
+        by_rate = {
+            rate: each for rate in COMPARED_RATES if (each := disparities_between(groups, rate))
+        }
         found.append(Breakdown(column, positive, groups, by_rate))
     return found
 
@@ -102,7 +105,7 @@ def disparities_between(groups: Sequence[Group], rate: str) -> list[Disparity]:
     return sorted(kept, key=lambda each: -each.value)
 
 
-def grouped(values: Any) -> tuple[Ints, list[str]]:
+def assign_subgroups(values: Any) -> tuple[Ints, list[str]]:
     """Returns each row's subgroup, and the subgroups' names.
 
     If there are too many distinct values, numbers are binned and rare categories are pooled.
@@ -164,7 +167,7 @@ def subgroup_metrics(breakdowns: Sequence[Breakdown]) -> dict[str, float]:
             metrics |= {f"{stem}/rows": group.rows, f"{stem}/predicted": group.predicted}
             for name, rate in group.rates.items():
                 add(f"{stem}/{name}", rate.value, *rate.interval())
-        for name, disparities in each.gaps.items():
+        for name, disparities in each.disparities.items():
             low, high = max(0.0, *(d.low for d in disparities)), max(d.high for d in disparities)
             add(f"subgroup/{column}/{name}_gap", disparities[0].value, low, high)
-    return defined(metrics)
+    return finite_only(metrics)

@@ -19,9 +19,9 @@ import pyarrow.csv as arrow_csv
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.io import size_limits
 from mlflow_imbalance.io.layout import HEAD_ROWS, UNNAMED, find_header
-from mlflow_imbalance.io.number_formats import CODE, DECIMAL_HINT, UNSETTLED, decimal_marks
+from mlflow_imbalance.io.number_formats import AMBIGUOUS, CODE, DECIMAL_HINT, decimal_marks
 from mlflow_imbalance.io.streams import is_compressed, open_text, read_block, read_head, read_lines
-from mlflow_imbalance.model.cells import shown
+from mlflow_imbalance.model.cells import quote
 from mlflow_imbalance.settings import ReadOptions
 
 # In order of preference: where both fit every line, the comma is a decimal mark.
@@ -137,7 +137,7 @@ class _BlockParser:
         remedy = f"skip it with --skip-last-rows {count}" if count <= 10 else "pass --separator"
         cells = "1 cell" if len(ragged.cells) == 1 else f"{len(ragged.cells)} cells"
         raise InputError(
-            f"line {ragged.first_line}, {shown(self.separator.join(ragged.cells))}, has {cells} "
+            f"line {ragged.first_line}, {quote(self.separator.join(ragged.cells))}, has {cells} "
             f"where the table has {len(self.names)}. Correct that line (a cell that holds "
             f"{self.separator!r} needs quotes), or {remedy}."
         )
@@ -157,7 +157,7 @@ def _to_frame(columns: list[pa.ChunkedArray], start: FileStart) -> pd.DataFrame:
         table = table.filter(reduce(pc.or_, (column.is_valid() for column in columns)))
     frame = table.to_pandas()
     # Only where commas separate the cells is 1.234 sure to have a decimal point.
-    frame.attrs[DECIMAL_HINT] = None if start.separator == "," else UNSETTLED
+    frame.attrs[DECIMAL_HINT] = None if start.separator == "," else AMBIGUOUS
     return frame
 
 

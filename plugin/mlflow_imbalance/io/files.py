@@ -20,7 +20,12 @@ from mlflow_imbalance.io.delimited import read_delimited, read_delimited_fast
 from mlflow_imbalance.io.excel import find_percent_columns, read_workbook
 from mlflow_imbalance.io.json_lines import read_json_lines
 from mlflow_imbalance.io.layout import UNNAMED, drop_last_rows
-from mlflow_imbalance.io.number_formats import DECIMAL_HINT, UNSETTLED, find_decimal, typed_if_plain
+from mlflow_imbalance.io.number_formats import (
+    AMBIGUOUS,
+    DECIMAL_HINT,
+    find_decimal,
+    to_numeric_if_safe,
+)
 from mlflow_imbalance.io.parquet import check_parquet_size, read_parquet
 from mlflow_imbalance.io.streams import check_text_size, format_suffix, is_compressed
 from mlflow_imbalance.settings import ReadOptions
@@ -79,7 +84,7 @@ def read_table(path: Path, options: ReadOptions, as_text: Collection[str] = ()) 
         columns = dict(table.items())
         for name, values in columns.items():
             if name not in as_text and values.dtype != float:
-                columns[name] = typed_if_plain(values, decimal)
+                columns[name] = to_numeric_if_safe(values, decimal)
         table = pd.DataFrame(columns, copy=False)
     table.attrs[DECIMAL_HINT] = decimal
     # Arrow would hold on to its scratch space, several times the table, for the whole study.
@@ -133,7 +138,7 @@ def _decimal_mark(
     table: pd.DataFrame, reader: Reader, options: ReadOptions, has_points: bool
 ) -> str | None:
     # Text in a workbook was typed by hand, in any number format.
-    default = UNSETTLED if reader is read_workbook else table.attrs.pop(DECIMAL_HINT, None)
+    default = AMBIGUOUS if reader is read_workbook else table.attrs.pop(DECIMAL_HINT, None)
     return options.decimal or find_decimal(table, has_points) or default
 
 
@@ -215,7 +220,7 @@ def _explain_failures(path: Path) -> Iterator[None]:
         ) from None
 
 
-def demo_table() -> pd.DataFrame:
+def load_demo_table() -> pd.DataFrame:
     """Returns the demo data, in which the task is to find the eights.
 
     These are Alpaydin and Kaynak's handwritten digits, as scikit-learn bundles them.

@@ -11,7 +11,7 @@ from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.io import size_limits
 from mlflow_imbalance.io.layout import clean_names
 from mlflow_imbalance.io.streams import open_text, read_lines
-from mlflow_imbalance.model.cells import LARGEST_EXACT_FLOAT, shown
+from mlflow_imbalance.model.cells import LARGEST_EXACT_FLOAT, quote
 from mlflow_imbalance.settings import ReadOptions
 
 
@@ -62,7 +62,7 @@ def _parse_record(line: str, number: int) -> dict[str, Any]:
     except (ValueError, RecursionError):
         pass
     raise InputError(
-        f"line {number}, {shown(line)}, is not a JSON object. JSON Lines has one whole object "
+        f"line {number}, {quote(line)}, is not a JSON object. JSON Lines has one whole object "
         "on each line."
     )
 

@@ -12,7 +12,7 @@ import pandas as pd
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.io import size_limits
 from mlflow_imbalance.io.number_formats import is_number
-from mlflow_imbalance.model.cells import MISSING_WORDS, cell_text, shown
+from mlflow_imbalance.model.cells import MISSING_WORDS, cell_text, quote
 from mlflow_imbalance.model.dates import DATE_ORDERS, parse_date
 from mlflow_imbalance.model.schema import numbered_names
 
@@ -52,7 +52,7 @@ def clean_names(header: Iterable[str]) -> list[str]:
     for name, uses in Counter(names).items():
         if uses > 1:
             raise InputError(
-                f"{uses} columns are named {shown(name)}. Rename all but one or, if the first "
+                f"{uses} columns are named {quote(name)}. Rename all but one or, if the first "
                 "row is data, pass --no-header."
             )
     return names
@@ -144,12 +144,12 @@ def _is_data(row: Row, below: Sequence[Row]) -> bool:
 def _refuse_doubtful_header(header: Row, body: Sequence[Row]) -> None:
     if _is_data(header, body):
         raise InputError(
-            f"its first row, {shown(', '.join(header))}, looks like data. Pass --no-header if "
+            f"its first row, {quote(', '.join(header))}, looks like data. Pass --no-header if "
             "it is, or --header if those are the names of the columns."
         )
     if len(body) > 3 and _is_second_header(body[0], body[1:]):
         raise InputError(
-            f"the row under its header, {shown(', '.join(body[0]))}, looks like units or a second "
+            f"the row under its header, {quote(', '.join(body[0]))}, looks like units or a second "
             "header. Delete that row or, if it is data, pass --header."
         )
 

@@ -13,7 +13,7 @@ from mlflow_imbalance.model.numbers import OTHER_MARK, parse_number, shared_unit
 # The key in a frame's `attrs` for the decimal mark of the file that it came from.
 DECIMAL_HINT = "imbalance.decimal"
 # Its value when a point in that file could be a thousands separator.
-UNSETTLED = "unsettled"
+AMBIGUOUS = "unsettled"
 # Digits that lose something as a number: zeros in front, or more than an integer can hold.
 CODE = r"^(?:0[0-9]+|[0-9]{20,})$"
 
@@ -49,14 +49,14 @@ def find_decimal(table: pd.DataFrame, has_points: bool) -> str | None:
     return found.pop() if len(found) == 1 else None
 
 
-def typed_if_plain(values: pd.Series, decimal: str | None) -> pd.Series:
+def to_numeric_if_safe(values: pd.Series, decimal: str | None) -> pd.Series:
     """Converts a text column to numbers, unless that would lose digits or need a guess."""
     text = pa.chunked_array(pa.array(values.array))
     numbers = cast_if_plain(text, pa.float64())
     if numbers is None or _has_codes(text):
         return values
     floats = numbers.to_numpy()
-    if decimal in (",", UNSETTLED) and pc.any(pc.match_substring(text, ".")).as_py():
+    if decimal in (",", AMBIGUOUS) and pc.any(pc.match_substring(text, ".")).as_py():
         return values
     if not text.null_count and (whole := cast_if_plain(text, pa.int64())) is not None:
         return pd.Series(whole.to_numpy(), copy=True)

@@ -8,4 +8,4 @@ from numpy.typing import NDArray
 # float64 throughout, but NumPy types a weighted `bincount` as integers.
 Floats = NDArray[Any]
 Ints = NDArray[np.int64]
-Flags = NDArray[np.bool_]
+Mask = NDArray[np.bool_]

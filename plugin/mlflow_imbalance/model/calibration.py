@@ -1,7 +1,6 @@
 """Applies fitted calibrators, which map raw scores to probabilities."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -15,7 +14,6 @@ TINY = 1e-15
 
 
 @stored("sigmoid")
-@dataclass(frozen=True)
 class Sigmoid:
     """Applies Platt scaling to log-odds."""
 
@@ -27,7 +25,6 @@ class Sigmoid:
 
 
 @stored("beta")
-@dataclass(frozen=True)
 class Beta:
     """Applies beta calibration (Kull et al.), with one slope for low scores and one for high."""
 
@@ -41,7 +38,6 @@ class Beta:
 
 
 @stored("isotonic")
-@dataclass(frozen=True)
 class Isotonic:
     """Interpolates between the points of an isotonic regression."""
 
@@ -53,7 +49,6 @@ class Isotonic:
 
 
 @stored("strictly_increasing")
-@dataclass(frozen=True)
 class StrictlyIncreasing:
     """Adds a tiny increasing term to a calibrator, so that its flat parts create no ties."""
 
@@ -65,7 +60,6 @@ class StrictlyIncreasing:
 
 
 @stored("temperature")
-@dataclass(frozen=True)
 class Temperature:
     """Applies temperature scaling to the classes' logits, with a bias for each class."""
 
@@ -77,7 +71,6 @@ class Temperature:
 
 
 @stored("one_vs_rest")
-@dataclass(frozen=True)
 class OneVsRest:
     """Calibrates each class against the rest, then makes the probabilities sum to one."""
 

@@ -40,10 +40,10 @@ class CellError(ValueError):
     """Reports a cell that is not of its column's kind. `Column.read` adds the column's name."""
 
     def __init__(self, cell: object, problem: str) -> None:
-        super().__init__(f"{shown(cell)}, which {problem}")
+        super().__init__(f"{quote(cell)}, which {problem}")
 
 
-def shown(cell: object) -> str:
+def quote(cell: object) -> str:
     """Quotes a cell for a message, shortened if it is long."""
     text = str(cell)
     return repr(text if len(text) <= 60 else text[:57] + "...")
@@ -89,7 +89,7 @@ def _fraction_text(number: Any) -> str:
     return str(int(number)) if math.isfinite(number) and number == int(number) else str(number)
 
 
-def folded(text: str) -> str:
+def normalize_word(text: str) -> str:
     """Normalises a word, so that letter case, width, spacing and a final period do not count."""
     words = unicodedata.normalize("NFKC", text).casefold().split()
     return " ".join(words).removesuffix(".") or text

@@ -1,23 +1,31 @@
-"""Describes a feature column: what training decided about it, and how its cells are read."""
+"""Describes a feature column: its kind, its format and a summary of its training values."""
 
 import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from decimal import Context, Decimal
 from functools import cached_property
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .cells import CellError, cell_text, folded, map_cells
+from .array_types import Floats
+from .cells import CellError, cell_text, map_cells, normalize_word
 from .dates import POSIX_LAST_YEAR, read_dates
 from .errors import InputError
 from .numbers import TRUTH, read_booleans, read_numbers
-from .profiles import Profile
 from .serialization import stored
+
+MAGNITUDE_SHARES = (0.01, 0.1, 0.5, 0.9, 0.99)
+DIGITS = 4
+# Two readings of a cell lie a factor of 100 or more apart, so this much slack tells them apart.
+SLACK = 3.0
+# The median of this many values lies well inside the training range.
+MANY_VALUES = 20
 
 Kind = Literal["number", "boolean", "category", "date", "text"]
 
@@ -29,8 +37,60 @@ _NUMERAL = re.compile(r"[+-]?(?:[0-9]{1,99}(?:\.[0-9]{0,99})?|\.[0-9]{1,99})(?:[
 _EXACT = Context(prec=200)
 
 
+@stored("profile")
+class Profile:
+    """Describes a column in the training rows. It holds rounded summaries, and no row.
+
+    Attributes
+    ----------
+    missing : The share of missing values.
+    quantiles : Of numbers and dates: evenly spaced, from least to greatest, without far outliers.
+    magnitudes : Of numbers: the `MAGNITUDE_SHARES` quantiles of the absolute values other than 0.
+    decimals : Of numbers: the most decimal places, counted up to 3.
+    level_counts : Of a category: the rows of each level, in the order of their codes.
+    patterns : Of a category of entities: the forms of its values, such as `a-9` for `C-1042`.
+    advances_with_time : Whether later rows must have new values, as with a month or a counter.
+    is_cyclic : Of such numbers: whether they also return to the start, as months do.
+    """
+
+    missing: float
+    quantiles: tuple[float, ...] = ()
+    magnitudes: tuple[float, ...] = ()
+    decimals: int = 3
+    level_counts: tuple[int, ...] = ()
+    patterns: tuple[str, ...] = ()
+    advances_with_time: bool = False
+    is_cyclic: bool = False
+
+    def rounding(self, numbers: Floats) -> Floats:
+        """Returns by how much the quantiles near these numbers may have been rounded."""
+        span = (self.quantiles[-1] - self.quantiles[0]) or 1.0
+        return 10.0 ** (1 - DIGITS) * np.minimum(np.abs(numbers), span)
+
+    def are_within(self, sizes: Floats) -> Floats:
+        """Tells for each absolute value whether it is about as large as some training values."""
+        return (sizes >= self.magnitudes[0] / SLACK) & (sizes <= self.magnitudes[-1] * SLACK)
+
+    def is_usual(self, numbers: Floats) -> bool:
+        """Tells whether some numbers are, on the whole, about as large as the training values."""
+        sizes = magnitudes_of(numbers)
+        if not len(sizes) or not self.magnitudes:
+            return False
+        end = int(len(sizes) >= MANY_VALUES)
+        low, high = self.magnitudes[end], self.magnitudes[-1 - end]
+        return bool(low / SLACK <= np.median(sizes) <= high * SLACK)
+
+
+def magnitudes_of(numbers: Floats) -> Floats:
+    """Returns the absolute values of the finite numbers other than 0."""
+    return np.abs(numbers[np.isfinite(numbers) & (numbers != 0)])
+
+
+def has_more_decimals(numbers: Floats, places: int) -> Floats:
+    return np.abs(numbers - np.round(numbers, places)) > 1e-9
+
+
 @stored("column")
-@dataclass(frozen=True)
 class Column:
     """Holds a column's name and kind, and the format that it had in the training table.
 
@@ -55,7 +115,7 @@ class Column:
         If set, `levels` are hashes made with it, and cells are read as their hashes.
     na_is_missing
         Of a category or text: whether `NA_WORDS` are read as a missing value is.
-    gap_level
+    missing_level
         Of a category: the level, such as `NA`, that a missing value is read as.
     profile
         What the training values were like.
@@ -67,7 +127,7 @@ class Column:
     unit: str = ""
     date_order: str | None = None
     levels: tuple[str, ...] = field(default=(), repr=False)
-    gap_level: str | None = None
+    missing_level: str | None = None
     has_thousands: bool = False
     last_year: int = POSIX_LAST_YEAR
     has_zone: bool = False
@@ -108,12 +168,12 @@ class Column:
             for level in self.levels
         )
         levels = tuple(sorted(_hashed(key, salt) for key in keys))
-        return replace(self, levels=levels, salt=salt, gap_level=None)
+        return replace(self, levels=levels, salt=salt, missing_level=None)
 
     @cached_property
     def na_levels(self) -> list[str]:
         """Lists the levels that pandas would read as missing values, though they are not."""
-        if self.kind != "category" or self.na_is_missing or self.gap_level:
+        if self.kind != "category" or self.na_is_missing or self.missing_level:
             return []
         return [word for word in ("None", "NA") if self._level(word) in self._known]
 
@@ -125,8 +185,10 @@ class Column:
 
     def _level(self, cell: Any) -> str | None:
         text = cell_text(cell)
-        if text is None or (self.na_is_missing and len(text) < 6 and folded(text) in NA_WORDS):
-            return self.gap_level
+        if text is None or (
+            self.na_is_missing and len(text) < 6 and normalize_word(text) in NA_WORDS
+        ):
+            return self.missing_level
         if self.salt is not None:
             exact = _hashed(f"={text}", self.salt)
             return exact if exact in self._known else _hashed(_match_key(text), self.salt)
@@ -163,7 +225,11 @@ def _levels_by_truth(levels: Iterable[str]) -> dict[str, str]:
 
 def _match_key(text: str) -> str:
     """Returns a key that stays the same when a spreadsheet or a CSV parser retypes a cell."""
-    return f"#{Decimal(text).normalize(_EXACT)}" if _NUMERAL.fullmatch(text) else f"~{folded(text)}"
+    return (
+        f"#{Decimal(text).normalize(_EXACT)}"
+        if _NUMERAL.fullmatch(text)
+        else f"~{normalize_word(text)}"
+    )
 
 
 def _hashed(key: str, salt: str) -> str:

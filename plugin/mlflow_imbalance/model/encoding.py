@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal, Protocol
 
@@ -33,7 +33,6 @@ OUTLIER_INDICATOR = 3.0
 
 
 @stored("number_statistics")
-@dataclass(frozen=True)
 class NumberStatistics:
     """Scales and imputes numbers, with one value of each statistic for each column.
 
@@ -54,7 +53,7 @@ class NumberStatistics:
     deviation: Floats
     squashed_mean: Floats
     squashed_deviation: Floats
-    with_gaps: Ints
+    with_missing: Ints
     floor: Floats
     ceiling: Floats
     with_outliers: Ints
@@ -105,7 +104,6 @@ def fences(low: Floats, high: Floats) -> tuple[Floats, Floats]:
 
 
 @stored("category_statistics")
-@dataclass(frozen=True)
 class CategoryStatistics:
     """One-hot encodes categories, with the lookup tables of all columns laid end to end.
 
@@ -131,7 +129,6 @@ class CategoryStatistics:
 
 
 @stored("sparse_statistics")
-@dataclass(frozen=True)
 class SparseStatistics:
     """Selects the sparse columns worth keeping, and applies TF-IDF weights or a scale."""
 
@@ -160,7 +157,6 @@ class FeatureStep(Protocol):
 
 
 @stored("encoder")
-@dataclass(frozen=True)
 class Encoder:
     """Preprocesses rows for one fold. Resamplers act between `prepare` and `matrix`.
 
@@ -210,7 +206,7 @@ class Encoder:
         else:
             blocks = [
                 *self._number_blocks(prepared.numbers, view),
-                np.isnan(prepared.numbers[:, self.numbers.with_gaps]),
+                np.isnan(prepared.numbers[:, self.numbers.with_missing]),
                 self.categories.one_hot(prepared.codes),
             ]
         dense = np.hstack(blocks)

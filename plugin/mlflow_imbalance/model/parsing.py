@@ -12,12 +12,11 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from .array_types import Floats
-from .cells import FEW_CELLS, LARGEST_EXACT_FLOAT, arrow_text, cell_text, folded, shown
-from .columns import Column
+from .cells import FEW_CELLS, LARGEST_EXACT_FLOAT, arrow_text, cell_text, normalize_word, quote
+from .columns import MANY_VALUES, Column
 from .dates import DATE_ORDERS, DAY, ZONES
 from .errors import InputError
 from .numbers import DURATION, OTHER_MARK, shared_unit
-from .profiles import MANY_VALUES
 
 # Dates sent as numbers: the seconds in one unit, and the day of zero. They are Unix's, SAS's, and
 # the two of spreadsheets.
@@ -52,7 +51,7 @@ def matching_names(wanted: Iterable[str], present: Iterable[str]) -> dict[str, s
     alike: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
     for side, names in enumerate([set(wanted) - present, present - set(wanted)]):
         for name in names:
-            alike[re.sub(r"[ _.-]+", " ", folded(name))][side].append(name)
+            alike[re.sub(r"[ _.-]+", " ", normalize_word(name))][side].append(name)
     return found | {
         ours[0]: theirs[0] for ours, theirs in alike.values() if len(ours) == len(theirs) == 1
     }
@@ -194,7 +193,7 @@ class ScoringParser(Parser):
         # Columns that had another format than this one in training say nothing about it.
         beside = {forms[c.name] for c in alike if format_of(c) in (trained, None) or not trained}
         by_table = beside - {None}
-        cell = shown(cells.iloc[ambiguous[0]])
+        cell = quote(cells.iloc[ambiguous[0]])
         if column.kind == "date":
             return self._order(column, by_table, cell)
         profile = column.profile
@@ -320,7 +319,7 @@ def from_percent(column: Column, cells: pd.Series, percent: Floats) -> Floats:
         return readings[1]
     if len(usual) != 1 and np.nan_to_num(percent).any():
         raise InputError(
-            f"Column {column.name!r} holds {shown(cells.dropna().iloc[0])}, but was trained on "
+            f"Column {column.name!r} holds {quote(cells.dropna().iloc[0])}, but was trained on "
             "plain numbers, which may have been percentages or fractions. Write it as in training."
         )
     return usual[0] if usual else percent
@@ -352,7 +351,7 @@ def refuse_retyped_levels(column: Column, cells: pd.Series) -> None:
         lost_digits = cells.dtype.kind == "f" and abs(cell) >= LARGEST_EXACT_FLOAT
         if lost_digits or column.is_one_of_several(cell_text(cell) or ""):
             raise InputError(
-                f"Column {column.name!r} holds codes, and {shown(cell)} has come as a number, "
+                f"Column {column.name!r} holds codes, and {quote(cell)} has come as a number, "
                 "which could be any of several. Send the column as text, in JSON or in a frame."
             )
 
@@ -370,7 +369,7 @@ def refuse_typos(column: Column, cells: pd.Series, values: Floats) -> None:
     if changed.sum() >= ROWS_PER_TYPO * len(typos) > 0:
         option = "--decimal" if column.kind == "number" else "--date-order"
         raise InputError(
-            f"Column {column.name!r} holds {shown(cells.iloc[typos[0]])}, which is not in the "
+            f"Column {column.name!r} holds {quote(cells.iloc[typos[0]])}, which is not in the "
             "training format, though the other cells could be. Correct it, or name their format "
             f"with {option}."
         )
@@ -392,7 +391,7 @@ def unreadable_rows(column: Column, cells: pd.Series, most: int) -> list[int]:
     ]
 
 
-def plain_cells(column: Column, values: Any) -> Any:
+def unambiguous_cells(column: Column, values: Any) -> Any:
     """Writes parsed numbers or dates as cells that have one reading, even when sent alone."""
     if column.kind == "date":
         return pd.to_datetime(np.rint(values * 1e6), unit="us")

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Any
 
@@ -27,7 +27,6 @@ BLOCK_ROWS = 4096
 
 
 @stored("fold_model")
-@dataclass(frozen=True)
 class FoldModel:
     """Holds one fitted learner. `offset` undoes the prior that weights or resampling gave it."""
 
@@ -46,7 +45,6 @@ class FoldModel:
 
 
 @stored("member")
-@dataclass(frozen=True)
 class Member:
     """Holds one trial's fold models, and averages their calibrated probabilities."""
 
@@ -68,7 +66,6 @@ class Member:
 
 
 @stored("predictor")
-@dataclass(frozen=True)
 class Predictor:
     """Takes a table's columns, and gives probabilities and the user's own labels.
 

@@ -13,16 +13,15 @@ from mlflow.exceptions import MlflowException
 from mlflow.protos.databricks_pb2 import BAD_REQUEST
 
 from .array_types import Floats
-from .cells import MISSING_MARKER, shown
-from .columns import Column
+from .cells import MISSING_MARKER, quote
+from .columns import Column, has_more_decimals
 from .errors import InputError
 from .parsing import ScoringParser, has_text_like
 from .predictor import Predictor
-from .profiles import has_more_decimals
 from .storage import read_predictor
 
 # MLflow gives every declared parameter a default of its own type, so None cannot be used.
-OWN_RULE = -1.0
+NO_THRESHOLD = -1.0
 
 
 class RequestParser(ScoringParser):
@@ -89,7 +88,7 @@ def with_thousands_restored(column: Column, values: Floats) -> Floats:
         ambiguous = grouped & (too_fine | saw_a_point)
     if ambiguous.any():
         raise InputError(
-            f"Column {column.name!r} holds {shown(values[known][ambiguous][0])}, which a CSV "
+            f"Column {column.name!r} holds {quote(values[known][ambiguous][0])}, which a CSV "
             "parser may have made of a number with points between thousands. Send it as a whole "
             "number, or as text in JSON."
         )
@@ -108,9 +107,9 @@ class ServedModel:
         self.predictor = read_predictor(folder)
 
     def predict(self, table: Any, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
-        threshold = (params or {}).get("threshold", OWN_RULE)
+        threshold = (params or {}).get("threshold", NO_THRESHOLD)
         try:
-            given = None if threshold == OWN_RULE else threshold
+            given = None if threshold == NO_THRESHOLD else threshold
             return self.predictor.predict(table, given, RequestParser())
         except InputError as error:
             raise RequestError(str(error), BAD_REQUEST) from None

@@ -1,7 +1,6 @@
 """Defines decision rules, which turn probabilities and a row's own costs into a class."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,7 +13,6 @@ Amounts = Mapping[str, Floats]
 
 
 @stored("cost")
-@dataclass(frozen=True)
 class Cost:
     """Holds one cost: a number, or that number times a column."""
 
@@ -31,7 +29,6 @@ class Cost:
 
 
 @stored("costs")
-@dataclass(frozen=True)
 class Costs:
     """Holds the costs of a false positive, false negative, true positive and true negative."""
 
@@ -69,7 +66,6 @@ class Costs:
 
 
 @stored("cost_matrix")
-@dataclass(frozen=True)
 class CostMatrix:
     """Holds multiclass costs: a row for each true class, and a column for each predicted one."""
 
@@ -84,7 +80,6 @@ class CostMatrix:
 
 
 @stored("threshold_rule")
-@dataclass(frozen=True)
 class ThresholdRule:
     """Predicts positive when the probability, or the gain by `row_costs`, reaches `threshold`."""
 
@@ -109,7 +104,6 @@ class ThresholdRule:
 
 
 @stored("minimum_cost_rule")
-@dataclass(frozen=True)
 class MinimumCostRule:
     """Picks the class with the least expected cost."""
 

@@ -54,7 +54,6 @@ class Inputs:
 
 
 @stored("schema")
-@dataclass(frozen=True)
 class Schema:
     """Holds what training decided about the columns.
 

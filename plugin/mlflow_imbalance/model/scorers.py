@@ -5,8 +5,8 @@ A scorer maps a matrix to raw scores. For two classes those are log-odds or a ma
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,6 @@ def from_probabilities(probability: Floats, floor: float) -> Floats:
 
 
 @stored("estimator_probability")
-@dataclass(frozen=True)
 class ProbabilityScorer:
     """Scores with a user's own estimator, through `predict_proba`."""
 
@@ -41,7 +40,6 @@ class ProbabilityScorer:
 
 
 @stored("estimator_margin")
-@dataclass(frozen=True)
 class MarginScorer:
     """Scores with a user's own estimator, through `decision_function`."""
 
@@ -52,7 +50,6 @@ class MarginScorer:
 
 
 @stored("estimator_label")
-@dataclass(frozen=True)
 class LabelScorer:
     """Scores with a user's own estimator that has only `predict`."""
 
@@ -64,7 +61,6 @@ class LabelScorer:
 
 
 @stored("forest")
-@dataclass(frozen=True)
 class ForestScorer:
     """Averages the class probabilities of trees."""
 
@@ -76,7 +72,6 @@ class ForestScorer:
 
 
 @stored("easy_ensemble")
-@dataclass(frozen=True)
 class EasyEnsembleScorer:
     """Averages the probabilities of AdaBoost models, whose trees' outputs add up to logits."""
 
@@ -89,7 +84,6 @@ class EasyEnsembleScorer:
 
 
 @stored("isolation_forest")
-@dataclass(frozen=True)
 class IsolationScorer:
     """Gives an isolation forest's anomaly score, from trees whose outputs are relative depths."""
 
@@ -99,19 +93,24 @@ class IsolationScorer:
         return 2 ** -self.trees.total(matrix)[:, 0]
 
 
-@stored("xgboost")
-@dataclass
-class XGBoostScorer:
-    """Scores with an XGBoost model, which is held in that library's UBJSON format."""
+class BoosterScorer:
+    """Holds a model in its library's own format, and loads it at once so that no error waits."""
 
-    model: bytes = field(repr=False)
+    def __post_init__(self) -> None:
+        _ = self.booster  # type: ignore[attr-defined]
+
+
+@stored("xgboost")
+class XGBoostScorer(BoosterScorer):
+    """Scores with an XGBoost model, which is held as UBJSON."""
+
+    model: bytes
     floor: float
     libraries = ("xgboost",)
 
-    def __post_init__(self) -> None:
-        from xgboost import Booster
-
-        self.booster = Booster({"nthread": 1}, model_file=bytearray(self.model))
+    @cached_property
+    def booster(self) -> Any:
+        return import_module("xgboost").Booster({"nthread": 1}, model_file=bytearray(self.model))
 
     def __call__(self, matrix: Any) -> Floats:
         probability = self.booster.inplace_predict(matrix)
@@ -121,36 +120,31 @@ class XGBoostScorer:
 
 
 @stored("catboost")
-@dataclass
-class CatBoostScorer:
-    """Scores with a CatBoost model, which is held in that library's cbm format."""
+class CatBoostScorer(BoosterScorer):
+    """Scores with a CatBoost model, which is held in the cbm format."""
 
-    model: bytes = field(repr=False)
+    model: bytes
     floor: float
     libraries = ("catboost",)
 
-    def __post_init__(self) -> None:
-        from catboost import CatBoostClassifier
-
-        self.booster = CatBoostClassifier().load_model(blob=self.model)
+    @cached_property
+    def booster(self) -> Any:
+        return import_module("catboost").CatBoostClassifier().load_model(blob=self.model)
 
     def __call__(self, matrix: Any) -> Floats:
-        probability = self.booster.predict_proba(matrix, thread_count=1)
-        return from_probabilities(probability, self.floor)
+        return from_probabilities(self.booster.predict_proba(matrix, thread_count=1), self.floor)
 
 
 @stored("lightgbm")
-@dataclass
-class LightGbmScorer:
-    """Scores with a LightGBM model, which is held in that library's text format."""
+class LightGbmScorer(BoosterScorer):
+    """Scores with a LightGBM model, which is held in the text format."""
 
-    model: bytes = field(repr=False)
+    model: bytes
     libraries = ("lightgbm",)
 
-    def __post_init__(self) -> None:
-        from lightgbm import Booster
-
-        self.booster = Booster(model_str=self.model.decode())
+    @cached_property
+    def booster(self) -> Any:
+        return import_module("lightgbm").Booster(model_str=self.model.decode())
 
     def __call__(self, matrix: Any) -> Floats:
         in_parts = not sparse.issparse(matrix) and len(matrix) >= MANY_ROWS
@@ -172,7 +166,6 @@ class LightGbmScorer:
 
 
 @stored("network")
-@dataclass(frozen=True)
 class NetworkScorer:
     """Applies layers with ReLU between them. A linear model is a network of one layer."""
 
@@ -186,7 +179,6 @@ class NetworkScorer:
 
 
 @stored("rbf_kernel")
-@dataclass(frozen=True)
 class KernelScorer:
     """Scores an RBF kernel machine by matrix products, which is many times faster than libsvm.
 

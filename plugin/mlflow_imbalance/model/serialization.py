@@ -9,7 +9,7 @@ import math
 import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, TypeVar
+from typing import Any, TypeVar, dataclass_transform
 
 import cloudpickle
 import numpy as np
@@ -22,12 +22,13 @@ STORED_CLASSES: dict[str, Any] = {}
 STORED_NAMES: dict[type, str] = {}
 
 
+@dataclass_transform(frozen_default=True)
 def stored(name: str) -> Callable[[T], T]:
-    """Registers a dataclass to be stored as its fields, under this name."""
+    """Makes a class a frozen dataclass that is stored as its fields, under this name."""
 
     def register(kind: T) -> T:
         STORED_CLASSES[name], STORED_NAMES[kind] = kind, name
-        return kind
+        return dataclass(kind, frozen=True)  # type: ignore[return-value]
 
     return register
 

@@ -72,7 +72,7 @@ def read_predictor(folder: Path) -> Predictor:
             if not predictions_agree(predictor.predict(rows), recorded):
                 raise ValueError("it no longer gives the predictions that it was saved with")
     except Exception as error:
-        remedy = "Check that its files are whole, and that any code of your own can be imported."
+        remedy = "Check that its files are complete, and that any code of yours can be imported."
         raise InputError(
             f"The model cannot be loaded ({type(error).__name__}: {error}). {mismatch or remedy}"
         ) from error

@@ -1,7 +1,6 @@
 """Holds decision trees as plain arrays, and scores them with NumPy alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -18,7 +17,6 @@ STEPS_BETWEEN_CHECKS = 4
 
 
 @stored("trees")
-@dataclass(frozen=True)
 class Trees:
     """Holds some trees, with their nodes laid end to end.
 

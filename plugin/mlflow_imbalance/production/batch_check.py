@@ -8,13 +8,13 @@ import pandas as pd
 
 from mlflow_imbalance.data.column_checks import (
     CHECKED_ROWS,
-    FEWEST_TO_STOP,
+    MIN_ROWS_TO_STOP,
     ColumnProblem,
+    describe_problems,
     find_column_problems,
-    listed_problems,
 )
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.evaluation.importance import expected_rises
+from mlflow_imbalance.evaluation.importance import expected_loss_increase
 from mlflow_imbalance.model.array_types import Floats
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.parsing import Parser
@@ -37,14 +37,18 @@ def check_batch(model: NativeModel, cells: Any, parser: Parser, stop: bool = Tru
     columns, levels = model.columns, model.predictor.schema.levels
     values = parser.parse(columns, cells)
     problems = find_column_problems(columns, cells, values, levels)
-    clear = [problem for problem in problems if problem.plain]
-    if stop and len(cells) >= FEWEST_TO_STOP and (broken := harmful_problems(model, values, clear)):
+    clear = [problem for problem in problems if problem.is_broken]
+    if (
+        stop
+        and len(cells) >= MIN_ROWS_TO_STOP
+        and (broken := harmful_problems(model, values, clear))
+    ):
         raise InputError(
-            f"The batch looks broken: {listed_problems(broken)}. The model relies on "
+            f"The batch looks broken: {describe_problems(broken)}. The model relies on "
             f"{'that column' if len(broken) == 1 else 'those columns'}, so its scores would be "
             "wrong. Fix the data or, if it is correct, pass --no-check."
         )
-    return [f"Unusual in these rows: {listed_problems(problems)}."] if problems else []
+    return [f"Unusual in these rows: {describe_problems(problems)}."] if problems else []
 
 
 def harmful_problems(
@@ -74,7 +78,7 @@ def harmful_problems(
         return predictor.probability(predictor.schema.assemble(actual | first | changes, rows))
 
     def divergence(other: Floats) -> float:
-        return float(expected_rises(np.concatenate([repaired, other]), rows).mean())
+        return float(expected_loss_increase(np.concatenate([repaired, other]), rows).mean())
 
     def impact(*names: str) -> float:
         changes = ({name: each[name] for name in names} for each in (second, actual))

@@ -10,14 +10,14 @@ import pandas as pd
 
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.data.roles import Roles
-from mlflow_imbalance.data.target import encode_labels, listed_labels
+from mlflow_imbalance.data.target import encode_labels, format_labels
 from mlflow_imbalance.decision.metric_properties import Output
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.metrics import Prediction
-from mlflow_imbalance.model.array_types import Flags, Floats, Ints
+from mlflow_imbalance.model.array_types import Floats, Ints, Mask
 from mlflow_imbalance.model.cells import MISSING_MARKER
 from mlflow_imbalance.model.columns import Column
-from mlflow_imbalance.model.parsing import matching_names, plain_cells
+from mlflow_imbalance.model.parsing import matching_names, unambiguous_cells
 from mlflow_imbalance.model.predictor import Predictor
 from mlflow_imbalance.model.rules import Rule
 from mlflow_imbalance.model.schema import Inputs, numbered_names
@@ -40,7 +40,7 @@ class ModelOutput:
 
     prediction: Prediction
     kind: Output = "probabilities"
-    trained_on: Flags | None = None
+    trained_on: Mask | None = None
     rule: Rule | None = None
     notes: Sequence[str] = ()
     threshold_source: Literal["own", "costs", "unfair"] = "own"
@@ -63,7 +63,7 @@ class Classifier(ABC):
         """Returns what the model outputs when MLflow serves it."""
 
     @abstractmethod
-    def answer(self, source: Source, roles: Roles, y: Ints) -> ModelOutput:
+    def predict_output(self, source: Source, roles: Roles, y: Ints) -> ModelOutput:
         """Predicts the rows of `source`, in terms of `roles.labels`.
 
         Every row has a label, whose index among `roles.labels` is in `y`.
@@ -94,7 +94,7 @@ class NativeModel(Classifier):
         if len(matching_names(names, source.frame.columns)) == len(names):
             return self.select_columns(source.frame)
         others = replace(roles, time=None) if roles.time and roles.time.name in names else roles
-        return self.select_columns(without_roles(source.frame, others))
+        return self.select_columns(drop_role_columns(source.frame, others))
 
     def inputs(self, source: Source, roles: Roles) -> Inputs:
         """Returns the model's columns of a labelled table, parsed."""
@@ -110,7 +110,9 @@ class NativeModel(Classifier):
             return cells
         formatted = [column for column in self.columns if column.kind in ("number", "date")]
         values = source.parser.parse(formatted, cells)
-        plain = {column.name: plain_cells(column, values[column.name]) for column in formatted}
+        plain = {
+            column.name: unambiguous_cells(column, values[column.name]) for column in formatted
+        }
         for name in (column.name for column in self.columns if column.na_levels):
             plain[name] = cells[name].astype(object).fillna(MISSING_MARKER)
         return cells.assign(**plain)
@@ -136,7 +138,7 @@ class NativeModel(Classifier):
     def predict(self, features: Any) -> pd.DataFrame:
         return self.predictor.predict(features)
 
-    def answer(self, source: Source, roles: Roles, y: Ints) -> ModelOutput:
+    def predict_output(self, source: Source, roles: Roles, y: Ints) -> ModelOutput:
         predictor, own = self.predictor, self.metadata.roles
         cells = self.cells(source, roles)
         inputs = predictor.schema.read(cells, source.parser)
@@ -158,7 +160,7 @@ class NativeModel(Classifier):
         return replace(output, trained_on=self.metadata.was_trained_on(hashes))
 
 
-def without_roles(table: pd.DataFrame, roles: Roles) -> pd.DataFrame:
+def drop_role_columns(table: pd.DataFrame, roles: Roles) -> pd.DataFrame:
     """Drops the target, weight, group and time columns."""
     named = [role.name for role in (roles.weight, roles.group, roles.time) if role]
     return table.drop(columns=[roles.target, *named], errors="ignore")
@@ -174,8 +176,8 @@ def class_codes(labels: Sequence[Any], roles: Roles, one_against_rest: bool = Fa
         codes = np.empty(0, dtype=np.int64)
     if set(codes.tolist()) != set(range(len(roles.labels))):
         raise InputError(
-            f"The model's classes are {listed_labels(labels)}, but the data's labels are "
-            f"{listed_labels(roles.labels)}. Check --target and --positive."
+            f"The model's classes are {format_labels(labels)}, but the data's labels are "
+            f"{format_labels(roles.labels)}. Check --target and --positive."
         )
     return codes
 

@@ -1,8 +1,11 @@
-"""Prepares labelled rows for evaluation, and excludes those that any model was trained on."""
+"""Prepares labelled rows for evaluation, by a model's own options and those that the user gives.
+
+Rows that any of the models was trained on are excluded.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,22 +13,70 @@ import pandas as pd
 from mlflow_imbalance.data.features import Source, align_column_names
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.roles import Roles, find_roles, require_columns
-from mlflow_imbalance.data.target import listed_labels, the_rest
-from mlflow_imbalance.decision.costs import cost_names, parse_cost, require_usable_amounts
+from mlflow_imbalance.data.target import count_negative_labels, format_labels
+from mlflow_imbalance.decision.costs import cost_column_names, parse_cost, validate_cost_columns
 from mlflow_imbalance.decision.metric_properties import METRICS, metric_name
 from mlflow_imbalance.decision.policy import Policy, make_policy
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.scoring import metrics_with_intervals
-from mlflow_imbalance.model.array_types import Flags, Ints
+from mlflow_imbalance.model.array_types import Ints, Mask
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.parsing import AS_TRAINED, ScoringParser
 from mlflow_imbalance.production.batch_check import check_batch
 from mlflow_imbalance.production.classifiers import Classifier, ModelOutput, NativeModel
 from mlflow_imbalance.production.external_outputs import with_fair_threshold
 from mlflow_imbalance.production.metadata import SINGLE_ROLES, ModelMetadata
-from mlflow_imbalance.production.options import EvalOptions, decision_options
 from mlflow_imbalance.report.text import metric_table
-from mlflow_imbalance.settings import DecisionOptions, ReadOptions, TableOptions
+from mlflow_imbalance.settings import (
+    BatchOptions,
+    DecisionOptions,
+    Options,
+    ReadOptions,
+    TableOptions,
+    options_with,
+)
+
+COSTS, CONSTRAINTS = set(options_with("cost")), set(options_with("constraint"))
+UNSETTABLE = {"costs": COSTS, "limits": CONSTRAINTS, "prevalence": {"prevalence"}}
+
+
+class EvalOptions(DecisionOptions, TableOptions, BatchOptions):
+    """Holds the options of the commands that run a finished model on labelled rows."""
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Validates the options, which may name the positive class as scikit-learn does."""
+        return super().parse({"positive" if k == "pos_label" else k: v for k, v in values.items()})
+
+    def given(self, kind: type[Options]) -> dict[str, Any]:
+        """Returns those options of one `kind` that the user gave."""
+        return {k: getattr(self, k) for k in self.model_fields_set & set(kind.model_fields)}
+
+
+def decision_options(
+    metadata: ModelMetadata | None, options: EvalOptions, unset: Sequence[str] = ()
+) -> DecisionOptions:
+    """Returns the model's recorded decision options, overridden by the user's.
+
+    One new cost keeps the other costs, but a new constraint replaces all the old constraints.
+    `unset` names the groups of recorded options to drop.
+    """
+    given = options.given(DecisionOptions)
+    dropped: set[str] = set()
+    for name in unset:
+        if name not in UNSETTABLE:
+            raise InputError(f"--unset is {name!r}. Choose among {', '.join(UNSETTABLE)}.")
+        dropped |= UNSETTABLE[name]
+    if "cost_matrix" in given:
+        dropped |= COSTS
+    if given.keys() & CONSTRAINTS:
+        capacity = {"max_alerts", "per"}
+        dropped |= CONSTRAINTS - capacity if given.keys() & capacity else CONSTRAINTS
+    if (given.keys() | dropped) & (COSTS | CONSTRAINTS):
+        # An old objective such as F1 would go on choosing the threshold, whatever the new costs.
+        dropped.add("objective")
+    kept = metadata.options(DecisionOptions) if metadata else {}
+    return DecisionOptions.parse({k: v for k, v in kept.items() if k not in dropped} | given)
 
 
 @dataclass(frozen=True)
@@ -50,12 +101,12 @@ class EvalSet:
     ) -> "EvalSet":
         """Makes an evaluation set of the labelled rows of `source`."""
         rows, outcomes = roles.read(source.frame, source.parser, features)
-        return cls(rows_of(source, rows), outcomes, roles, policy)
+        return cls(take_rows(source, rows), outcomes, roles, policy)
 
     def take(self, rows: Ints) -> "EvalSet":
         if len(rows) == len(self.outcomes):
             return self
-        source, outcomes = rows_of(self.source, rows), self.outcomes.take(rows)
+        source, outcomes = take_rows(self.source, rows), self.outcomes.take(rows)
         return replace(self, source=source, outcomes=outcomes, table_rows=None)
 
     @property
@@ -154,7 +205,7 @@ class Evaluation:
             )
 
 
-def rows_of(source: Source, rows: Ints) -> Source:
+def take_rows(source: Source, rows: Ints) -> Source:
     """Returns the source with only the given rows."""
     if len(rows) == len(source.frame):
         return source
@@ -162,21 +213,19 @@ def rows_of(source: Source, rows: Ints) -> Source:
     return replace(source, frame=source.frame.iloc[rows].reset_index(drop=True), sparse=sparse)
 
 
-def model_output(
-    eval_set: EvalSet, model: Classifier, threshold: float | None = None
-) -> ModelOutput:
+def run_model(eval_set: EvalSet, model: Classifier, threshold: float | None = None) -> ModelOutput:
     """Runs a model on the evaluation set.
 
     `threshold` applies only to an external model, whose own decisions it replaces.
     """
-    output = model.answer(eval_set.source, eval_set.roles, eval_set.outcomes.y)
+    output = model.predict_output(eval_set.source, eval_set.roles, eval_set.outcomes.y)
     if model.metadata is not None:
         return output
     return with_fair_threshold(output, eval_set.outcomes, eval_set.policy, threshold)
 
 
 def exclude_training_rows(
-    eval_set: EvalSet, trained_on: Mapping[str, Flags | None], all_rows: bool = False
+    eval_set: EvalSet, trained_on: Mapping[str, Mask | None], all_rows: bool = False
 ) -> Evaluation:
     """Returns an evaluation, still without outputs, of the rows that no model was trained on.
 
@@ -249,10 +298,12 @@ def check_eval_set(eval_set: EvalSet, model: NativeModel | None, options: EvalOp
     if model is not None and eval_set.source.parser is not AS_TRAINED:
         cells = model.cells(eval_set.source, roles)
         notes += check_batch(model, cells, eval_set.source.parser, stop=not options.no_check)
-    require_usable_amounts(eval_set.policy.costs, eval_set.outcomes)
+    validate_cost_columns(eval_set.policy.costs, eval_set.outcomes)
     if roles.one_against_rest:
-        rest = the_rest(roles.target, eval_set.source.frame[roles.target], roles.labels)
-        notes.append(f"These labels count as negative: {listed_labels(rest, 20)}.")
+        rest = count_negative_labels(
+            roles.target, eval_set.source.frame[roles.target], roles.labels
+        )
+        notes.append(f"These labels count as negative: {format_labels(rest, 20)}.")
     return replace(eval_set, notes=tuple(notes))
 
 
@@ -260,7 +311,7 @@ def eval_roles(
     source: Source, metadata: ModelMetadata | None, options: EvalOptions, decision: DecisionOptions
 ) -> Roles:
     """Returns the roles of the table's columns: those that `options` give, else the model's."""
-    costs, given = cost_names(decision), options.given(TableOptions)
+    costs, given = cost_column_names(decision), options.given(TableOptions)
     if metadata is None:
         return find_roles(source.frame, TableOptions.parse(given), options, costs)
     own = metadata.roles

@@ -12,9 +12,9 @@ from mlflow_imbalance.production.classifiers import ModelOutput
 from mlflow_imbalance.production.eval_set import EvalSet, Evaluation, evaluate_outputs
 from mlflow_imbalance.production.external_outputs import with_threshold
 from mlflow_imbalance.production.gate import violations
-from mlflow_imbalance.report.artifacts import Series, make_artifacts
+from mlflow_imbalance.report.artifacts import MetricSeries, make_artifacts
 from mlflow_imbalance.report.pages import evaluation_page
-from mlflow_imbalance.report.text import ONE_PROBABILITY, dearer_than_no_model
+from mlflow_imbalance.report.text import CONSTANT_PROBABILITY_WARNING, negative_savings_warning
 
 MODEL = "the model"
 MIN_TO_EVALUATE = 2
@@ -27,12 +27,12 @@ class EvaluationReport:
     evaluation: Evaluation
     metrics: dict[str, float]
     files: Mapping[str, bytes]
-    series: Mapping[str, Series]
+    series: Mapping[str, MetricSeries]
     warnings: list[str]
     lines: list[str]
 
 
-def evaluation_report(
+def make_evaluation_report(
     name: str,
     eval_set: EvalSet,
     output: ModelOutput,
@@ -63,9 +63,9 @@ def evaluation_report(
     if all_rows and (seen := evaluation.trained_on[MODEL]):
         warnings.append(f"The metrics are optimistic: {seen:,} of these are training rows.")
     if metrics.get("savings", 0.0) < 0:
-        warnings.append(dearer_than_no_model(metrics["savings"]))
+        warnings.append(negative_savings_warning(metrics["savings"]))
     if output.kind == "probabilities" and is_constant(prediction.probability):
-        warnings.append(ONE_PROBABILITY)
+        warnings.append(CONSTANT_PROBABILITY_WARNING)
     if p_value > SIGNIFICANCE:
         test = f"permutation test, p = {p_value:.2f}"
         warnings.append(f"The model is no better than chance ({test}).")

@@ -11,7 +11,7 @@ from scipy.special import expit, softmax
 
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.roles import Roles
-from mlflow_imbalance.data.target import encode_labels, listed_labels
+from mlflow_imbalance.data.target import encode_labels, format_labels
 from mlflow_imbalance.decision.costs import bayes_threshold
 from mlflow_imbalance.decision.metric_properties import Output
 from mlflow_imbalance.decision.policy import Policy
@@ -89,7 +89,7 @@ def parse_named_outputs(served: pd.DataFrame) -> RawOutput:
         return RawOutput(labels, scores.to_numpy(np.float64), classes)
     if labels is None:
         raise InputError(
-            f"The model returns the columns {listed_labels(list(served.columns))}. Name its column "
+            f"The model returns the columns {format_labels(list(served.columns))}. Name its column "
             "of labels 'prediction', and its column of scores 'probability'."
         )
     return RawOutput(labels)
@@ -144,8 +144,8 @@ def encode_decisions(labels: Any, roles: Roles) -> Ints:
         codes = np.array([-1])
     if (codes < 0).any():
         raise InputError(
-            f"The model predicts {listed_labels(list(pd.unique(labels)))}, but the labels are "
-            f"{listed_labels(roles.labels)}. Check that it is a classifier of {roles.target!r}."
+            f"The model predicts {format_labels(list(pd.unique(labels)))}, but the labels are "
+            f"{format_labels(roles.labels)}. Check that it is a classifier of {roles.target!r}."
         )
     return codes
 
@@ -163,7 +163,7 @@ def from_scores(raw: RawOutput, roles: Roles) -> tuple[Prediction, Output]:
         scores = scores[:, 1]
     if (2 if scores.ndim == 1 else scores.shape[1]) != len(names):
         raise InputError(
-            f"The model's scores do not match the {len(names)} classes {listed_labels(names)}."
+            f"The model's scores do not match the {len(names)} classes {format_labels(names)}."
         )
     are_probabilities = not raw.are_margins and bool(((scores >= 0) & (scores <= 1)).all())
     if scores.ndim == 1:

@@ -21,10 +21,9 @@ from mlflow_imbalance.data.column_names import named_as_period
 from mlflow_imbalance.data.profiling import QUANTILES, category_profile
 from mlflow_imbalance.model import calibration, encoding, rules, scorers
 from mlflow_imbalance.model.array_types import Floats, Ints
-from mlflow_imbalance.model.columns import Column
+from mlflow_imbalance.model.columns import MAGNITUDE_SHARES, Column, Profile, magnitudes_of
 from mlflow_imbalance.model.encoding import NumberStatistics
 from mlflow_imbalance.model.predictor import FoldModel, Member, Predictor
-from mlflow_imbalance.model.profiles import MAGNITUDE_SHARES, Profile, magnitudes_of
 from mlflow_imbalance.model.schema import Schema
 from mlflow_imbalance.model.serialization import Serialized, serialize
 from mlflow_imbalance.model.storage import EXAMPLES_FILE, FORMAT_VERSION
@@ -57,7 +56,7 @@ def convert_move(sentence: str) -> dict[str, Any]:
 def convert_study(record: dict[str, Any]) -> dict[str, Any]:
     """Adds to a study's record the presets, ranges and kind of folds that its release had."""
     defaults = json.loads(Path(__file__).with_name("format_1_defaults.json").read_bytes())
-    return {**record, "defaults": defaults, "folds_spread_rows": False}
+    return {**record, "defaults": defaults, "folds_balance_rows": False}
 
 
 def convert_model(folder: Path, card: dict[str, Any]) -> NativeModel:
@@ -111,7 +110,7 @@ class ConvertingUnpickler(pickle.Unpickler):
 
 
 def column(levels: Sequence[str], gap_level: str | None, **fields: Any) -> Column:
-    return Column(**fields, levels=tuple(levels), gap_level=gap_level)
+    return Column(**fields, levels=tuple(levels), missing_level=gap_level)
 
 
 def schema(categorical_dtypes: frozenset[str], **fields: Any) -> Schema:
@@ -122,7 +121,9 @@ def number_statistics(with_gaps: Ints, **fields: Any) -> NumberStatistics:
     """Format 1 did not bound numbers or mark outliers."""
     ones = np.ones(len(fields["median"]))
     unbounded = {"floor": -np.inf * ones, "ceiling": np.inf * ones, "resolution": ones}
-    return NumberStatistics(**fields, **unbounded, with_gaps=with_gaps, with_outliers=with_gaps[:0])
+    return NumberStatistics(
+        **fields, **unbounded, with_missing=with_gaps, with_outliers=with_gaps[:0]
+    )
 
 
 def fold_models(data: bytes, size: int, modules: frozenset[str]) -> Serialized:
@@ -174,7 +175,7 @@ def with_rough_profiles(predictor: Predictor) -> Predictor:
         if column.name not in schema.levels:
             return replace(column, profile=Profile(SOME_MISSING))
         levels = schema.levels[column.name]
-        profile = Profile(SOME_MISSING if None in levels or column.gap_level else 0.0)
+        profile = Profile(SOME_MISSING if None in levels or column.missing_level else 0.0)
         if column.kind == "category":
             once = np.array(column.levels * 2, dtype=object)
             profile = replace(
@@ -204,9 +205,9 @@ def number_profile(name: str, statistics: NumberStatistics, place: int) -> Profi
     # Where most rows share one value, these statistics say nothing of the others' size.
     sizes = magnitudes_of(quantiles(1001)) if own["spread"] != own["deviation"] else np.empty(0)
     return Profile(
-        SOME_MISSING if place in statistics.with_gaps else 0.0,
+        SOME_MISSING if place in statistics.with_missing else 0.0,
         tuple(quantiles(QUANTILES).tolist()),
         tuple(np.quantile(sizes, MAGNITUDE_SHARES).tolist()) if len(sizes) else (),
-        moves_on=named_as_period(name),
-        starts_again=named_as_period(name),
+        advances_with_time=named_as_period(name),
+        is_cyclic=named_as_period(name),
     )

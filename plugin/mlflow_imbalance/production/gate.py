@@ -13,7 +13,7 @@ from mlflow_imbalance.evaluation.calibration import is_constant
 from mlflow_imbalance.evaluation.intervals import paired_difference
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.evaluation.permutation_test import SIGNIFICANCE, permutation_p_value
-from mlflow_imbalance.evaluation.scoring import trivial_prediction
+from mlflow_imbalance.evaluation.scoring import baseline_prediction
 from mlflow_imbalance.evaluation.subgroups import break_down, safe_keys, subgroup_metrics
 from mlflow_imbalance.production.eval_set import EvalSet, Evaluation
 from mlflow_imbalance.report.text import capital, number, signed, title
@@ -217,7 +217,7 @@ def violations(constraints: Iterable[Constraint], metrics: MetricValues) -> list
     return [
         f"violates the constraint {c} (its {title(c.metric)} is {number(metrics[c.metric])})"
         for c in constraints
-        if c.clearly_missed(metrics)
+        if c.clearly_violated(metrics)
     ]
 
 
@@ -289,7 +289,7 @@ def replacement_objection(
 def against_baseline(evaluation: Evaluation) -> GateResult:
     """Passes a challenger that beats chance and, given costs, is cheaper than the baseline."""
     eval_set, prediction = evaluation.eval_set, evaluation.output[CHALLENGER].prediction
-    trivial = trivial_prediction(eval_set.outcomes, eval_set.outcomes, eval_set.policy)
+    trivial = baseline_prediction(eval_set.outcomes, eval_set.outcomes, eval_set.policy)
     metric = "cost" if eval_set.policy.costs is not None else "average_precision"
     comparison = None
     if evaluation.can_compute(CHALLENGER, metric):

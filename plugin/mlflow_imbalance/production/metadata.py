@@ -1,5 +1,7 @@
 """Defines what a model stores beside its predictor: origin, options, training rows, scores."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,12 +13,17 @@ from pydantic import BaseModel, ConfigDict, Field
 from mlflow_imbalance import __version__
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.data.outcomes import Outcomes
-from mlflow_imbalance.data.periods import gap_length
+from mlflow_imbalance.data.periods import parse_gap
+from mlflow_imbalance.data.profiling import may_identify
 from mlflow_imbalance.data.roles import Roles
-from mlflow_imbalance.data.subsets import digest
+from mlflow_imbalance.data.subsets import rows_digest
 from mlflow_imbalance.decision.policy import Policy
-from mlflow_imbalance.model.array_types import Flags, Floats, Ints
+from mlflow_imbalance.model.array_types import Floats, Ints, Mask
 from mlflow_imbalance.model.calibration import shift_prior
+from mlflow_imbalance.model.cells import MISSING_MARKER
+from mlflow_imbalance.model.columns import Column
+from mlflow_imbalance.model.parsing import unambiguous_cells
+from mlflow_imbalance.model.predictor import Predictor
 from mlflow_imbalance.model.rules import CostMatrix, Costs
 from mlflow_imbalance.model.schema import Inputs
 from mlflow_imbalance.model.serialization import pack_arrays, unpack_arrays
@@ -27,12 +34,15 @@ from mlflow_imbalance.production.training_rows import (
     hash_groups,
     hash_rows,
 )
-from mlflow_imbalance.settings import DecisionOptions, Options, describe
+from mlflow_imbalance.settings import DecisionOptions, Options, json_default
 
 ROW_INDEX_FILE = "training_rows_{}.npz"
 HELD_OUT_FILE = "held_out.npz"
 TUNING_SCORES_FILE, THRESHOLD_SCORES_FILE = "tuning_scores.npz", "threshold_scores.npz"
 SINGLE_ROLES = ("weight", "group", "time")
+
+ROWS = 16
+WORDS = ["the", "a", "of", "to", "you", "not", "free", "1", "!", "?"]
 
 
 @dataclass(frozen=True)
@@ -98,7 +108,7 @@ class HeldOut(Record):
     ----------
     source : The path or URI of the file, without secrets.
     is_test_file : Whether that was `--test-data`, and not the training table.
-    digest, cost_columns : A hash of the rows, and the cost columns that it covers.
+    rows_digest, cost_columns : A hash of the rows, and the cost columns that it covers.
     seed, table_rows : The study's seed and the training table's size, which fix the intervals.
     """
 
@@ -167,10 +177,10 @@ class ModelMetadata(Record):
 
     def pack_row_index(self, trained_on: RowHashes, unseen: RowHashes | None = None) -> bytes:
         """Returns the npz file of a training-row index for these rows."""
-        gap = gap_length(self.settings["gap"], self.roles.time)
+        gap = parse_gap(self.settings["gap"], self.roles.time)
         return TrainingRowIndex.of(trained_on, unseen, len(self.roles.labels), gap).as_bytes()
 
-    def was_trained_on(self, row_hashes: RowHashes) -> Flags:
+    def was_trained_on(self, row_hashes: RowHashes) -> Mask:
         """Returns, for each row, whether the model was trained or retuned on it."""
         return np.any([row_index.covers(row_hashes) for row_index in self.row_indexes], axis=0)
 
@@ -199,7 +209,7 @@ def decision_settings(options: DecisionOptions, policy: Policy) -> dict[str, Any
     """
     settings = {name: getattr(options, name) for name in DecisionOptions.model_fields}
     if callable(options.objective):
-        settings["objective"] = describe(options.objective)
+        settings["objective"] = json_default(options.objective)
     if isinstance(policy.costs, CostMatrix):
         settings["cost_matrix"] = policy.costs.cells.tolist()
     elif isinstance(policy.costs, Costs) and options.cost_matrix is not None:
@@ -218,4 +228,47 @@ def held_out_digest(inputs: Inputs, outcomes: Outcomes) -> str:
 
     Groups are left out, since they are numbered within their whole table, which may have grown.
     """
-    return digest(hash_rows(inputs), replace(outcomes, group=None))
+    return rows_digest(hash_rows(inputs), replace(outcomes, group=None))
+
+
+def synthetic_rows(predictor: Predictor, inputs: Inputs) -> dict[str, list[Any]]:
+    """Draws rows that the model accepts and that reveal no real row.
+
+    Each column is drawn independently, and numbers uniformly between two quantiles.
+    """
+    random, schema = np.random.default_rng(0), predictor.schema
+    numbers = dict(zip(schema.names("number"), inputs.numbers[:2000].T, strict=False))
+
+    def cells(column: Column) -> Any:
+        if column.kind == "number":
+            known = numbers.get(column.name, np.empty(0))
+            known = known[np.isfinite(known)]
+            low, high = np.quantile(known, [0.05, 0.95]) if len(known) else (1, 100)
+            drawn = [float(f"{value:.3g}") for value in random.uniform(low, high, ROWS)]
+            return unambiguous_cells(column, np.array(drawn))
+        if column.kind == "date":
+            return (np.datetime64("2024-01-01") + random.integers(999, size=ROWS)).astype(str)
+        if column.kind == "text":
+            return [" ".join(random.choice(WORDS, 6)) for _ in range(ROWS)]
+        if column.salt is not None or may_identify(column):
+            return ["unseen"] * ROWS
+        levels = [MISSING_MARKER if each is None else each for each in schema.levels[column.name]]
+        return random.choice(np.array(levels, dtype=object), ROWS)
+
+    columns = (*predictor.cost_columns, *schema.columns)
+    return {column.name: np.asarray(cells(column)).tolist() for column in columns}
+
+
+def record_predictions(predictor: Predictor, rows: Mapping[str, list[Any]]) -> bytes | None:
+    """Returns the rows and the model's predictions as JSON; None if it cannot take such rows."""
+    if predictor.schema.layout == "sparse":
+        return None
+    rows = {name: rows.get(name, list(range(1, ROWS + 1))) for name in predictor.input_names}
+    try:
+        output = predictor.predict(pd.DataFrame(rows))
+    except Exception:
+        # A user's own pipeline may refuse values that it never saw.
+        if predictor.schema.keeps_raw:
+            return None
+        raise
+    return json.dumps({"rows": rows, "predictions": output.to_dict("list")}).encode()

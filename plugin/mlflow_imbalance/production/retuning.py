@@ -11,14 +11,14 @@ from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.roles import Roles
 from mlflow_imbalance.data.splits import Splitter
-from mlflow_imbalance.decision.costs import cost_names, require_usable_amounts
+from mlflow_imbalance.decision.costs import cost_column_names, validate_cost_columns
 from mlflow_imbalance.decision.guarantees import (
     Guarantee,
     empirical_threshold,
     guaranteed_threshold,
 )
 from mlflow_imbalance.decision.policy import Policy, make_policy
-from mlflow_imbalance.decision.threshold_set import require_enough
+from mlflow_imbalance.decision.threshold_set import require_enough_rows
 from mlflow_imbalance.decision.thresholds import bayes_rule, choose_rule
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.metrics import Prediction
@@ -30,14 +30,15 @@ from mlflow_imbalance.model.schema import Inputs
 from mlflow_imbalance.model.storage import EXAMPLES_FILE, read_examples
 from mlflow_imbalance.production.classifiers import NativeModel
 from mlflow_imbalance.production.eval_set import (
+    EvalOptions,
     EvalSet,
     Evaluation,
     align_to_model,
     check_eval_set,
+    decision_options,
     eval_roles,
     exclude_training_rows,
 )
-from mlflow_imbalance.production.example_predictions import record_predictions
 from mlflow_imbalance.production.metadata import (
     ROW_INDEX_FILE,
     THRESHOLD_SCORES_FILE,
@@ -45,8 +46,8 @@ from mlflow_imbalance.production.metadata import (
     ModelMetadata,
     Scores,
     decision_settings,
+    record_predictions,
 )
-from mlflow_imbalance.production.options import EvalOptions, decision_options
 from mlflow_imbalance.settings import DecisionOptions
 
 MIN_TO_RETUNE = 10
@@ -116,7 +117,7 @@ def retune(
 
 def stored_tuning_data(model: NativeModel, decision: DecisionOptions) -> TuningData:
     """Returns the scores that the model stores from its study or its last retuning."""
-    metadata, names = model.metadata, cost_names(decision)
+    metadata, names = model.metadata, cost_column_names(decision)
     numbers = [column for column in model.predictor.schema.columns if column.kind == "number"]
     known = {column.name: column for column in (*numbers, *metadata.roles.costs)}
     if unknown := [name for name in names if name not in known]:
@@ -128,7 +129,7 @@ def stored_tuning_data(model: NativeModel, decision: DecisionOptions) -> TuningD
     policy = make_policy(decision, roles, metadata.rows_for_k)
     tuning, threshold_set = map(metadata.scores, (TUNING_SCORES_FILE, THRESHOLD_SCORES_FILE))
     if tuning is not None and has_cost_columns(policy, tuning):
-        require_usable_amounts(policy.costs, tuning.outcomes)
+        validate_cost_columns(policy.costs, tuning.outcomes)
     if threshold_set is None and metadata.tuning_rows_were_new and not needs_threshold_set(policy):
         threshold_set = tuning
     return TuningData(model, roles, policy, tuning, threshold_set)
@@ -251,7 +252,7 @@ def new_rule(data: TuningData) -> tuple[Rule, Guarantee | None]:
             "use --confidence 0 for a threshold with no guarantee."
         )
     where = "in --data to set the threshold" if data.evaluation else "in the model's threshold set"
-    require_enough(policy, threshold_set.outcomes, where)
+    require_enough_rows(policy, threshold_set.outcomes, where)
     guarantee = guaranteed_threshold(
         policy,
         tuning.outcomes,

@@ -6,7 +6,6 @@ import numpy as np
 
 from mlflow_imbalance.data.subsets import Subset
 from mlflow_imbalance.model.storage import EXAMPLES_FILE
-from mlflow_imbalance.production.example_predictions import record_predictions, synthetic_rows
 from mlflow_imbalance.production.metadata import (
     HELD_OUT_FILE,
     ROW_INDEX_FILE,
@@ -19,6 +18,8 @@ from mlflow_imbalance.production.metadata import (
     decision_settings,
     held_out_digest,
     pack_held_out_rows,
+    record_predictions,
+    synthetic_rows,
 )
 from mlflow_imbalance.production.training_rows import RowHashes
 from mlflow_imbalance.redaction import redact
@@ -72,11 +73,11 @@ def held_out(problem: Problem, test: Subset) -> HeldOut:
     order = np.argsort(test.rows)
     return HeldOut(
         source=redact(test.source.name),
-        is_test_file=problem.test_drawn_from is None,
+        is_test_file=problem.test_source_size is None,
         digest=held_out_digest(test.inputs.take(order), test.outcomes.take(order)),
         cost_columns=tuple(test.outcomes.amounts),
         seed=problem.settings.seed,
-        table_rows=problem.test_drawn_from,
+        table_rows=problem.test_source_size,
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from mlflow_imbalance.model.array_types import Flags, Floats, Ints
+from mlflow_imbalance.model.array_types import Floats, Ints, Mask
 from mlflow_imbalance.model.cells import cell_text, map_cells
 from mlflow_imbalance.model.schema import Inputs
 from mlflow_imbalance.model.serialization import pack_arrays, unpack_arrays
@@ -84,7 +84,7 @@ class TrainingRowIndex:
             float(stored["until"]) if "until" in stored else None,
         )
 
-    def covers(self, row_hashes: RowHashes) -> Flags:
+    def covers(self, row_hashes: RowHashes) -> Mask:
         """Returns which rows count as trained on: by date or group where known, else by value."""
         covered, settled = np.zeros((2, len(row_hashes.y)), dtype=bool)
         if self.until is not None and row_hashes.time is not None:
@@ -97,7 +97,7 @@ class TrainingRowIndex:
         covered[rest] = self._match_values(row_keys(row_hashes, self.bits, len(self.natural))[rest])
         return covered
 
-    def _match_values(self, keys: Hashes) -> Flags:
+    def _match_values(self, keys: Hashes) -> Mask:
         """Returns which keys are training rows, rather than new rows with the same values."""
         classes = np.uint64(len(self.natural))
         trained_on, y = count_copies(self.keys, keys), (keys % classes).astype(np.int64)
@@ -110,13 +110,13 @@ class TrainingRowIndex:
         relabelled = (count_copies(known, values) == 1) & ~np.isin(values, values[copies])
         return copies | (relabelled & (earlier_copies(values) == 0))
 
-    def _never_repeats(self) -> Flags:
+    def _never_repeats(self) -> Mask:
         """Returns, for each class, whether a match can only be a training row."""
         classes = len(self.natural)
         repeated = self.keys[1:][np.diff(self.keys) == 0] % np.uint64(classes)
         return (self.natural[:, 0] == 0) & ~np.isin(np.arange(classes), repeated)
 
-    def _exceeds_chance(self, matched: Flags, y: Ints) -> bool:
+    def _exceeds_chance(self, matched: Mask, y: Ints) -> bool:
         """Returns whether more rows match than chance explains, by Fisher's exact test.
 
         Each class is tested separately, since old positives are few among all the rows.

@@ -13,7 +13,7 @@ from mlflow_imbalance.evaluation.curves import classification_report
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.model.rules import Rule
 from mlflow_imbalance.report.chart_spec import Chart
-from mlflow_imbalance.report.charts import SharedAxes, frame_for, run_charts
+from mlflow_imbalance.report.charts import SharedAxes, run_charts, shared_axes
 from mlflow_imbalance.report.context import ScoredRows
 from mlflow_imbalance.report.png import draw_pngs
 
@@ -21,7 +21,7 @@ RECALL_PERCENTS = np.arange(5, 101, 5)
 FPR_PERCENTS = np.array([0, 1, 2, 3, 5, 10, 15, 25, 50, 75, 100])
 COST_POINTS = 12
 
-Series = Mapping[int, float]
+MetricSeries = Mapping[int, float]
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Artifacts:
     """Holds artifact contents by file name, and metric values by name and step."""
 
     files: Mapping[str, bytes]
-    series: Mapping[str, Series]
+    series: Mapping[str, MetricSeries]
 
 
 def make_artifacts(
@@ -41,7 +41,7 @@ def make_artifacts(
 ) -> Artifacts:
     """Returns a model's artifacts. `rule` is None for an external model, whose rule is unknown."""
     rows = ScoredRows("", outcomes, prediction, policy, rule)
-    axes = frame_for(outcomes, policy, labels)
+    axes = shared_axes(outcomes, policy, labels)
     charts = run_charts(rows, labels, axes)
     report = classification_report(rows.confusion, labels)
     matrix = {"labels": list(map(str, labels)), "true_by_predicted": rows.confusion.tolist()}
@@ -54,7 +54,9 @@ def make_artifacts(
     return Artifacts(files, curve_metrics(rows, charts["reliability"], axes))
 
 
-def curve_metrics(rows: ScoredRows, reliability: Chart, axes: SharedAxes) -> dict[str, Series]:
+def curve_metrics(
+    rows: ScoredRows, reliability: Chart, axes: SharedAxes
+) -> dict[str, MetricSeries]:
     """Samples the curves of the positive or rarest class. Steps are percents where they can be."""
     curves, bins = next(iter(rows.curves.values())), reliability.series[0]
     ranking, thresholds = curves.ranking, np.geomspace(axes.lowest_threshold, 0.9, COST_POINTS)

@@ -51,12 +51,12 @@ class SharedAxes:
     baseline_cost: float
 
 
-def frame_for(outcomes: Outcomes, policy: Policy, labels: Sequence[Any]) -> SharedAxes:
+def shared_axes(outcomes: Outcomes, policy: Policy, labels: Sequence[Any]) -> SharedAxes:
     """Returns the axes for any model on these rows. No prediction plays a part in them."""
     shares, y, weight = policy.shares(outcomes), outcomes.y, policy.weights(outcomes)
     if binary := outcomes.classes == 2:
         subject, prevalence = f" for {quoted(labels[1])}", shares[1]
-        costs = policy.costs_or_errors(2)
+        costs = policy.costs_or_unit_costs(2)
         perfect, *constant = (
             np.average(costs.incurred(y, decision, outcomes.amounts), weights=weight)
             for decision in (y, np.zeros_like(y), np.ones_like(y))
@@ -213,7 +213,7 @@ def reliability_chart(name: str, series: list[Series], lowest: float, caption: s
 def report_charts(model: ModelContext) -> dict[str, Chart]:
     """Returns the charts of the report, by the names that the estimator's `plot` takes."""
     row_sets = {f"{capital(rows.name)} rows": rows for rows in (model.reported, model.tuning)}
-    axes = frame_for(model.reported.outcomes, model.policy, model.labels)
+    axes = shared_axes(model.reported.outcomes, model.policy, model.labels)
     if model.binary:
         lines: Lines = {name: rows.curves[1] for name, rows in row_sets.items()}
     else:
@@ -227,7 +227,7 @@ def threshold_charts(model: ModelContext) -> dict[str, Chart]:
     rows, name = model.tuning, f"{capital(model.tuning.name)} rows"
     k, curves = next(iter(rows.curves.items()))
     policy = model.policy if model.binary else Policy()
-    axes = frame_for(curves.outcomes, policy, ["", model.labels[k]])
+    axes = shared_axes(curves.outcomes, policy, ["", model.labels[k]])
     # No other model shares these axes, so they widen to show this one's own threshold and cost.
     costs = padded_axis("", [*axes.cost_range, curves.own_cost])
     lowest = min(axes.lowest_threshold, max(rows.threshold or 1, 1e-9) / 3)

@@ -9,13 +9,13 @@ import numpy as np
 
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.policy import Policy
-from mlflow_imbalance.decision.thresholds import confusion
+from mlflow_imbalance.decision.thresholds import confusion_matrix
 from mlflow_imbalance.evaluation.curves import Curves
 from mlflow_imbalance.evaluation.importance import Importances
 from mlflow_imbalance.evaluation.intervals import Ablation, Effect
 from mlflow_imbalance.evaluation.metrics import Metrics, Prediction
-from mlflow_imbalance.evaluation.multiclass import rarest_first
 from mlflow_imbalance.evaluation.permutation_test import SIGNIFICANCE
+from mlflow_imbalance.evaluation.rates import rarest_first
 from mlflow_imbalance.model.array_types import Floats
 from mlflow_imbalance.model.rules import Rule, probability_threshold
 
@@ -46,7 +46,7 @@ class ScoredRows:
 
     @cached_property
     def confusion(self) -> Floats:
-        return confusion(self.outcomes, self.prediction.decision, self.weight)
+        return confusion_matrix(self.outcomes, self.prediction.decision, self.weight)
 
     @cached_property
     def metrics(self) -> Metrics:

@@ -9,11 +9,10 @@ import numpy as np
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.evaluation.cost_sensitivity import scenarios
+from mlflow_imbalance.evaluation.cost_sensitivity import cost_scenarios
 from mlflow_imbalance.evaluation.metrics import Prediction
-from mlflow_imbalance.evaluation.multiclass import class_results
-from mlflow_imbalance.evaluation.rates import FEW_ROWS
-from mlflow_imbalance.evaluation.subgroups import COMPARED, Breakdown, break_down
+from mlflow_imbalance.evaluation.rates import FEW_ROWS, class_results
+from mlflow_imbalance.evaluation.subgroups import COMPARED_RATES, Breakdown, break_down
 from mlflow_imbalance.model.rules import Rule
 from mlflow_imbalance.report import findings
 from mlflow_imbalance.report.chart_spec import Chart
@@ -55,9 +54,9 @@ def report_page(
         charts=report_charts(model),
         classes=model.binary or class_results(rows.outcomes, rows.prediction, model.policy),
         slider=slider_data(model),
-        scenarios=scenarios(tuning.outcomes, tuning.prediction, model.policy),
+        scenarios=cost_scenarios(tuning.outcomes, tuning.prediction, model.policy),
         breakdowns=breakdowns,
-        rates=COMPARED,
+        rates=COMPARED_RATES,
         few_rows=FEW_ROWS,
         history=study and history_chart(study.leaderboard, model.policy.objective),
     )

@@ -22,7 +22,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.text import Text
 from PIL import Image
 
-from mlflow_imbalance.decision.threshold_curve import safe_divide
+from mlflow_imbalance.decision.thresholds import safe_divide
 from mlflow_imbalance.model.array_types import Floats
 from mlflow_imbalance.report.chart_spec import Chart, Series
 from mlflow_imbalance.report.style import GRID, INK, MUTED, colour, dashes

@@ -23,13 +23,13 @@ from mlflow_imbalance.search.ablation import (
     calibration_effects,
     ranks_only,
     rebalancing_effects,
-    untested,
+    untested_methods,
 )
 from mlflow_imbalance.search.cross_validation import CVResult
 from mlflow_imbalance.search.final_model import StudyResult
 from mlflow_imbalance.search.fold_data import FoldData
 from mlflow_imbalance.search.sampler import as_optuna_study, quiet_optuna
-from mlflow_imbalance.search.trials import Trial, ranked
+from mlflow_imbalance.search.trials import Trial, rank_trials
 from mlflow_imbalance.settings import Settings, flag_name, options_with, parameter_name
 
 MIN_TRIALS_FOR_IMPORTANCE, MAX_TRIALS_FOR_IMPORTANCE = 10, 200
@@ -63,7 +63,7 @@ def study_context(result: StudyResult, fold_data: FoldData) -> tuple[ModelContex
         leaderboard=leaderboard(result),
         blend={each.trial.name: each.weight for each in members},
         rebalancing=rebalancing,
-        untested=[component_title(*each) for each in untested(problem.space, rebalancing)],
+        untested=[component_title(*each) for each in untested_methods(problem.space, rebalancing)],
         calibrations=calibration_effects(fold_data, versions, selection.best.config.learner.name),
         calibration=selection.calibration,
         parameter_importances=parameter_importance(result),
@@ -77,7 +77,7 @@ def leaderboard(result: StudyResult) -> list[LeaderboardRow]:
     """Returns the complete trials and the blend, best first, each compared with the best trial."""
     selection, sign = result.selection, result.problem.policy.objective.sign
     candidates: list[tuple[Trial | None, CVResult]]
-    candidates = [(trial, trial.result) for trial in ranked(result.trials)]
+    candidates = [(trial, trial.result) for trial in rank_trials(result.trials)]
     candidates += [(None, selection.blend.cv_result)] if selection.blend else []
     candidates.sort(key=lambda each: each[1].rank_key.sort_key)
     best = selection.best.result.rank_key
@@ -105,7 +105,7 @@ def leaderboard(result: StudyResult) -> list[LeaderboardRow]:
 
 def parameter_importance(result: StudyResult) -> dict[str, float]:
     """Returns each hyperparameter's PED-ANOVA importance, or nothing if too few trials differ."""
-    complete, problem = ranked(result.trials), result.problem
+    complete, problem = rank_trials(result.trials), result.problem
     if len({trial.result.rank_key.score for trial in complete}) < MIN_TRIALS_FOR_IMPORTANCE:
         return {}
     sample = complete[:: -(-len(complete) // MAX_TRIALS_FOR_IMPORTANCE)]
@@ -134,11 +134,11 @@ def column_importance(result: StudyResult) -> Importances:
     )
 
 
-def subgroups(result: StudyResult) -> list[Breakdown]:
+def subgroup_breakdowns(result: StudyResult) -> list[Breakdown]:
     """Returns the results by subgroup on the test set, or on the validation rows without one."""
     problem, folds, scored = result.problem, result.problem.folds, result.final.headline
     part = problem.test or problem.train
-    rows = part.rows if problem.test else part.rows[folds.scored_rows][folds.evaluated]
+    rows = part.rows if problem.test else part.rows[folds.validation_rows][folds.evaluated]
     values = {name: part.source.frame[name].iloc[rows] for name in problem.settings.subgroups}
     return break_down(values, scored.outcomes, scored.prediction, problem.policy)
 

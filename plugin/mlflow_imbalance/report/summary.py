@@ -11,16 +11,16 @@ from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.report import findings
 from mlflow_imbalance.report.context import ModelContext, ScoredRows
 from mlflow_imbalance.report.text import (
-    ONE_PROBABILITY,
-    aligned,
-    dearer_than_no_model,
+    CONSTANT_PROBABILITY_WARNING,
+    align_columns,
+    negative_savings_warning,
     number,
     summary_metrics,
     title,
     with_interval,
 )
 from mlflow_imbalance.search.final_model import Scored, StudyResult
-from mlflow_imbalance.search.unseen_entities import METRIC
+from mlflow_imbalance.search.unseen_entities import NEW_ENTITY_METRIC
 
 MAX_IGNORED_LISTED = 8
 # When one negative weighs this share of all the positives, AP is about a tenth too high.
@@ -92,7 +92,9 @@ def score_lines(model: ModelContext) -> Iterator[str]:
     rows, policy = model.reported, model.policy
     names = [name for name in summary_metrics(policy) if name in model.scores]
     yield f"On {len(rows.outcomes):,} {rows.name} rows, with 95% intervals:"
-    yield from aligned([[title(name), findings.against_baseline(model, name)] for name in names])
+    yield from align_columns(
+        [[title(name), findings.against_baseline(model, name)] for name in names]
+    )
     yield findings.BASELINE
     if not model.binary:
         yield "Average precision, precision, recall and F1 are means over the classes."
@@ -155,9 +157,9 @@ def study_warnings(result: StudyResult) -> list[str]:
         found.append(f"{len(failed)} trials failed. The first, {first.name}: {first.reason}")
     found += [*constraint_warnings(result), *weight_warnings(result), *entity_warnings(result)]
     if (savings := final.metrics.get(f"{final.prefix}/savings", 0.0)) < 0:
-        found.append(dearer_than_no_model(savings))
+        found.append(negative_savings_warning(savings))
     if final.test is not None and is_constant(final.test.prediction.probability):
-        found.append(ONE_PROBABILITY)
+        found.append(CONSTANT_PROBABILITY_WARNING)
     if not final.beats_chance:
         found.append(findings.chance_sentence(final.metrics["chance_p_value"]))
     return found
@@ -170,7 +172,7 @@ def constraint_warnings(result: StudyResult) -> Iterator[str]:
         yield guarantee.describe(result.problem.roles)
     elif guarantee is not None and result.final.test is not None:
         for constraint in result.problem.policy.constraints:
-            if constraint.clearly_missed(metrics, "test/"):
+            if constraint.clearly_violated(metrics, "test/"):
                 yield (
                     f"The test rows clearly miss the constraint {constraint}, with "
                     f"{with_interval(metrics, f'test/{constraint.metric}')}. Do not rely on it: "
@@ -181,14 +183,14 @@ def constraint_warnings(result: StudyResult) -> Iterator[str]:
 def entity_warnings(result: StudyResult) -> Iterator[str]:
     """Warns if the model recognises entities, such as customers, that it was trained on."""
     score = result.final.new_entities
-    if score is None or not score.rests_on_entities:
+    if score is None or not score.depends_on_entities:
         return
     if score.metrics:
         finding = (
             f"These metrics depend on having seen a row's {score.column!r} in training. The best "
             f"trial's cross-validated average precision is {number(score.as_validated)}, but "
-            f"{with_interval(score.metrics, METRIC)} on unseen values of that column, against "
-            f"{number(score.chance)} for the baseline."
+            f"{with_interval(score.metrics, NEW_ENTITY_METRIC)} on unseen values of that column, "
+            f"against {number(score.chance)} for the baseline."
         )
     else:
         finding = (

@@ -8,7 +8,7 @@ from mlflow_imbalance.decision.metric_properties import METRICS
 from mlflow_imbalance.decision.policy import Policy
 
 MAX_LABEL_LENGTH = 40
-ONE_PROBABILITY = "This model gives practically the same probability to every row."
+CONSTANT_PROBABILITY_WARNING = "This model gives practically the same probability to every row."
 COMPONENT_TITLES = {
     "class_weight": {"balanced": "balanced class weights", "ratio": "tuned class weights"},
     "resampler": {
@@ -37,7 +37,7 @@ def component_title(kind: str, name: str) -> str:
     return COMPONENT_TITLES[kind].get(name, f"{name} {kind.replace('_', ' ')}")
 
 
-def dearer_than_no_model(savings: float) -> str:
+def negative_savings_warning(savings: float) -> str:
     """Returns the warning for negative savings per row."""
     return (
         f"These decisions cost {number(-savings)} more per row than the baseline, which predicts "
@@ -118,7 +118,7 @@ def summary_metrics(policy: Policy) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+def align_columns(rows: Sequence[Sequence[str]]) -> list[str]:
     """Returns the rows of a table as indented lines with aligned columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
@@ -131,4 +131,4 @@ def metric_table(policy: Policy, models: Mapping[str, Mapping[str, float]]) -> l
         cells = [with_interval(each, name) if name in each else "" for each in models.values()]
         if any(cells):
             rows.append([title(name), *cells])
-    return aligned(rows)
+    return align_columns(rows)

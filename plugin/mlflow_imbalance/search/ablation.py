@@ -69,10 +69,14 @@ def rebalancing_effects(data: FoldData, trials: Sequence[Trial]) -> list[Ablatio
         for method, pairs in paired_trials(trials, ranking_only).items()
         if any(trial.state == "complete" for trial, _ in pairs)
     }
-    return [measured(*each, pairs, objective.sign, len(found)) for each, pairs in found.items()]
+    return [
+        measure_ablation(*each, pairs, objective.sign, len(found)) for each, pairs in found.items()
+    ]
 
 
-def measured(kind: str, name: str, pairs: Sequence[Pair], sign: int, comparisons: int) -> Ablation:
+def measure_ablation(
+    kind: str, name: str, pairs: Sequence[Pair], sign: int, comparisons: int
+) -> Ablation:
     """Returns a method's mean gain over its controls, with a paired bootstrap interval.
 
     `comparisons` is the number of methods measured, for the multiple-comparison correction.
@@ -91,7 +95,7 @@ def measured(kind: str, name: str, pairs: Sequence[Pair], sign: int, comparisons
     return Ablation(kind, name, learners, len(complete), pruned, without, effect)
 
 
-def untested(space: SearchSpace, tested: Sequence[Ablation]) -> list[tuple[str, str]]:
+def untested_methods(space: SearchSpace, tested: Sequence[Ablation]) -> list[tuple[str, str]]:
     """Returns the kind and name of each rebalancing method whose effect was not measured."""
     known = {(each.kind, each.name) for each in tested}
     return [

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mlflow_imbalance.components.calibrators import fit_logistic, summarise
+from mlflow_imbalance.components.calibrators import bin_scores, fit_logistic
 from mlflow_imbalance.data.outcomes import Outcomes
-from mlflow_imbalance.decision.threshold_curve import safe_divide
+from mlflow_imbalance.decision.thresholds import safe_divide
 from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.schema import Inputs
 
@@ -132,7 +132,7 @@ def fold_intercepts(score: Floats, positive: np.ndarray, weight: Floats, fold_id
     if len(mixed) < 2:
         return offsets
     masks = (fold_ids == k for k in mixed)
-    bins = [summarise(score[rows], positive[rows], weight[rows]) for rows in masks]
+    bins = [bin_scores(score[rows], positive[rows], weight[rows]) for rows in masks]
     mean_score, share, mass = map(np.concatenate, zip(*bins, strict=True))
     indicators = np.repeat(np.eye(len(mixed))[:, 1:], [len(each[0]) for each in bins], axis=0)
     fitted = fit_logistic(np.column_stack([indicators, mean_score]), share, mass)

@@ -15,11 +15,11 @@ from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.evaluation.permutation_test import SIGNIFICANCE, permutation_p_value
 from mlflow_imbalance.evaluation.scoring import (
     baseline_metrics,
-    defined,
+    baseline_prediction,
+    finite_only,
     metrics_with_intervals,
     prefixed,
     rule_metrics,
-    trivial_prediction,
 )
 from mlflow_imbalance.model.array_types import Floats
 from mlflow_imbalance.model.predictor import Predictor
@@ -140,7 +140,7 @@ def predict_subset(predictor: Predictor, subset: Subset) -> Scored:
 def source_size(problem: Problem, scored: Scored) -> int | None:
     """Returns the size of the table that these rows were split from; None for a test file."""
     if problem.test is not None and scored.outcomes is problem.test.outcomes:
-        return problem.test_drawn_from
+        return problem.test_source_size
     return int(problem.counts.sum())
 
 
@@ -174,11 +174,13 @@ def compare_to_baseline(problem: Problem, scored: Scored) -> dict[str, float]:
     metrics = prefixed("baseline", baseline_metrics(trained_on, evaluated, policy))
     if problem.test is None:
         return metrics
-    trivial = trivial_prediction(trained_on, evaluated, policy)
+    trivial = baseline_prediction(trained_on, evaluated, policy)
     seed, size = problem.settings.seed, source_size(problem, scored)
     gain = paired_difference(evaluated, scored.prediction, trivial, policy, metric, seed, size)
     ends = {"": gain.value, "_low": gain.low, "_high": gain.high}
-    return metrics | defined({f"test/{metric}_minus_baseline{end}": v for end, v in ends.items()})
+    return metrics | finite_only(
+        {f"test/{metric}_minus_baseline{end}": v for end, v in ends.items()}
+    )
 
 
 @dataclass(frozen=True)

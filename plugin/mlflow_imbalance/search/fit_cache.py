@@ -32,7 +32,7 @@ class FitCache:
         self._write(key, "models", fit.models)
         self._write(key, "scores", fit.scores)
 
-    def put_earlier(self, key: str, scores: Scores, fetch_models: Callable[[], Serialized]) -> None:
+    def put_resumed(self, key: str, scores: Scores, fetch_models: Callable[[], Serialized]) -> None:
         """Stores a resumed trial's scores. Its models are fetched only if needed, as few are."""
         self._write(key, "scores", scores)
         self._fetchers[key] = fetch_models

@@ -11,7 +11,7 @@ import numpy as np
 from mlflow_imbalance.components.base import FitContext, IterativeLearner, Learner
 from mlflow_imbalance.components.calibrators import fit_sigmoid
 from mlflow_imbalance.components.estimators import export_classifier, fit_weighted
-from mlflow_imbalance.components.resampling import Sample
+from mlflow_imbalance.components.resamplers import Sample
 from mlflow_imbalance.components.search_space import TrialConfig
 from mlflow_imbalance.evaluation.metrics import row_log_loss
 from mlflow_imbalance.model.array_types import Floats, Ints

@@ -10,10 +10,15 @@ from cachetools import LRUCache, cachedmethod
 from numpy.typing import NDArray
 
 from mlflow_imbalance.components.base import Learner, Resampler, TrainingRows
-from mlflow_imbalance.components.hard_negatives import rank_hard_negatives, sample_hard_negatives
 from mlflow_imbalance.components.preprocessing import fit_encoder, fit_features
-from mlflow_imbalance.components.resampling import Sample, per_class_cap, resample, subsample
+from mlflow_imbalance.components.resamplers import Sample, resample
 from mlflow_imbalance.components.search_space import NONE, Choice, SearchSpace, TrialConfig
+from mlflow_imbalance.components.subsampling import (
+    per_class_cap,
+    rank_hard_negatives,
+    sample_hard_negatives,
+    subsample,
+)
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.splits import Folds, Splitter
 from mlflow_imbalance.decision.policy import Policy
@@ -73,7 +78,7 @@ class FoldData:
     @cached_property
     def scored(self) -> Outcomes:
         """Returns the true outcome for each out-of-fold score."""
-        rows = self.folds.scored_rows
+        rows = self.folds.validation_rows
         scored = self.outcomes.take(rows)
         if scored.independent and len(np.unique(rows)) < len(rows):
             # Repeated folds score a row several times, so the bootstrap must group its scores.
@@ -164,7 +169,7 @@ class FoldData:
 
         All trials share them, so that model selection can be repeated on each resample.
         """
-        return bootstrap(self.evaluated, SELECTION_RESAMPLES, self.seed).with_left_out()
+        return bootstrap(self.evaluated, SELECTION_RESAMPLES, self.seed).with_out_of_bag()
 
     @cached_property
     def _permanent(self) -> dict[Any, Any]:

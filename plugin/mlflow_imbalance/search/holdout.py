@@ -9,15 +9,15 @@ from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.roles import Roles
 from mlflow_imbalance.data.splits import Splitter
-from mlflow_imbalance.data.target import encode_labels, likely_typos, listed_labels
+from mlflow_imbalance.data.target import encode_labels, find_label_typos, format_labels
 from mlflow_imbalance.data.value_counts import ValueCounts
-from mlflow_imbalance.decision.costs import require_usable_amounts
+from mlflow_imbalance.decision.costs import validate_cost_columns
 from mlflow_imbalance.decision.policy import Policy, make_policy
 from mlflow_imbalance.decision.threshold_set import (
-    LARGEST_SHARE,
-    enough_rows,
-    require_enough,
-    share_to_set_aside,
+    MAX_SHARE,
+    has_enough_rows,
+    require_enough_rows,
+    threshold_set_share,
 )
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.array_types import Ints
@@ -73,7 +73,7 @@ def split_rows(
     if test is not None:
         require_testable(test[1], roles, test_share)
     policy = make_policy(settings, roles, len(outcomes if test is None else test[1]))
-    require_usable_amounts(policy.costs, outcomes)
+    validate_cost_columns(policy.costs, outcomes)
     train, threshold_set = split_threshold_set(policy, splitter, outcomes, kept)
     require_trainable(outcomes.take(train), outcomes, roles, test_share)
     placed = len(train) + len(drawn) + (0 if threshold_set is None else len(threshold_set))
@@ -91,7 +91,7 @@ def unlabelled_warnings(source: Source, labelled: Ints, roles: Roles) -> list[st
     codes = encode_labels(roles.target, labels, roles.labels, roles.one_against_rest)
     words = ValueCounts(roles.target, labels[codes < 0]).counts
     kinds = shlex.quote(f"{roles.target}=category")
-    hint = f" They include {listed_labels(words)}; if that is a class, pass --kinds {kinds}."
+    hint = f" They include {format_labels(words)}; if that is a class, pass --kinds {kinds}."
     warning = f"{unused:,} rows of {source.name} have {reason} and are left out."
     return [warning + hint if words else warning]
 
@@ -153,13 +153,13 @@ def split_threshold_set(
     if not policy.has_guarantee:
         return kept, None
     available = outcomes.take(kept)
-    share = share_to_set_aside(policy, available)
+    share = threshold_set_share(policy, available)
     train, threshold_set = splitter.hold_out(available, share)
     # The latest rows, or whole groups, may hold less than their share of a class.
-    while not enough_rows(policy, available.take(threshold_set)) and share < LARGEST_SHARE:
-        share = min(share + 0.05, LARGEST_SHARE)
+    while not has_enough_rows(policy, available.take(threshold_set)) and share < MAX_SHARE:
+        share = min(share + 0.05, MAX_SHARE)
         train, threshold_set = splitter.hold_out(available, share)
-    require_enough(policy, available.take(threshold_set), where="in the threshold set")
+    require_enough_rows(policy, available.take(threshold_set), where="in the threshold set")
     return kept[train], kept[threshold_set]
 
 
@@ -184,7 +184,7 @@ def require_trainable(
         hint = f"With these options the table needs at least {needed} of them."
     if train.classes > 2:
         rows = dict(zip(roles.labels, everything.counts.tolist(), strict=True))
-        meant = likely_typos(rows).get(roles.labels[rarest])
+        meant = find_label_typos(rows).get(roles.labels[rarest])
         typo = "it is mistyped" if meant is None else f"it is {meant!r} mistyped"
         trainable = [label for label in rows if rows[label] >= needed] or list(rows)
         wanted = shlex.quote(str(min(trainable, key=rows.__getitem__)))

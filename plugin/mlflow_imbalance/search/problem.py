@@ -11,20 +11,25 @@ from mlflow_imbalance.components.search_space import SearchSpace, restrict_to_ta
 from mlflow_imbalance.components.search_space_file import Defaults, parse_space, space_document
 from mlflow_imbalance.data.column_checks import (
     CHECKED_ROWS,
-    FEWEST_TO_STOP,
+    MIN_ROWS_TO_STOP,
+    describe_problems,
     find_column_problems,
-    listed_problems,
 )
 from mlflow_imbalance.data.features import Source, align_column_names, choose_features, fit_schema
 from mlflow_imbalance.data.leakage import Entity, find_entity, leakage_warnings
 from mlflow_imbalance.data.outcomes import Outcomes
-from mlflow_imbalance.data.periods import gap_length
+from mlflow_imbalance.data.periods import parse_gap
 from mlflow_imbalance.data.profiling import fit_column
 from mlflow_imbalance.data.roles import Roles, find_roles
-from mlflow_imbalance.data.splits import Folds, Split, Splitter, given_folds
-from mlflow_imbalance.data.subsets import Subset, digest, make_subset, repeated_positives
-from mlflow_imbalance.data.target import likely_typos, the_rest
-from mlflow_imbalance.decision.costs import cost_names
+from mlflow_imbalance.data.splits import Folds, Split, Splitter, folds_from_splits
+from mlflow_imbalance.data.subsets import (
+    Subset,
+    count_duplicate_positives,
+    make_subset,
+    rows_digest,
+)
+from mlflow_imbalance.data.target import count_negative_labels, find_label_typos
+from mlflow_imbalance.decision.costs import cost_column_names
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.array_types import Ints
@@ -50,7 +55,7 @@ class ResumeState:
 
     defaults: Defaults
     ignored: Mapping[str, str]
-    folds_spread_rows: bool
+    folds_balance_rows: bool
     schema: Schema | None = None
     roles: Roles | None = None
 
@@ -94,11 +99,11 @@ class Problem:
     def digest(self) -> str:
         """Returns a hash of the features and outcomes of all three sets of rows."""
         parts = [part for part in (self.train, self.threshold_set, self.test) if part is not None]
-        joined = "".join(digest(part.hashes, part.outcomes) for part in parts)
+        joined = "".join(rows_digest(part.hashes, part.outcomes) for part in parts)
         return hashlib.sha256(joined.encode()).hexdigest()[:32]
 
     @property
-    def test_drawn_from(self) -> int | None:
+    def test_source_size(self) -> int | None:
         """Returns the size of the table that the test set was split from; None for a test file."""
         own_file = self.test is not None and self.test.source is not self.train.source
         return None if own_file else int(self.counts.sum())
@@ -135,15 +140,17 @@ def define_problem(
     defaults = earlier.defaults if earlier else Defaults.current()
     space = parse_space(space_document(settings.search_space, defaults), defaults)
     roles = study_roles(settings, source, earlier)
-    gap = gap_length(settings.gap, roles.time)
-    splitter = Splitter(settings.seed, gap, earlier is None or earlier.folds_spread_rows)
+    gap = parse_gap(settings.gap, roles.time)
+    splitter = Splitter(settings.seed, gap, earlier is None or earlier.folds_balance_rows)
     if test_source is not None:
         # Until the split is made, the whole training table shows how the test file is to be read.
         test_source = align_column_names(test_source, source.frame.columns)
         roles = with_profiles(roles, source, roles.read(source.frame))
     rows = split_rows(settings, roles, splitter, source, test_source)
     labels = source.frame[roles.target]
-    rest = the_rest(roles.target, labels, roles.labels) if roles.one_against_rest else {}
+    rest = (
+        count_negative_labels(roles.target, labels, roles.labels) if roles.one_against_rest else {}
+    )
     warnings = rows.warnings + label_typo_warnings(roles, rows.counts, rest)
     roles = with_profiles(roles, source, rows.train)
     schema, ignored = study_schema(settings, source, roles, space, rows.train, earlier)
@@ -191,7 +198,7 @@ def define_problem(
 
 def study_roles(settings: Settings, source: Source, earlier: ResumeState | None) -> Roles:
     """Returns the target, weight, time, group and cost columns. A resumed study keeps its own."""
-    found = find_roles(source.frame, settings, settings, cost_names(settings))
+    found = find_roles(source.frame, settings, settings, cost_column_names(settings))
     if earlier is None or earlier.roles is None:
         return found
     # A model does not store the ids of the groups.
@@ -247,7 +254,7 @@ def label_typo_warnings(roles: Roles, counts: Ints, rest: Mapping[str, int]) -> 
     return [
         f"The label {label!r}, in {rows[label]:,} rows, is spelt almost like {meant!r}. If it is "
         "mistyped, correct it."
-        for label, meant in likely_typos(rows).items()
+        for label, meant in find_label_typos(rows).items()
         if len(rows) > 2
     ]
 
@@ -255,13 +262,13 @@ def label_typo_warnings(roles: Roles, counts: Ints, rest: Mapping[str, int]) -> 
 def column_warnings(schema: Schema, test: Subset, values: Mapping[str, Any]) -> list[str]:
     """Warns of broken test columns, so that the model is not blamed for poor test metrics."""
     rows = test.rows[:: len(test.rows) // CHECKED_ROWS + 1]
-    if len(rows) < FEWEST_TO_STOP:
+    if len(rows) < MIN_ROWS_TO_STOP:
         return []
     chosen = {name: each[rows] for name, each in values.items()}
     frame = test.source.frame.iloc[rows]
     problems = find_column_problems(schema.columns, frame, chosen, schema.levels)
-    plain = [each for each in problems if each.plain]
-    return [f"The test set looks broken: {listed_problems(plain)}."] if plain else []
+    plain = [each for each in problems if each.is_broken]
+    return [f"The test set looks broken: {describe_problems(plain)}."] if plain else []
 
 
 def make_folds(
@@ -273,7 +280,9 @@ def make_folds(
 ) -> Folds:
     """Returns the user's folds or new ones, and adds a warning if there are fewer than asked."""
     if splits_for is not None:
-        return given_folds(train.outcomes, splits_for(train.rows, train.outcomes), splitter.gap)
+        return folds_from_splits(
+            train.outcomes, splits_for(train.rows, train.outcomes), splitter.gap
+        )
     folds = splitter.folds(train.outcomes, settings.folds)
     if len(folds.splits) < settings.folds:
         warnings.append(
@@ -285,7 +294,7 @@ def make_folds(
 
 def held_out_warnings(train: Subset, test: Subset, roles: Roles) -> list[str]:
     """Warns if the test set's positives are few, or are copies of training rows."""
-    repeated, positives = repeated_positives(train, test)
+    repeated, positives = count_duplicate_positives(train, test)
     label = roles.labels[train.outcomes.counts.argmin()]
     warnings = []
     # Later rows are other events, however alike their values are.

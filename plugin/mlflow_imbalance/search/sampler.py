@@ -17,7 +17,7 @@ from mlflow_imbalance.components.search_space import SearchSpace, TrialConfig, p
 from mlflow_imbalance.decision.policy import Objective
 from mlflow_imbalance.search.fold_data import FoldData
 from mlflow_imbalance.search.portfolio import plan
-from mlflow_imbalance.search.trials import Trial, ranked
+from mlflow_imbalance.search.trials import Trial, rank_trials
 
 STARTUP_TRIALS = 5
 FIRST_PAIR, PAIR_EVERY = 7, 3
@@ -62,7 +62,7 @@ class Sampler:
         sampler = optuna.samplers.TPESampler(seed=seed, group=True, n_startup_trials=STARTUP_TRIALS)
         study = optuna.create_study(sampler=sampler, direction="minimize")
         # TPE needs only an order. Ranks also reflect constraints, tie-breaks and failures.
-        rank = {trial.number: index for index, trial in enumerate(ranked(history))}
+        rank = {trial.number: index for index, trial in enumerate(rank_trials(history))}
         for trial in history:
             value = rank.get(trial.number, len(history))
             study.add_trial(frozen_trial(self.space, trial.config, TrialState.COMPLETE, value))

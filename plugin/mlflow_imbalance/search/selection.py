@@ -13,7 +13,7 @@ from mlflow_imbalance.search.cross_validation import CVResult, RankKey, evaluate
 from mlflow_imbalance.search.fit_cache import FitCache
 from mlflow_imbalance.search.fold_data import FoldData
 from mlflow_imbalance.search.problem import Problem
-from mlflow_imbalance.search.trials import Trial, ranked
+from mlflow_imbalance.search.trials import Trial, rank_trials
 
 UNLISTED_PENALTY = 1.05
 
@@ -47,7 +47,7 @@ class Selection:
 
 def select(data: FoldData, trials: list[Trial], fit_cache: FitCache, may_blend: bool) -> Selection:
     """Picks the best trial and its calibrator, and serves a blend if that does at least as well."""
-    complete = ranked(trials)
+    complete = rank_trials(trials)
     best = complete[0]
     scores = fit_cache.scores(best.fit_key)
     listed = {name: each.component for name, each in data.space.entries["calibration"].items()}

@@ -88,7 +88,7 @@ def run_trial(
     return TrialOutput(started_at, time.time() - started_at, fit, cv_result, artifacts)
 
 
-def ranked(trials: list[Trial]) -> list[Trial]:
+def rank_trials(trials: list[Trial]) -> list[Trial]:
     """Returns the complete trials, best first."""
     complete = [trial for trial in trials if trial.state == "complete"]
     return sorted(complete, key=lambda trial: (trial.result.rank_key.sort_key, trial.number))
@@ -102,4 +102,4 @@ class BestTrials:
         self.trials: list[Trial] = []
 
     def add(self, *trials: Trial) -> None:
-        self.trials = ranked([*self.trials, *trials])[: self.count]
+        self.trials = rank_trials([*self.trials, *trials])[: self.count]

@@ -11,7 +11,7 @@ from mlflow_imbalance.search.fold_data import FoldData
 from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.trials import Trial
 
-METRIC = "average_precision_new_entities"
+NEW_ENTITY_METRIC = "average_precision_new_entities"
 # The score depends on known entities if new ones keep less than this share of its gain over chance.
 KEPT_SHARE = 0.8
 
@@ -30,12 +30,12 @@ class NewEntityScore:
     metrics: dict[str, float]
 
     @property
-    def rests_on_entities(self) -> bool:
+    def depends_on_entities(self) -> bool:
         """Returns whether AP is clearly lower on new entities, or could not be measured."""
         if not self.metrics:
             return True
-        kept = self.metrics[METRIC] - self.chance
-        clearly_lower = self.metrics[f"{METRIC}_high"] < self.as_validated
+        kept = self.metrics[NEW_ENTITY_METRIC] - self.chance
+        clearly_lower = self.metrics[f"{NEW_ENTITY_METRIC}_high"] < self.as_validated
         return clearly_lower and kept < KEPT_SHARE * (self.as_validated - self.chance)
 
 
@@ -60,4 +60,6 @@ def score_new_entities(problem: Problem, data: FoldData, best: Trial) -> NewEnti
     _, prediction = evaluate_scores(grouped, method, scores)
     metrics = metrics_with_intervals(grouped.evaluated, prediction, policy, data.seed)
     ends = ("", "_low", "_high")
-    return replace(score, metrics={METRIC + e: metrics[f"average_precision{e}"] for e in ends})
+    return replace(
+        score, metrics={NEW_ENTITY_METRIC + e: metrics[f"average_precision{e}"] for e in ends}
+    )

@@ -11,7 +11,7 @@ from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.redaction import redact
 
 
-def local_file(location: str) -> Path:
+def as_local_path(location: str) -> Path:
     """Returns a local path for a file or an artifact URI.
 
     An artifact is downloaded to a copy that lasts until the process ends.

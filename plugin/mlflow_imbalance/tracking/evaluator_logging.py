@@ -15,14 +15,19 @@ from mlflow.models.evaluation.artifacts import (
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.schema import as_frame
 from mlflow_imbalance.production.classifiers import Classifier
-from mlflow_imbalance.production.eval_set import EvalSet, frame_source, make_eval_set, model_output
-from mlflow_imbalance.production.evaluation_report import evaluation_report
+from mlflow_imbalance.production.eval_set import (
+    EvalOptions,
+    EvalSet,
+    frame_source,
+    make_eval_set,
+    run_model,
+)
+from mlflow_imbalance.production.evaluation_report import make_evaluation_report
 from mlflow_imbalance.production.external_outputs import (
     as_model_output,
     parse_outputs,
     with_fair_threshold,
 )
-from mlflow_imbalance.production.options import EvalOptions
 from mlflow_imbalance.tracking.external_models import ExternalModel
 from mlflow_imbalance.tracking.model_loading import as_native_model
 from mlflow_imbalance.tracking.store import Run, Store
@@ -67,7 +72,7 @@ def evaluate_dataset(
         classifier.fixed_features = getattr(features, "iloc", features)[rows]
     output = get_output(classifier, eval_set, threshold)
     name = getattr(model, "model_id", None) or "model"
-    report = evaluation_report(name, eval_set, output, options.subgroups, threshold, all_rows)
+    report = make_evaluation_report(name, eval_set, output, options.subgroups, threshold, all_rows)
     for warning in report.warnings:
         logging.getLogger(__name__).warning(warning)
 
@@ -85,7 +90,7 @@ def get_output(classifier: Classifier | None, eval_set: EvalSet, threshold: floa
         raw = parse_outputs(eval_set.source.frame[PREDICTION].infer_objects(), eval_set.roles)
         output = as_model_output(raw, eval_set.roles, eval_set.outcomes.y)
         return with_fair_threshold(output, eval_set.outcomes, eval_set.policy, threshold)
-    return model_output(eval_set, classifier, threshold)
+    return run_model(eval_set, classifier, threshold)
 
 
 def as_artifacts(root: str, paths: Iterable[str]) -> dict[str, Any]:

@@ -14,9 +14,9 @@ from mlflow_imbalance.data.features import Source, align_column_names
 from mlflow_imbalance.data.roles import Roles, require_columns
 from mlflow_imbalance.data.type_inference import infer_column
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.io.number_formats import DECIMAL_HINT, UNSETTLED, typed_if_plain
+from mlflow_imbalance.io.number_formats import AMBIGUOUS, DECIMAL_HINT, to_numeric_if_safe
 from mlflow_imbalance.model.array_types import Ints
-from mlflow_imbalance.production.classifiers import Classifier, ModelOutput, without_roles
+from mlflow_imbalance.production.classifiers import Classifier, ModelOutput, drop_role_columns
 from mlflow_imbalance.production.external_outputs import RawOutput, as_model_output, parse_outputs
 from mlflow_imbalance.settings import ReadOptions
 
@@ -59,7 +59,7 @@ class ExternalModel(Classifier):
             return pd.DataFrame({s.name: cast_column(table[str(s.name)], s.type) for s in specs})
         names = schema.input_names() if named else self._fitted_names(table)
         require_columns(table, "The model", names or [])
-        table = table[names] if names else without_roles(table, roles)
+        table = table[names] if names else drop_role_columns(table, roles)
         table = pd.DataFrame({name: like_read_csv(values) for name, values in table.items()})
         if schema is not None and not named and schema.is_tensor_spec():
             return table.to_numpy(schema.inputs[0].type)
@@ -82,7 +82,7 @@ class ExternalModel(Classifier):
     def predict(self, features: Any) -> Any:
         return self._call(self.model.predict, features)
 
-    def answer(self, source: Source, roles: Roles, y: Ints) -> ModelOutput:
+    def predict_output(self, source: Source, roles: Roles, y: Ints) -> ModelOutput:
         features = self.features(source, roles)
         raw = parse_outputs(self.predict(features), roles)
         return as_model_output(self._with_scores(raw, features), roles, y)
@@ -135,8 +135,8 @@ def parse_numbers(table: pd.DataFrame) -> pd.DataFrame:
     def converted(values: pd.Series) -> pd.Series:
         if not isinstance(values.dtype, pd.StringDtype):
             return values
-        plain = typed_if_plain(values, decimal)
-        if plain is not values or decimal not in (",", UNSETTLED):
+        plain = to_numeric_if_safe(values, decimal)
+        if plain is not values or decimal not in (",", AMBIGUOUS):
             return plain
         column = infer_column(str(values.name), values, ReadOptions())
         is_plain = column.kind == "number" and not column.unit

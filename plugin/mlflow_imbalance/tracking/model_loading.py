@@ -1,4 +1,4 @@
-"""Finds the model that a user names, and opens it."""
+"""Finds the model that a user names, opens it, and checks that it can be served."""
 
 import hashlib
 import re
@@ -11,25 +11,37 @@ from pathlib import Path
 from typing import Any
 
 import mlflow
+import numpy as np
 from mlflow.artifacts import download_artifacts
 from mlflow.exceptions import MlflowException
 from mlflow.models import Model
 
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.model.storage import EXAMPLES_FILE, METADATA_FILE, read_json, read_predictor
+from mlflow_imbalance.model.storage import (
+    EXAMPLES_FILE,
+    METADATA_FILE,
+    predictions_agree,
+    read_examples,
+    read_json,
+    read_predictor,
+)
 from mlflow_imbalance.production import format_1
 from mlflow_imbalance.production.classifiers import Classifier, NativeModel
+from mlflow_imbalance.production.eval_set import EvalSet
 from mlflow_imbalance.production.metadata import ModelMetadata
 from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.tracking.external_models import ExternalModel, error_text
 from mlflow_imbalance.tracking.mlflow_internals import pyfunc_implementation
 from mlflow_imbalance.tracking.model_logging import DATA_FOLDER, MODEL_URI_TAG
 from mlflow_imbalance.tracking.registry import Registry
+from mlflow_imbalance.tracking.scoring_process import ScoringProcess, ScoringProcessError
 from mlflow_imbalance.tracking.store import Store, get_or_none
 
 MODEL_HINT = "Give a model URI, or the id of a study's or a trial's run."
 # Added to a model's folder by downloading and importing it.
 IGNORED_IN_DIGEST = {"registered_model_meta", "__pycache__"}
+
+MAX_CHECKED_ROWS = 200
 
 
 class StoredModel:
@@ -104,7 +116,7 @@ class StoredModel:
                 "its files are complete, and that its requirements.txt is installed."
             ) from error
 
-    def native(self, hint: str) -> NativeModel:
+    def require_native(self, hint: str) -> NativeModel:
         """Returns the loaded native model. For an external one, raises InputError with `hint`."""
         if not self.is_native:
             raise InputError(f"{self.shown} was not trained by mlflow-imbalance. {hint}")
@@ -178,3 +190,27 @@ def run_model_uri(store: Store, run_id: str) -> str:
             "complete trial, or a model's URI."
         )
     return f"models:/{logged[0].model_id}"
+
+
+def serving_error(
+    process: ScoringProcess, model: StoredModel, eval_set: EvalSet | None = None
+) -> str | None:
+    """Returns why the model fails in a new process, or None if it predicts as expected.
+
+    It must reproduce the predictions recorded at training, and those that it makes here on some of
+    `eval_set`. `process` must have been told to load `model`.
+    """
+    cases = []
+    if model.is_native and (examples := model.require_native("").metadata.files.get(EXAMPLES_FILE)):
+        cases.append(read_examples(examples))
+    if eval_set is not None:
+        sample = eval_set.take(np.arange(len(eval_set.outcomes))[:MAX_CHECKED_ROWS])
+        features = model.classifier.features(sample.source, sample.roles)
+        cases.append((features, model.classifier.predict(features)))
+    try:
+        output = process.predict([table for table, _ in cases])
+    except ScoringProcessError as error:
+        return str(error)
+    if not all(map(predictions_agree, output, (expected for _, expected in cases))):
+        return "In a new process it does not reproduce its recorded predictions."
+    return None

@@ -20,7 +20,7 @@ from mlflow.types.schema import AnyType
 
 import mlflow_imbalance.model
 from mlflow_imbalance.model.predictor import Predictor
-from mlflow_imbalance.model.pyfunc import OWN_RULE
+from mlflow_imbalance.model.pyfunc import NO_THRESHOLD
 from mlflow_imbalance.model.storage import METADATA_FILE, predictor_files
 from mlflow_imbalance.production.metadata import ModelMetadata
 from mlflow_imbalance.tracking.store import Run, write_files
@@ -74,7 +74,7 @@ def make_signature(inputs: tuple[str, ...], labels: tuple[Any, ...]) -> ModelSig
     return ModelSignature(
         Schema([ColSpec(AnyType(), name, required=False) for name in inputs]) if inputs else None,
         Schema([prediction, *(ColSpec("double", name) for name in probabilities)]),
-        ParamSchema([ParamSpec("threshold", "double", OWN_RULE)]),
+        ParamSchema([ParamSpec("threshold", "double", NO_THRESHOLD)]),
     )
 
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 DIGEST_TAG, MOVE_TAG = "imbalance.model_digest", "imbalance.move."
 LABELS_TAG = "imbalance.labels"
-DESCRIPTION_MARK = "**Gate: "
+DESCRIPTION_PREFIX = "**Gate: "
 MAX_TEXT_LENGTH = 4000
 MOVE_ADAPTER = TypeAdapter(AliasMove)
 
@@ -135,15 +135,15 @@ class Registry:
             self.client.set_model_version_tag(self.name, str(version), key, value[:MAX_TEXT_LENGTH])
         if description:
             old = self.client.get_model_version(self.name, str(version)).description
-            if not old or old.startswith(DESCRIPTION_MARK):
+            if not old or old.startswith(DESCRIPTION_PREFIX):
                 text = description[:MAX_TEXT_LENGTH]
                 self.client.update_model_version(self.name, str(version), text)
 
-    def point(self, alias: str, version: int) -> None:
+    def set_alias(self, alias: str, version: int) -> None:
         """Sets an alias without recording a move."""
         self.client.set_registered_model_alias(self.name, alias, str(version))
 
-    def release(self, alias: str, version: int) -> None:
+    def delete_alias(self, alias: str, version: int) -> None:
         """Deletes an alias if it points to `version`."""
         if self.aliases().get(alias) == version:
             self.client.delete_registered_model_alias(self.name, alias)
@@ -164,7 +164,7 @@ class Registry:
         # The record is a tag on the version, so that it outlives its run. It is written first, so
         # that the alias never moves without one, however this process ends.
         self.annotate(version, {key: json.dumps(asdict(move) | {"pending": True})})
-        self.point(alias, version)
+        self.set_alias(alias, version)
         self.annotate(version, {key: json.dumps(asdict(move))})
         return move
 

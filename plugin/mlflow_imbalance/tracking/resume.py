@@ -180,12 +180,14 @@ def restore_trial(
     if trial.state == "complete" and trial.fit_key not in fit_cache:
         stored = retrier.call(partial(read_required, Run.of(store, child), SCORES_FILE))
         fetch = partial(retrier.call, partial(load_fold_models, tags[MODEL_URI_TAG]))
-        fit_cache.put_earlier(trial.fit_key, np.load(io.BytesIO(stored)), fetch)
+        fit_cache.put_resumed(trial.fit_key, np.load(io.BytesIO(stored)), fetch)
     return trial
 
 
 def load_trial_model(uri: str) -> NativeModel:
-    return StoredModel(uri).native("Delete its trial's run, and the trial will be repeated.")
+    return StoredModel(uri).require_native(
+        "Delete its trial's run, and the trial will be repeated."
+    )
 
 
 def load_fold_models(uri: str) -> Serialized:

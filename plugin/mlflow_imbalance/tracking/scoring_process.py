@@ -26,7 +26,7 @@ class ScoringProcess:
     """Talks to a running `scoring_script`. Call `load` and then `predict`, once each."""
 
     process: Popen[bytes]
-    answers_file: Path
+    output_file: Path
 
     def load(self, folder: Path) -> None:
         """Tells the process to load a model, without waiting. A failure shows in `predict`."""
@@ -46,7 +46,7 @@ class ScoringProcess:
             last = errors.decode(errors="replace").strip().rpartition("\n")[2][-300:]
             cause = last or f"status {status}"
             raise ScoringProcessError(f"It cannot be loaded and run in a new process: {cause}")
-        return pickle.loads(self.answers_file.read_bytes())
+        return pickle.loads(self.output_file.read_bytes())
 
 
 @contextmanager

@@ -255,7 +255,7 @@ def constraints_tag(met: bool) -> dict[str, str]:
     return {"imbalance.limits": "met" if met else "not met"}
 
 
-def existing_store() -> Store:
+def open_existing_store() -> Store:
     """Opens the store, or raises InputError if its SQLite file does not exist.
 
     Opening it would create the database, and an empty UI would not say what went wrong.

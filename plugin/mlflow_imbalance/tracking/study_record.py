@@ -22,7 +22,7 @@ from mlflow_imbalance.search.fitting import FitStats
 from mlflow_imbalance.search.fold_data import FoldData
 from mlflow_imbalance.search.problem import Problem, ResumeState
 from mlflow_imbalance.search.trials import Trial
-from mlflow_imbalance.settings import Settings, describe, flag_name, options_with
+from mlflow_imbalance.settings import Settings, flag_name, json_default, options_with
 from mlflow_imbalance.tracking.store import REASON_TAG
 
 STUDY_FILE, SCORES_FILE = "study.json", "validation_scores.npy"
@@ -44,8 +44,8 @@ def jsonable(value: Any) -> Any:
         if is_dataclass(value):
             return {field.name: jsonable(getattr(value, field.name)) for field in fields(value)}
         if hasattr(value, "get_params"):
-            return {"class": describe(type(value)), **jsonable(value.get_params(deep=False))}
-    shown = describe(value)
+            return {"class": json_default(type(value)), **jsonable(value.get_params(deep=False))}
+    shown = json_default(value)
     return re.sub(r" at 0x\w+", "", shown) if isinstance(shown, str) else jsonable(shown)
 
 
@@ -71,7 +71,7 @@ def study_record(problem: Problem) -> dict[str, Any]:
         "settings": settings.recorded(),
         "documents": as_yaml(inline_options(settings, document)),
         "search_space": jsonable(space_as_json(problem.space)),
-        "folds_spread_rows": problem.splitter.spreads_rows,
+        "folds_balance_rows": problem.splitter.balance_rows,
         "defaults": problem.defaults.as_json(),
         "data": problem.describe(),
         "digest": problem.digest,
@@ -86,7 +86,7 @@ def study_record(problem: Problem) -> dict[str, Any]:
 def resume_state_of(record: Mapping[str, Any]) -> ResumeState:
     """Returns the decisions that a stored study made when it began."""
     defaults = Defaults.from_json(record["defaults"])
-    return ResumeState(defaults, record["data"]["ignored"], record["folds_spread_rows"])
+    return ResumeState(defaults, record["data"]["ignored"], record["folds_balance_rows"])
 
 
 def inline_options(settings: Settings, space: Any) -> dict[str, Any]:

@@ -15,7 +15,7 @@ REPORT_FILE = "report.html"
 DESCRIPTION_TAG, DESCRIPTION_DIGEST_TAG = "mlflow.note.content", "imbalance.description_digest"
 
 
-def published_study(store: Store, run_id: str | None) -> Run | None:
+def find_published_study(store: Store, run_id: str | None) -> Run | None:
     """Returns the given finished study, or else the latest that has a leaderboard, if any."""
     published = f"tags.`{DESCRIPTION_DIGEST_TAG}` != ''"
     experiments = [each.experiment_id for each in store.client.search_experiments()]
@@ -63,16 +63,16 @@ def study_links(run: Run, port: int = UI_PORT) -> dict[str, str]:
     }
 
 
-def markdown_text(text: str) -> str:
+def escape_markdown(text: str) -> str:
     """Returns the text as one line, escaped so that Markdown shows it as it is."""
     line = " ".join(text.split())
     return re.sub(r"[\\`*_{}\[\]<>#|~&!@$]|:(?=/)|(?<=www)\.", lambda m: f"&#{ord(m[0])};", line)
 
 
-def describe_run(run: Run, lines: Sequence[str]) -> None:
+def set_run_description(run: Run, lines: Sequence[str]) -> None:
     """Sets the run's description, with links, unless a user has written or edited it."""
     tags = run.fetch().data.tags
-    first, *others = map(markdown_text, lines)
+    first, *others = map(escape_markdown, lines)
     links = f"[Report]({report_route(run)}) · [Leaderboard]({leaderboard_route(run)})"
     text = "  \n".join([f"{first} {links}", *others])
     current = tags.get(DESCRIPTION_TAG)

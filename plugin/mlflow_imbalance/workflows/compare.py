@@ -7,17 +7,17 @@ from mlflow_imbalance.evaluation.permutation_test import SIGNIFICANCE
 from mlflow_imbalance.evaluation.scoring import prefixed
 from mlflow_imbalance.production.classifiers import ModelOutput
 from mlflow_imbalance.production.eval_set import (
+    EvalOptions,
     EvalSet,
     Evaluation,
     evaluate_outputs,
     make_eval_set,
-    model_output,
+    run_model,
 )
 from mlflow_imbalance.production.gate import MIN_TO_COMPARE, paired_comparison
-from mlflow_imbalance.production.options import EvalOptions
 from mlflow_imbalance.tracking.model_loading import StoredModel, require_external
 from mlflow_imbalance.tracking.store import RunContext
-from mlflow_imbalance.workflows.input_tables import Table, held_out_source, read_eval_set
+from mlflow_imbalance.workflows.input_tables import Table, read_eval_set, read_test_set
 from mlflow_imbalance.workflows.results import (
     ComparedModel,
     ComparisonResult,
@@ -96,13 +96,13 @@ def largest_evaluation(
         output = {name: output_of(model, eval_set, threshold) for name, model in named.items()}
         return evaluate_outputs(eval_set, output)
 
-    native = [model.native("") for model in named.values() if model.is_native]
+    native = [model.require_native("") for model in named.values() if model.is_native]
     if data is not None or not native:
         return evaluation_on(read_eval_set(native[0] if native else None, data, options))
     evaluations, failures, unchecked = [], [], options.model_copy(update={"no_check": True})
     for model in {each.metadata.held_out: each for each in native}.values():
         try:
-            eval_set = make_eval_set(held_out_source(model), native[0], unchecked)
+            eval_set = make_eval_set(read_test_set(model), native[0], unchecked)
             evaluations.append(evaluation_on(eval_set))
         except InputError as error:
             failures.append(error)
@@ -114,6 +114,6 @@ def largest_evaluation(
 def output_of(model: StoredModel, eval_set: EvalSet, threshold: float | None) -> ModelOutput:
     """Runs one model, and names it in any error."""
     try:
-        return model_output(eval_set, model.classifier, threshold)
+        return run_model(eval_set, model.classifier, threshold)
     except InputError as error:
         raise InputError(f"{model.shown} cannot be compared. {error}") from error

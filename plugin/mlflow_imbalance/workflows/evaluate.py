@@ -2,9 +2,8 @@
 
 from pathlib import PurePath
 
-from mlflow_imbalance.production.eval_set import model_output
-from mlflow_imbalance.production.evaluation_report import evaluation_report
-from mlflow_imbalance.production.options import EvalOptions
+from mlflow_imbalance.production.eval_set import EvalOptions, run_model
+from mlflow_imbalance.production.evaluation_report import make_evaluation_report
 from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.tracking.model_loading import StoredModel
 from mlflow_imbalance.tracking.store import RunContext
@@ -22,8 +21,8 @@ def evaluate(
 ) -> EvaluationResult:
     """Evaluates the model on `data`, and logs its metrics and report to a run."""
     eval_set = read_eval_set(model.classifier, data, options)
-    output = model_output(eval_set, model.classifier, threshold)
-    report = evaluation_report(
+    output = run_model(eval_set, model.classifier, threshold)
+    report = make_evaluation_report(
         model.title, eval_set, output, options.subgroups, threshold, all_rows
     )
     name = f"evaluate on {PurePath(table_name(data)).name}"

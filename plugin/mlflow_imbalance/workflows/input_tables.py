@@ -14,7 +14,7 @@ from mlflow_imbalance.data.features import Source, align_column_names
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.io.files import (
     DEMO,
-    demo_table,
+    load_demo_table,
     percent_columns,
     read_cells,
     read_chunks,
@@ -24,12 +24,17 @@ from mlflow_imbalance.io.streams import open_text
 from mlflow_imbalance.model.parsing import ScoringParser, matching_names
 from mlflow_imbalance.model.schema import as_frame, numbered_names
 from mlflow_imbalance.production.classifiers import Classifier, NativeModel
-from mlflow_imbalance.production.eval_set import EvalSet, frame_source, make_eval_set, rows_of
+from mlflow_imbalance.production.eval_set import (
+    EvalOptions,
+    EvalSet,
+    frame_source,
+    make_eval_set,
+    take_rows,
+)
 from mlflow_imbalance.production.metadata import HeldOut, TableShape, held_out_digest
-from mlflow_imbalance.production.options import EvalOptions
 from mlflow_imbalance.redaction import HIDDEN, redact
 from mlflow_imbalance.settings import ReadOptions, Settings
-from mlflow_imbalance.tracking.downloads import local_file
+from mlflow_imbalance.tracking.downloads import as_local_path
 
 Table: TypeAlias = str | PathLike[str] | pd.DataFrame
 DATA_HINT = "Supply --data with labelled rows; those that were trained on are left out."
@@ -38,8 +43,8 @@ DATA_HINT = "Supply --data with labelled rows; those that were trained on are le
 def read_source(location: str, options: ReadOptions, as_text: Collection[str] = ()) -> Source:
     """Reads a training table from a path, an artifact URI or the demo's name."""
     if location == DEMO:
-        return Source(DEMO, demo_table())
-    return Source(source_name(location), read_table(local_file(location), options, as_text))
+        return Source(DEMO, load_demo_table())
+    return Source(source_name(location), read_table(as_local_path(location), options, as_text))
 
 
 def source_name(location: str) -> str:
@@ -58,7 +63,7 @@ def read_test_source(location: str, options: ReadOptions) -> Source:
     if location == DEMO:
         return read_source(location, options)
     detected = options.model_copy(update={"decimal": None, "date_order": None})
-    return ScoringFile(local_file(location), detected, None).source(source_name(location))
+    return ScoringFile(as_local_path(location), detected, None).source(source_name(location))
 
 
 def text_columns(kinds: Mapping[str, str], *groups: str | None) -> list[str]:
@@ -67,7 +72,7 @@ def text_columns(kinds: Mapping[str, str], *groups: str | None) -> list[str]:
     return [*named, *filter(None, groups)]
 
 
-def study_sources(settings: Settings) -> tuple[Source, Source | None]:
+def read_study_sources(settings: Settings) -> tuple[Source, Source | None]:
     """Reads the training table, and the test file if there is one."""
     assert settings.data is not None
     as_text = text_columns(settings.kinds, settings.group)
@@ -173,7 +178,7 @@ def table_name(data: Table) -> str:
     return redact(fspath(data)) if isinstance(data, str | PathLike) else "a data frame"
 
 
-def scoring_source(data: Table, model: Classifier | None, options: EvalOptions) -> Source:
+def read_scoring_source(data: Table, model: Classifier | None, options: EvalOptions) -> Source:
     """Opens a file or a data frame, so that its cells can be read as the model's columns."""
     if not isinstance(data, str | PathLike):
         return frame_source(table_name(data), as_frame(data), options)
@@ -181,10 +186,10 @@ def scoring_source(data: Table, model: Classifier | None, options: EvalOptions) 
     if location == DEMO:
         return read_source(location, read_options)
     native = model if isinstance(model, NativeModel) else None
-    return ScoringFile(local_file(location), read_options, native).source(source_name(location))
+    return ScoringFile(as_local_path(location), read_options, native).source(source_name(location))
 
 
-def held_out_source(model: Classifier | None) -> Source:
+def read_test_set(model: Classifier | None) -> Source:
     """Reads a native model's test set again from its file, and checks that it is unchanged."""
     if not isinstance(model, NativeModel):
         raise InputError(f"Only a study's model records its test set. {DATA_HINT}")
@@ -206,7 +211,7 @@ def held_out_source(model: Classifier | None) -> Source:
     rows = metadata.held_out_rows
     with suppress(InputError):
         if rows[-1] < len(source.frame):
-            source = rows_of(source, rows)
+            source = take_rows(source, rows)
             if is_unchanged(source, model, held):
                 return source
     raise InputError(f"{name} has changed since the study took its test set from it. {DATA_HINT}")
@@ -224,9 +229,9 @@ def is_unchanged(source: Source, model: NativeModel, held: HeldOut) -> bool:
 def read_eval_set(model: Classifier | None, data: Table | None, options: EvalOptions) -> EvalSet:
     """Reads `data`, or else the model's test set, with its target, costs and constraints."""
     if data is not None:
-        return make_eval_set(scoring_source(data, model, options), model, options)
+        return make_eval_set(read_scoring_source(data, model, options), model, options)
     # The study has already scored these rows, whatever they look like.
     unchecked = options.model_copy(update={"no_check": True})
-    eval_set = make_eval_set(held_out_source(model), model, unchecked)
+    eval_set = make_eval_set(read_test_set(model), model, unchecked)
     held = model.metadata.held_out if model and model.metadata else None
     return replace(eval_set, seed=held.seed, table_rows=held.table_rows) if held else eval_set

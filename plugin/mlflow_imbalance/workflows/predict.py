@@ -8,10 +8,10 @@ import pandas as pd
 
 from mlflow_imbalance.data.column_checks import CHECKED_ROWS
 from mlflow_imbalance.data.roles import require_columns
-from mlflow_imbalance.decision.costs import parse_cells
+from mlflow_imbalance.decision.costs import parse_cost_options
 from mlflow_imbalance.decision.metric_properties import METRICS
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.model.array_types import Flags
+from mlflow_imbalance.model.array_types import Mask
 from mlflow_imbalance.model.parsing import matching_names
 from mlflow_imbalance.model.rules import ThresholdRule
 from mlflow_imbalance.production.batch_check import check_batch
@@ -82,10 +82,10 @@ class Scoring:
             )
         return best
 
-    def _worth_reviewing(self, scored: pd.DataFrame) -> Flags:
+    def _worth_reviewing(self, scored: pd.DataFrame) -> Mask:
         """Returns which rows the study's savings count as reviewed, if there is room for them."""
         recorded = self.model.metadata.options(DecisionOptions)
-        costs = parse_cells(DecisionOptions.parse(recorded))
+        costs = parse_cost_options(DecisionOptions.parse(recorded))
         objective = METRICS.get(recorded["objective"], METRICS["cost"])
         if costs is None or (objective.sets_threshold and objective is not METRICS["cost"]):
             return np.ones(len(scored), dtype=bool)

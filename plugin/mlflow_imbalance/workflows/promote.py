@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
-from mlflow_imbalance.data.target import are_one_class
+from mlflow_imbalance.data.target import is_same_class
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.scoring import prefixed
 from mlflow_imbalance.interrupts import uninterrupted
 from mlflow_imbalance.production.alias_history import DEFAULT_ALIAS, REFUSED_ALIAS, Action
-from mlflow_imbalance.production.eval_set import EvalSet, evaluate_outputs, model_output
+from mlflow_imbalance.production.eval_set import EvalOptions, EvalSet, evaluate_outputs, run_model
 from mlflow_imbalance.production.gate import (
     CHALLENGER,
     CHAMPION,
@@ -21,14 +21,12 @@ from mlflow_imbalance.production.gate import (
     GateResult,
     run_gate,
 )
-from mlflow_imbalance.production.options import EvalOptions
 from mlflow_imbalance.redaction import redact
-from mlflow_imbalance.tracking.model_loading import StoredModel, require_external
-from mlflow_imbalance.tracking.registry import DESCRIPTION_MARK, LABELS_TAG, Registry, check_names
+from mlflow_imbalance.tracking.model_loading import StoredModel, require_external, serving_error
+from mlflow_imbalance.tracking.registry import DESCRIPTION_PREFIX, LABELS_TAG, Registry, check_names
 from mlflow_imbalance.tracking.scoring_process import ScoringProcess
-from mlflow_imbalance.tracking.serving_check import serving_error
 from mlflow_imbalance.tracking.store import REASON_TAG, Run, RunContext, constraints_tag
-from mlflow_imbalance.tracking.ui import DESCRIPTION_TAG, markdown_text
+from mlflow_imbalance.tracking.ui import DESCRIPTION_TAG, escape_markdown
 from mlflow_imbalance.workflows.input_tables import Table, read_eval_set
 from mlflow_imbalance.workflows.results import PromotionResult, RowCounts, warning_lines
 
@@ -154,9 +152,9 @@ def version_description(promotion: PromotionRecord) -> str:
     paragraphs = [gate.reason]
     if gate.evaluation and gate.metrics:
         paragraphs.append(f"Evaluated on {gate.evaluation.rows_text}.")
-    alias = markdown_text(promotion.request.alias)
-    heading = f"{DESCRIPTION_MARK}{promotion.outcome}** for @{alias}, {rival}."
-    return "\n\n".join([heading, *map(markdown_text, [*paragraphs, *gate.notes])])
+    alias = escape_markdown(promotion.request.alias)
+    heading = f"{DESCRIPTION_PREFIX}{promotion.outcome}** for @{alias}, {rival}."
+    return "\n\n".join([heading, *map(escape_markdown, [*paragraphs, *gate.notes])])
 
 
 class Promotion:
@@ -175,7 +173,7 @@ class Promotion:
         self.champion = self.registry.aliases().get(request.alias)
         process.load(model.folder)
 
-    def on_table(self, data: Table | None, options: EvalOptions) -> PromotionRecord:
+    def run_on_table(self, data: Table | None, options: EvalOptions) -> PromotionRecord:
         """Runs the promotion on `data`, or else on the test set of the model's study."""
         champion = self.champion
         if champion is not None and champion == self.registry.version_of(self.model):
@@ -185,7 +183,7 @@ class Promotion:
         if not self.model.is_native and champion is not None and data is not None:
             # An external model has no costs or constraints, but the champion's still apply.
             with suppress(InputError):
-                reference = self._champion_model.native("")
+                reference = self._champion_model.require_native("")
             labels = None if self._champion_model.is_native else self.registry.labels(champion)
             if labels and len(labels) == 2 and options.positive is None:
                 options = options.model_copy(update={"positive": labels[1]})
@@ -199,9 +197,9 @@ class Promotion:
             if data is not None or not self.request.force:
                 raise
             return self._conclude(GateResult.not_compared(str(error)), None)
-        return self.on_eval_set(eval_set)
+        return self.run_on_eval_set(eval_set)
 
-    def on_eval_set(self, eval_set: EvalSet) -> PromotionRecord:
+    def run_on_eval_set(self, eval_set: EvalSet) -> PromotionRecord:
         """Runs the promotion on rows that are already prepared."""
         return self._conclude(self._run_gate(eval_set), eval_set)
 
@@ -218,14 +216,14 @@ class Promotion:
     def _run_gate(self, eval_set: EvalSet) -> GateResult:
         """Runs both models and the gate. A champion that cannot be compared fails the gate."""
         threshold, challenger = self.request.threshold, self.model.classifier
-        output = {CHALLENGER: model_output(eval_set, challenger, threshold)}
+        output = {CHALLENGER: run_model(eval_set, challenger, threshold)}
         if self.champion is not None:
             try:
                 champion, roles = self._champion_model, (challenger.metadata or eval_set).roles
                 before = champion_labels(self.registry, self.champion, champion)
                 if change := positive_class_change(before, roles.labels):
                     return GateResult.not_compared(change)
-                output[CHAMPION] = model_output(eval_set, champion.classifier, threshold)
+                output[CHAMPION] = run_model(eval_set, champion.classifier, threshold)
             except InputError as error:
                 return GateResult.not_compared(
                     f"The champion, version {self.champion}, cannot be compared. {error} Supply "
@@ -257,7 +255,7 @@ class Promotion:
                     outcome, gate = "refused", replace(gate, reason=ALIAS_MOVED)
             if alias != REFUSED_ALIAS:
                 holds = registry.aliases().get(alias) == version
-                (registry.release if holds else registry.point)(REFUSED_ALIAS, version)
+                (registry.delete_alias if holds else registry.set_alias)(REFUSED_ALIAS, version)
             promotion = PromotionRecord(request, outcome, gate, version, self.champion, run.id)
             log_promotion(run, registry, promotion, eval_set)
             if constraints := self._study_constraints:
@@ -267,7 +265,11 @@ class Promotion:
 
 def champion_labels(registry: Registry, version: int, model: StoredModel) -> tuple[Any, ...] | None:
     """Returns the champion's labels; None for an external model that the gate never passed."""
-    return model.native("").metadata.roles.labels if model.is_native else registry.labels(version)
+    return (
+        model.require_native("").metadata.roles.labels
+        if model.is_native
+        else registry.labels(version)
+    )
 
 
 def positive_class_change(before: tuple[Any, ...] | None, after: tuple[Any, ...]) -> str | None:
@@ -277,7 +279,7 @@ def positive_class_change(before: tuple[Any, ...] | None, after: tuple[Any, ...]
     """
     if before is None or (len(before) > 2 and len(after) > 2):
         return None
-    if len(before) == len(after) and are_one_class(before[1], after[1]):
+    if len(before) == len(after) and is_same_class(before[1], after[1]):
         return None
     was, now = (f"{each[1]!r}" if len(each) == 2 else "each class" for each in (before, after))
     retrain = f"Tune it with --positive {shlex.quote(str(before[1]))}, or use"

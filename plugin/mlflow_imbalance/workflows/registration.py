@@ -8,7 +8,7 @@ from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.data.target import read_target
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.production.alias_history import DEFAULT_ALIAS
-from mlflow_imbalance.production.eval_set import EvalSet, rows_of
+from mlflow_imbalance.production.eval_set import EvalSet, take_rows
 from mlflow_imbalance.search.final_model import StudyResult
 from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.settings import Settings
@@ -53,12 +53,12 @@ def register_study(store: Store, result: StudyResult, model_uri: str) -> Promoti
     """Registers the final model, and promotes it if it passes the gate on the study's test set."""
     problem, test = result.problem, result.problem.test
     assert test is not None
-    source = rows_of(test.source, test.rows)
-    sampling = problem.settings.seed, problem.test_drawn_from
+    source = take_rows(test.source, test.rows)
+    sampling = problem.settings.seed, problem.test_source_size
     eval_set = EvalSet(source, test.outcomes, problem.roles, problem.policy, *sampling)
     with scoring_process() as process:
         request = PromotionRequest(problem.settings.register_as or "")
         model = StoredModel(model_uri)
         study = store.client.get_run(model.description.run_id).info
         context = RunContext(store, experiment_id=study.experiment_id)
-        return Promotion(context, model, request, process).on_eval_set(eval_set).result()
+        return Promotion(context, model, request, process).run_on_eval_set(eval_set).result()

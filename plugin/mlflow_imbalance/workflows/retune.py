@@ -8,13 +8,13 @@ from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.scoring import prefixed, rule_metrics
 from mlflow_imbalance.model.rules import Rule, ThresholdRule, probability_threshold
 from mlflow_imbalance.production import retuning
-from mlflow_imbalance.production.options import CONSTRAINTS, COSTS, EvalOptions
+from mlflow_imbalance.production.eval_set import CONSTRAINTS, COSTS, EvalOptions
 from mlflow_imbalance.report.text import metric_table
 from mlflow_imbalance.settings import DecisionOptions, flag_name
 from mlflow_imbalance.tracking.model_loading import StoredModel
 from mlflow_imbalance.tracking.model_logging import MODEL_URI_TAG, log_model
 from mlflow_imbalance.tracking.store import RunContext, constraints_tag
-from mlflow_imbalance.workflows.input_tables import Table, scoring_source, table_name
+from mlflow_imbalance.workflows.input_tables import Table, read_scoring_source, table_name
 from mlflow_imbalance.workflows.results import RetuneResult, RowCounts, warning_lines
 
 
@@ -32,8 +32,8 @@ def retune(
             "Say what changes: give costs, a constraint such as --min-recall, --prevalence, or "
             "--data to recalibrate on."
         )
-    old = stored.native("Only a model that mlflow-imbalance trained can be retuned.")
-    source = None if data is None else scoring_source(data, old, options)
+    old = stored.require_native("Only a model that mlflow-imbalance trained can be retuned.")
+    source = None if data is None else read_scoring_source(data, old, options)
     new = retuning.retune(old, options, source, recalibrate, unset)
     predictor, metadata = new.model.predictor, new.model.metadata
     origin = f"models:/{stored.description.model_id}"

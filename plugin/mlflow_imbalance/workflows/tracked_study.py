@@ -1,26 +1,40 @@
-"""Runs a study with tracking: opens or reopens its run, and logs every trial to the store."""
+"""Runs a study with tracking: opens its run, logs every trial, and publishes the results."""
 
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.errors import InputError, StoreError, StudyError
+from mlflow_imbalance.evaluation.scoring import prefixed
+from mlflow_imbalance.evaluation.subgroups import subgroup_metrics
 from mlflow_imbalance.interrupts import uninterrupted
 from mlflow_imbalance.report.artifacts import Artifacts
+from mlflow_imbalance.report.charts import shared_axes
+from mlflow_imbalance.report.context import ModelContext, StudyContext
+from mlflow_imbalance.report.findings import description_lines
+from mlflow_imbalance.report.pages import report_page
+from mlflow_imbalance.report.study_context import study_context, subgroup_breakdowns
+from mlflow_imbalance.report.text import shortened
 from mlflow_imbalance.search.final_model import StudyResult, finish_study
 from mlflow_imbalance.search.problem import Problem, ResumeState
 from mlflow_imbalance.search.study import EveryTrialFailed, Study
 from mlflow_imbalance.search.trials import Trial
 from mlflow_imbalance.settings import Settings
+from mlflow_imbalance.tracking.leaderboard import colour_runs, save_leaderboard
 from mlflow_imbalance.tracking.resume import StoredStudy, restore_trial
 from mlflow_imbalance.tracking.retries import STORE_ERRORS, Retrier, failing_fast, store_error
 from mlflow_imbalance.tracking.store import ROLE_TAG, Run, Store
 from mlflow_imbalance.tracking.study_log import StudyLog, replacing_final_results
-from mlflow_imbalance.workflows.publish import Published, publish
+from mlflow_imbalance.tracking.ui import (
+    REPORT_FILE,
+    server_address,
+    set_run_description,
+    study_links,
+)
 from mlflow_imbalance.workflows.registration import (
     champion_pos_label,
     check_registration,
@@ -28,8 +42,56 @@ from mlflow_imbalance.workflows.registration import (
 )
 from mlflow_imbalance.workflows.tune import StudyCallback, TuneResult
 
+MAX_VIEW_NAME_LENGTH = 60
+
 # Each queued trial holds its charts in memory. Beyond this many, the study waits for the store.
 MAX_QUEUED = 500
+
+
+@dataclass(frozen=True)
+class Published:
+    """Holds the ids, model URI and links of a logged study.
+
+    `links` lead to the leaderboard and the report; `metrics` are those of the subgroups.
+    """
+
+    run_id: str
+    experiment_id: str
+    model_uri: str
+    view_hint: str
+    links: dict[str, str]
+    metrics: dict[str, float]
+
+
+def publish(log: StudyLog, result: StudyResult, model_uri: str) -> Published:
+    """Logs the study's report and subgroup metrics, and sets up its pages in the UI."""
+    run = log.run
+    model, study = study_context(result, log.fold_data)
+    breakdowns = subgroup_breakdowns(result)
+    metrics = prefixed(model.prefix, subgroup_metrics(breakdowns))
+    run.log_files({REPORT_FILE: report_page(model, breakdowns, study)})
+    run.log(metrics=metrics)
+    set_up_ui(log, model, study)
+    links = study_links(run)
+    return Published(run.id, run.experiment_id, model_uri, view_hint(run), links, metrics)
+
+
+def set_up_ui(log: StudyLog, model: ModelContext, study: StudyContext) -> None:
+    """Saves the leaderboard, colours the best trials, and describes the study's run."""
+    run, best_first = log.run, [each.number for each in study.leaderboard]
+    costs = shared_axes(model.tuning.outcomes, model.policy, model.labels).cost_range
+    name = f"{shortened(study.subject, MAX_VIEW_NAME_LENGTH)} · {run.id[:8]}"
+    save_leaderboard(run, name, model.policy, costs)
+    colour_runs(run.store, [log.run_ids[n] for n in best_first if n in log.run_ids])
+    set_run_description(run, description_lines(model, study))
+
+
+def view_hint(run: Run) -> str:
+    """Returns the leaderboard's link, with the command that starts the UI if there is no server."""
+    link, store = study_links(run)["leaderboard"], run.store
+    if server_address(store.uri) is not None:
+        return link
+    return f"{link}\n       Start the UI first: {store.command('ui')}"
 
 
 class TrialLogQueue:

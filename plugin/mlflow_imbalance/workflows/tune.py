@@ -22,8 +22,8 @@ from mlflow_imbalance.settings import Settings
 from mlflow_imbalance.workers import Workers
 
 if TYPE_CHECKING:
-    from mlflow_imbalance.workflows.publish import Published
     from mlflow_imbalance.workflows.results import PromotionResult
+    from mlflow_imbalance.workflows.tracked_study import Published
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class StudyCallback:
         logging.getLogger("mlflow_imbalance").warning(text)
 
 
-def study_problem(
+def prepare_problem(
     settings: Settings,
     source: Source,
     test_source: Source | None = None,

@@ -1,15 +1,30 @@
-"""Undoes an alias's last move."""
+"""Lists the moves of a registered model's aliases, and rolls the last one back."""
 
 from typing import Any
 
 from mlflow_imbalance.errors import InputError, StudyError
-from mlflow_imbalance.production.alias_history import rollback_targets
-from mlflow_imbalance.tracking.model_loading import StoredModel
+from mlflow_imbalance.production.alias_history import DEFAULT_ALIAS, rollback_targets
+from mlflow_imbalance.report.text import align_columns
+from mlflow_imbalance.tracking.model_loading import StoredModel, serving_error
 from mlflow_imbalance.tracking.registry import Registry
 from mlflow_imbalance.tracking.scoring_process import ScoringProcess
-from mlflow_imbalance.tracking.serving_check import serving_error
-from mlflow_imbalance.tracking.store import RunContext
-from mlflow_imbalance.workflows.results import RollbackResult, warning_lines
+from mlflow_imbalance.tracking.store import RunContext, Store
+from mlflow_imbalance.workflows.results import HistoryResult, RollbackResult, warning_lines
+
+
+def history(store: Store, name: str, alias: str | None) -> HistoryResult:
+    """Returns the recorded moves of one alias, or of all, and where each alias points now."""
+    registry = Registry.existing(store, name, alias or DEFAULT_ALIAS)
+    moves = [move for move in registry.moves() if alias in (None, move.alias)]
+    aliases = registry.aliases()
+    rows = [
+        [m.time, f"@{m.alias}", m.action, str(m.previous or "-"), str(m.version), m.run_id]
+        for m in moves
+    ]
+    table = align_columns([["time", "alias", "move", "from", "to", "run"], *rows])
+    now = ", ".join(f"@{each} is version {version}" for each, version in sorted(aliases.items()))
+    lines = [*(table if rows else ["No moves are recorded."]), f"Now: {now or 'no aliases'}."]
+    return HistoryResult(name=name, aliases=aliases, moves=moves, summary="\n".join(lines))
 
 
 def rollback(

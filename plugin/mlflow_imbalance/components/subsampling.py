@@ -1,7 +1,7 @@
-"""Subsamples the negatives of a large table without losing the ones that look like positives.
+"""Subsamples the common classes of a large table, at random or by hard-negative mining.
 
-A quick pilot model ranks a fold's training negatives. The hardest are all kept; the rest are
-sampled and weighted up, so a learner sees the table's own prior and nearly all of its boundary.
+In mining, a quick pilot model ranks a fold's training negatives. The hardest are all kept; the rest
+are sampled and weighted up, so a learner sees the table's own prior and nearly all of its boundary.
 """
 
 from collections.abc import Callable
@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from mlflow_imbalance.components.resampling import subsample
 from mlflow_imbalance.model.array_types import Floats, Ints
 
 PILOT_ROWS_PER_CLASS = 4000
@@ -25,6 +24,20 @@ PILOT = {
     "force_col_wise": True,
     "verbosity": -1,
 }
+
+
+def subsample(y: Ints, per_class: int, seed: int) -> Ints:
+    """Returns the positions of at most `per_class` random rows of each class."""
+    random = np.random.default_rng(seed)
+    classes = (np.flatnonzero(y == k) for k in range(y.max() + 1))
+    return np.sort(np.concatenate([random.permutation(rows)[:per_class] for rows in classes]))
+
+
+def per_class_cap(counts: Ints, total: int) -> int:
+    """Returns the largest cap on each class that keeps all of them within `total` rows."""
+    ascending = np.sort(counts)
+    left = total - np.concatenate([[0], np.cumsum(ascending)[:-1]])
+    return int(max(np.max(left // np.arange(len(counts), 0, -1)), 1))
 
 
 def rank_hard_negatives(matrix_of: Callable[[Ints], Any], y: Ints, seed: int) -> Ints:
