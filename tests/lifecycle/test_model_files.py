@@ -165,6 +165,15 @@ def test_missing_or_cut_arrays_are_refused_on_opening_by_every_route(copy, cli, 
     assert (answer.status, "Check that its files are complete" in answer.err) == (2, True)
 
 
+@pytest.mark.parametrize("name", ["training_rows_0.npz", "held_out.npz", "tuning_scores.npz"])
+@pytest.mark.parametrize("is_missing", [True, False])
+def test_a_model_without_all_of_its_metadata_is_not_evaluated(copy, cli, file, name, is_missing):
+    path = copy(space("logistic")) / name
+    path.unlink() if is_missing else path.write_bytes(path.read_bytes()[:-1])
+    answer = cli("evaluate", path.parents[2], file(TABLE))
+    assert (answer.status, name in answer.err) == (2, True)
+
+
 def test_under_another_library_version_a_model_must_predict_as_it_did(copy):
     data = copy(space("lightgbm"))
     expected = predictions(str(data.parents[1]), TABLE)

@@ -28,7 +28,7 @@ from mlflow_imbalance.model.schema import Schema
 from mlflow_imbalance.model.serialization import Serialized, serialize
 from mlflow_imbalance.model.storage import EXAMPLES_FILE, FORMAT_VERSION
 from mlflow_imbalance.production.classifiers import NativeModel
-from mlflow_imbalance.production.metadata import SINGLE_ROLES, ModelMetadata
+from mlflow_imbalance.production.metadata import ROW_INDEX_FILE, SINGLE_ROLES, ModelMetadata
 
 MOVE_SENTENCE = re.compile(
     r"(?P<time>\S+) (?P<name>.+)@(?P<alias>\S+) (?P<action>promoted|forced|rolled back) "
@@ -67,6 +67,8 @@ def convert_model(folder: Path, card: dict[str, Any]) -> NativeModel:
         )
         for path in folder.glob("*.npz")
     }
+    if ROW_INDEX_FILE.format(0) not in files:
+        raise FileNotFoundError("footprint_0.npz is missing")
     for path in folder.glob("probe.json"):
         probe = json.loads(path.read_bytes())
         examples = {"rows": probe["rows"], "predictions": probe["answers"]}

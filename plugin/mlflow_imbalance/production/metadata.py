@@ -1,9 +1,11 @@
 """Defines what a model stores beside its predictor: origin, options, training rows, scores."""
 
 import json
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -149,6 +151,20 @@ class ModelMetadata(Record):
     retuned_from: str | None = None
     retune_run_id: str | None = None
     files: dict[str, bytes] = Field(default={}, exclude=True, repr=False)
+
+    def as_card(self) -> bytes:
+        """Returns the contents of card.json, which lists the other files with their checksums."""
+        checksums = {name: zlib.crc32(content) for name, content in self.files.items()}
+        return json.dumps({**self.model_dump(), "files": checksums}, indent=1).encode()
+
+    @classmethod
+    def from_card(cls, card: dict[str, Any], folder: Path) -> "ModelMetadata":
+        """Reads the files that a card lists. Without one, training rows could pass for new ones."""
+        files = {name: (folder / name).read_bytes() for name in card["files"]}
+        for name, content in files.items():
+            if zlib.crc32(content) != card["files"][name]:
+                raise ValueError(f"{name} is damaged")
+        return cls.model_validate(card | {"files": files})
 
     def updated(self, **changes: Any) -> "ModelMetadata":
         """Returns a validated copy with some fields changed."""

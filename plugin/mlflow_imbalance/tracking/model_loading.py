@@ -138,9 +138,7 @@ def load_native(data: Path) -> NativeModel:
     stored = read_json(data / METADATA_FILE)
     if stored["format_version"] == 1:
         return format_1.convert_model(data, stored)
-    paths = [*data.glob("*.npz"), *data.glob(EXAMPLES_FILE)]
-    files = {path.name: path.read_bytes() for path in paths}
-    return NativeModel(read_predictor(data), ModelMetadata(**stored, files=files))
+    return NativeModel(read_predictor(data), ModelMetadata.from_card(stored, data))
 
 
 def as_native_model(loaded: Any) -> NativeModel | None:

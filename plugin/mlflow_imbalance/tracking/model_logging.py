@@ -112,7 +112,7 @@ def model_files(
 ) -> dict[str, bytes]:
     """Returns every file of a logged model, by its path in the model's folder."""
     data, requirements = predictor_files(predictor, pin)
-    data |= {**metadata.files, METADATA_FILE: json.dumps(metadata.model_dump(), indent=1).encode()}
+    data |= {**metadata.files, METADATA_FILE: metadata.as_card()}
     inputs = tuple(predictor.input_names) if predictor.schema.layout == "frame" else ()
     pins = tuple(sorted({*requirements, *filter(None, map(pin, BASE_PACKAGES))}))
     template, shared = model_template(inputs, json.dumps(predictor.labels), pins)
