@@ -206,7 +206,7 @@ def promote(
         criteria = GateCriteria(margin, parse_floors(split_names(floor)))
         request = PromotionRequest(name, alias, criteria, force, threshold)
         promotion = Promotion(_run_context(experiment, run_id), _open(model), request, process)
-        return promotion.run_on_table(data, given).result()
+        return promotion.run_on_table(data, given)
 
 
 def rollback(

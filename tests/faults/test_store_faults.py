@@ -138,7 +138,7 @@ def test_a_full_temporary_folder_is_named(cli, store, tmp_path, monkeypatch):
         patched.setattr(tempfile, "TemporaryFile", lambda **how: open("/dev/full", "r+b", **how))  # noqa: SIM115
         answer = cli(*GridStudy(tmp_path, range(1)).tune)
     assert answer.status == 1
-    assert "No space left on device. Free some space there, or set TMPDIR" in answer.err
+    assert "No space left on device. Free space there, or point TMPDIR" in answer.err
     assert cli("tune", "--resume", run_id_in_hint(answer.err)).status == 0
     assert_fully_logged(store, run_id_in_hint(answer.err), 1)
 

@@ -284,11 +284,11 @@ def test_the_study_and_its_gate_give_one_interval_for_one_metric(cli, file, name
 @pytest.mark.parametrize("moves", [True, False], ids=["after the move", "before the move"])
 def test_history_is_right_wherever_a_promotion_is_stopped(cli, train, name, monkeypatch, moves):
     cli("promote", train(TABLE), "--name", name)
-    point = Registry.point
+    set_alias = Registry.set_alias
 
     def stopped(*arguments):
         if moves:
-            point(*arguments)
+            set_alias(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:

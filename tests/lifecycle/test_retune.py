@@ -111,7 +111,8 @@ def test_per_row_costs_may_come_from_any_number_column(cli, train, retune, name)
     old, costs = train(priced(TABLE)), ["--cost-fp", 2, "--cost-fn", "amount"]
     new = retune(old, *costs)["model_uri"]
     printed = cli("retune", old, *costs).out
-    assert "New rule: Predicts target = 1 when the row's expected gain is above 0." in printed
+    by_row = "when, by the row's own costs, that lowers the expected cost."
+    assert f"New rule: Predicts target = 1 {by_row}" in printed
     assert "Old rule: Predicts target = 1 when the probability is at least 0." in printed
     rows = priced(NEW)
     scored = predictions(new, rows)

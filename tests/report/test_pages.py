@@ -18,7 +18,9 @@ from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.evaluation.scoring import baseline_metrics, compute_metrics, prefixed
-from mlflow_imbalance.report.pages import evaluation_page
+from mlflow_imbalance.evaluation.subgroups import break_down
+from mlflow_imbalance.report.context import ModelContext, ScoredRows
+from mlflow_imbalance.report.pages import report_page
 from mlflow_imbalance.report.study_context import repeat_command
 from mlflow_imbalance.search.ablation import measure_ablation, paired_trials
 from mlflow_imbalance.settings import Settings
@@ -106,10 +108,12 @@ def test_users_text_stays_text(store, labels):
 def test_an_external_model_gets_the_sections_that_need_no_search():
     outcomes, policy = outcomes_of([0, 0, 0, 1, 1, 0]), Policy()
     constant = Prediction(np.zeros(6), np.zeros(6, dtype=int))
-    metrics = prefixed("test", compute_metrics(outcomes, constant, policy))
+    metrics = prefixed("eval", compute_metrics(outcomes, constant, policy))
     metrics |= prefixed("baseline", baseline_metrics(outcomes, outcomes, policy))
-    arguments = outcomes, constant, policy, ["ok", "bad"], metrics
-    page = evaluation_page("theirs", *arguments, subgroups={"shop": list("aabbcc")}).decode()
+    rows = ScoredRows("evaluated", outcomes, constant, policy, None)
+    model = ModelContext("theirs", ("ok", "bad"), metrics, "eval", rows, rows)
+    breakdowns = break_down({"shop": list("aabbcc")}, outcomes, constant, policy)
+    page = report_page(model, breakdowns).decode()
     assert sections(page) == ["results", "threshold", "curves", "subgroups"]
     assert "the model finds 0 of the 2 that are “bad” and misses 2" in text_of(page)
     assert "a small 2" in text_of(page)

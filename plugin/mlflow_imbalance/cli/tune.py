@@ -84,7 +84,7 @@ def print_study(tuned: "TuneResult", as_json: bool) -> None:
         f"View:  {published.view_hint}",
     ]
     document, gate = ids | study_json(tuned.result), tuned.promotion
-    document |= {"links": published.links, "metrics": document["metrics"] | published.metrics}
+    document["links"] = published.links
     if gate is not None:
         document["promotion"] = gate.to_dict()
         ending += ["", gate.summary]

@@ -23,16 +23,14 @@ from mlflow_imbalance.estimator.inputs import (
     make_problem,
 )
 from mlflow_imbalance.evaluation.metrics import Metrics, Prediction
-from mlflow_imbalance.evaluation.scoring import prefixed
-from mlflow_imbalance.evaluation.subgroups import subgroup_metrics
 from mlflow_imbalance.model.array_types import Floats
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.parsing import ScoringParser
 from mlflow_imbalance.model.rules import probability_threshold
 from mlflow_imbalance.model.schema import as_frame
 from mlflow_imbalance.report.chart_spec import Chart
-from mlflow_imbalance.report.study_context import overview, subgroup_breakdowns
-from mlflow_imbalance.report.summary import study_json, study_warnings, summary_lines
+from mlflow_imbalance.report.study_context import overview
+from mlflow_imbalance.report.summary import study_json, summary_lines
 from mlflow_imbalance.search.final_model import StudyResult
 from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.search.sampler import as_optuna_study
@@ -314,7 +312,7 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return X
 
     def _set_results(self, tuned: TuneResult) -> None:
-        result, published = tuned.result, tuned.published
+        result, published, document = tuned.result, tuned.published, study_json(tuned.result)
         self._roles, self._policy = result.problem.roles, result.problem.policy
         objective = self._policy.objective
         # scikit-learn sorts the classes, where the model puts the positive one last.
@@ -324,17 +322,17 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.threshold_ = probability_threshold(self.predictor_.rule)
         selection = result.selection
         self.best_params_ = selection.best.config.flat() | {"calibration": selection.calibration}
-        self.metrics_ = all_metrics(tuned)
+        self.metrics_ = document["metrics"]
         self.best_score_ = self.metrics_[f"cv/{objective.metric}_corrected"]
         self.cv_results_ = cv_results(result)
         self.study_ = as_optuna_study(result.problem.space, objective, result.trials)
         self.promotion_ = gate = tuned.promotion
         self.summary_ = "\n".join(summary_lines(result) + (["", gate.summary] if gate else []))
-        self.warnings_ = study_warnings(result)
+        self.warnings_ = document["warnings"]
         if gate is not None and not gate.promoted:
             self.warnings_.append(refusal := " ".join(gate.summary.splitlines()[:2]))
             warnings.warn(refusal, stacklevel=3)
-        self.limits_ = study_json(result)["limits"]
+        self.limits_ = document["limits"]
         self.overview_ = overview(result, published.links if published else None)
         self.run_id_ = published and published.run_id
         self.model_uri_ = published and published.model_uri
@@ -454,15 +452,6 @@ def original_labels(problem: Problem) -> np.ndarray:
     # Where `y` writes a class in several ways, the first row's may not be the model's.
     is_mixed = list(map(label_key, given)) != list(map(label_key, problem.roles.labels))
     return np.array(problem.roles.labels) if is_mixed else np.asarray(given)
-
-
-def all_metrics(tuned: TuneResult) -> dict[str, float]:
-    """Returns the final model's metrics, with those of the subgroups."""
-    result = tuned.result
-    if tuned.published is not None:
-        return {**result.final.metrics, **tuned.published.metrics}
-    by_subgroup = subgroup_metrics(subgroup_breakdowns(result))
-    return result.final.metrics | prefixed(result.final.prefix, by_subgroup)
 
 
 def cv_results(result: StudyResult) -> dict[str, list[Any]]:

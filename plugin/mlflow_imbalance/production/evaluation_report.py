@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from mlflow_imbalance.data.roles import require_columns
-from mlflow_imbalance.evaluation.calibration import is_constant
-from mlflow_imbalance.evaluation.permutation_test import SIGNIFICANCE, permutation_p_value
+from mlflow_imbalance.evaluation.permutation_test import permutation_p_value
 from mlflow_imbalance.evaluation.scoring import baseline_metrics, prefixed
 from mlflow_imbalance.evaluation.subgroups import break_down, subgroup_metrics
 from mlflow_imbalance.production.classifiers import ModelOutput
@@ -13,8 +12,9 @@ from mlflow_imbalance.production.eval_set import EvalSet, Evaluation, evaluate_o
 from mlflow_imbalance.production.external_outputs import with_threshold
 from mlflow_imbalance.production.gate import violations
 from mlflow_imbalance.report.artifacts import MetricSeries, make_artifacts
-from mlflow_imbalance.report.pages import evaluation_page
-from mlflow_imbalance.report.text import CONSTANT_PROBABILITY_WARNING, negative_savings_warning
+from mlflow_imbalance.report.context import ModelContext, ScoredRows
+from mlflow_imbalance.report.findings import BASELINE, result_warnings
+from mlflow_imbalance.report.pages import report_page
 
 MODEL = "the model"
 MIN_TO_EVALUATE = 2
@@ -52,28 +52,23 @@ def make_evaluation_report(
     eval_set, prediction = evaluation.eval_set, evaluation.output[MODEL].prediction
     outcomes, policy, labels = eval_set.outcomes, eval_set.policy, eval_set.roles.labels
     groups = {column: eval_set.source.frame[column] for column in subgroups}
-    metrics = evaluation.metrics(MODEL)
-    metrics |= subgroup_metrics(break_down(groups, outcomes, prediction, policy))
+    breakdowns = break_down(groups, outcomes, prediction, policy)
+    metrics = evaluation.metrics(MODEL) | subgroup_metrics(breakdowns)
     baseline = baseline_metrics(outcomes, outcomes, policy)
     p_value = permutation_p_value(outcomes, prediction.scores, seed=0)
     reference = prefixed("baseline", baseline) | {"chance_p_value": p_value}
+    logged = prefixed("eval", metrics) | reference
 
     warnings = evaluation.notes
     warnings += [f"The model {each}." for each in violations(policy.constraints, metrics)]
     if all_rows and (seen := evaluation.trained_on[MODEL]):
         warnings.append(f"The metrics are optimistic: {seen:,} of these are training rows.")
-    if metrics.get("savings", 0.0) < 0:
-        warnings.append(negative_savings_warning(metrics["savings"]))
-    if output.kind == "probabilities" and is_constant(prediction.probability):
-        warnings.append(CONSTANT_PROBABILITY_WARNING)
-    if p_value > SIGNIFICANCE:
-        test = f"permutation test, p = {p_value:.2f}"
-        warnings.append(f"The model is no better than chance ({test}).")
+    probability = prediction.probability if output.kind == "probabilities" else None
+    warnings += result_warnings(metrics.get("savings", 0.0), probability, p_value)
+
     artifacts = make_artifacts(outcomes, prediction, policy, output.rule, labels)
-    on_page = prefixed("test", metrics) | reference
-    page = evaluation_page(name, outcomes, prediction, policy, labels, on_page, output.rule, groups)
-    lines = evaluation.metric_lines({"model": metrics, "baseline": baseline})
-    lines.append("The baseline predicts the same for every row.")
-    files = {**artifacts.files, "report.html": page}
-    logged = prefixed("eval", metrics) | reference
+    rows = ScoredRows("evaluated", outcomes, prediction, policy, output.rule)
+    model = ModelContext(name, tuple(map(str, labels)), logged, "eval", rows, rows)
+    files = {**artifacts.files, "report.html": report_page(model, breakdowns)}
+    lines = [*evaluation.metric_lines({"model": metrics, "baseline": baseline}), BASELINE]
     return EvaluationReport(evaluation, logged, files, artifacts.series, warnings, lines)

@@ -80,7 +80,6 @@ class Retuned:
 
     model: NativeModel
     policy: Policy
-    guarantee: Guarantee | None
     metrics: dict[str, float]
     evaluation: Evaluation | None
 
@@ -112,7 +111,7 @@ def retune(
         decided = rule.decide(tuning.probability, tuning.outcomes.amounts)
         metrics = compute_metrics(tuning.outcomes, Prediction(tuning.probability, decided), policy)
     metadata = new_metadata(data, predictor, decision, guarantee)
-    return Retuned(NativeModel(predictor, metadata), policy, guarantee, metrics, data.evaluation)
+    return Retuned(NativeModel(predictor, metadata), policy, metrics, data.evaluation)
 
 
 def stored_tuning_data(model: NativeModel, decision: DecisionOptions) -> TuningData:

@@ -156,10 +156,7 @@ def count_copies(known: Hashes, keys: Hashes) -> Ints:
 
 def earlier_copies(keys: Hashes) -> Ints:
     """Returns, for each key, how often it has already occurred in `keys`."""
-    order = np.argsort(keys, kind="stable")
-    earlier = np.empty(len(keys), dtype=np.int64)
-    earlier[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
-    return earlier
+    return pd.Series(keys).groupby(keys, sort=False).cumcount().to_numpy()
 
 
 def splitmix64(values: Hashes) -> Hashes:

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlflow_imbalance.decision.metric_properties import METRICS
+from mlflow_imbalance.evaluation.calibration import is_constant
 from mlflow_imbalance.evaluation.intervals import Ablation
+from mlflow_imbalance.evaluation.permutation_test import SIGNIFICANCE
+from mlflow_imbalance.model.array_types import Floats
 from mlflow_imbalance.report.context import ModelContext, StudyContext
 from mlflow_imbalance.report.text import (
     capital,
@@ -111,6 +114,21 @@ def chance_sentence(p_value: float) -> str:
         "This model is no better than chance: shuffled labels score as well (permutation test, "
         f"p = {p_value:.2f}). Do not act on it."
     )
+
+
+def result_warnings(savings: float, probability: Floats | None, p_value: float) -> list[str]:
+    """Warns of a model that loses money, gives every row one probability, or ranks by chance."""
+    warnings = []
+    if savings < 0:
+        warnings.append(
+            f"These decisions cost {number(-savings)} more per row than the baseline, which "
+            "predicts the same for every row."
+        )
+    if probability is not None and is_constant(probability):
+        warnings.append("This model gives practically the same probability to every row.")
+    if p_value > SIGNIFICANCE:
+        warnings.append(chance_sentence(p_value))
+    return warnings
 
 
 def selection_bias_sentence(model: ModelContext) -> str:

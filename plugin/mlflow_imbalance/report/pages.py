@@ -6,39 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from mlflow_imbalance.data.outcomes import Outcomes
-from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.cost_sensitivity import cost_scenarios
-from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.evaluation.rates import FEW_ROWS, class_results
-from mlflow_imbalance.evaluation.subgroups import COMPARED_RATES, Breakdown, break_down
-from mlflow_imbalance.model.rules import Rule
+from mlflow_imbalance.evaluation.subgroups import COMPARED_RATES, Breakdown
 from mlflow_imbalance.report import findings
 from mlflow_imbalance.report.chart_spec import Chart
 from mlflow_imbalance.report.charts import history_chart, report_charts
-from mlflow_imbalance.report.context import ModelContext, ScoredRows, StudyContext
+from mlflow_imbalance.report.context import ModelContext, StudyContext
 from mlflow_imbalance.report.templating import render
-
-
-def evaluation_page(
-    name: str,
-    outcomes: Outcomes,
-    prediction: Prediction,
-    policy: Policy,
-    labels: Sequence[Any],
-    metrics: Mapping[str, float],
-    rule: Rule | None = None,
-    subgroups: Mapping[str, Any] | None = None,
-) -> bytes:
-    """Returns the report of a model on labelled rows, without the sections about a search.
-
-    `metrics` have the prefix `test/`, and `subgroups` maps a column to its values for these
-    rows. `rule` is None for an external model, whose rule is unknown.
-    """
-    rows = ScoredRows("evaluated", outcomes, prediction, policy, rule)
-    model = ModelContext(name, tuple(map(str, labels)), metrics, "test", rows, rows)
-    return report_page(model, break_down(subgroups or {}, outcomes, prediction, policy))
 
 
 def report_page(

@@ -11,7 +11,6 @@ from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
 from mlflow_imbalance.evaluation.importance import Importances, permutation_importance
 from mlflow_imbalance.evaluation.intervals import paired_effect
-from mlflow_imbalance.evaluation.subgroups import Breakdown, break_down
 from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.report import findings
 from mlflow_imbalance.report.charts import history_chart, report_charts
@@ -132,15 +131,6 @@ def column_importance(result: StudyResult) -> Importances:
         min(seconds, MAX_SHUFFLING_SECONDS),
         problem.settings.seed,
     )
-
-
-def subgroup_breakdowns(result: StudyResult) -> list[Breakdown]:
-    """Returns the results by subgroup on the test set, or on the validation rows without one."""
-    problem, folds, scored = result.problem, result.problem.folds, result.final.headline
-    part = problem.test or problem.train
-    rows = part.rows if problem.test else part.rows[folds.validation_rows][folds.evaluated]
-    values = {name: part.source.frame[name].iloc[rows] for name in problem.settings.subgroups}
-    return break_down(values, scored.outcomes, scored.prediction, problem.policy)
 
 
 def repeat_command(settings: Settings, trials: int) -> str:

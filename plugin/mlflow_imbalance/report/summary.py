@@ -4,16 +4,16 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from mlflow_imbalance.evaluation.calibration import is_constant
 from mlflow_imbalance.evaluation.pseudo_counts import weight_ratio
+from mlflow_imbalance.evaluation.scoring import prefixed
+from mlflow_imbalance.evaluation.subgroups import Breakdown, break_down, subgroup_metrics
 from mlflow_imbalance.model.rules import ThresholdRule, probability_threshold
 from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.report import findings
 from mlflow_imbalance.report.context import ModelContext, ScoredRows
 from mlflow_imbalance.report.text import (
-    CONSTANT_PROBABILITY_WARNING,
     align_columns,
-    negative_savings_warning,
+    describe_rule,
     number,
     summary_metrics,
     title,
@@ -56,35 +56,20 @@ def rule_lines(result: StudyResult) -> list[str]:
 
 
 def rule_sentence(result: StudyResult) -> str:
-    rule, policy, roles = result.final.predictor.rule, result.problem.policy, result.problem.roles
-    metric = policy.threshold_metric
-    if not isinstance(rule, ThresholdRule):
-        if metric == "cost":
-            return "Predicts the class with the lowest expected cost."
+    """Says what the decision rule predicts, and what it was chosen for."""
+    rule, policy = result.final.predictor.rule, result.problem.policy
+    predicts, metric = describe_rule(rule, result.problem.roles), policy.threshold_metric
+    if not isinstance(rule, ThresholdRule) and metric != "cost":
         metric = metric if metric in ("balanced_accuracy", "f_beta") else "f1"
         return f"Predicts the class that is best for {title(metric)}, averaged over the classes."
-    # The estimator calls its unnamed target "(y)".
-    predicts = f"Predicts {'y' if roles.target == '(y)' else roles.target} = {roles.labels[1]!r}"
-    if rule.row_costs is not None:
-        return f"{predicts} when, by the row's own costs, that {required_saving(rule.threshold)}."
+    if probability_threshold(rule) is None:
+        return predicts
     guarantee, purpose = result.final.guarantee, f"to optimise {title(metric)}"
     if guarantee is not None and not guarantee.met:
         purpose = "to come nearest to the constraint, which is NOT met"
     elif policy.constraints or policy.capacity:
         purpose += f" within the {'constraint' if policy.constraints else 'average capacity'}"
-    return (
-        f"{predicts} when the probability is at least {rule.threshold:.3g}. This threshold was "
-        f"chosen {purpose}."
-    )
-
-
-def required_saving(threshold: float) -> str:
-    """Describes a threshold on a row's expected saving."""
-    if abs(threshold) < 1e-300:
-        return "lowers the expected cost"
-    if threshold < 0:
-        return f"lowers the expected cost, or raises it by at most {number(-threshold)}"
-    return f"lowers the expected cost by at least {number(threshold)}"
+    return f"{predicts} This threshold was chosen {purpose}."
 
 
 def score_lines(model: ModelContext) -> Iterator[str]:
@@ -156,13 +141,9 @@ def study_warnings(result: StudyResult) -> list[str]:
         first = failed[0]
         found.append(f"{len(failed)} trials failed. The first, {first.name}: {first.reason}")
     found += [*constraint_warnings(result), *weight_warnings(result), *entity_warnings(result)]
-    if (savings := final.metrics.get(f"{final.prefix}/savings", 0.0)) < 0:
-        found.append(negative_savings_warning(savings))
-    if final.test is not None and is_constant(final.test.prediction.probability):
-        found.append(CONSTANT_PROBABILITY_WARNING)
-    if not final.beats_chance:
-        found.append(findings.chance_sentence(final.metrics["chance_p_value"]))
-    return found
+    savings = final.metrics.get(f"{final.prefix}/savings", 0.0)
+    probability = final.test.prediction.probability if final.test else None
+    return found + findings.result_warnings(savings, probability, final.metrics["chance_p_value"])
 
 
 def constraint_warnings(result: StudyResult) -> Iterator[str]:
@@ -212,9 +193,18 @@ def weight_warnings(result: StudyResult) -> Iterator[str]:
         )
 
 
+def subgroup_breakdowns(result: StudyResult) -> list[Breakdown]:
+    """Returns the results by subgroup on the test set, or on the validation rows without one."""
+    problem, folds, scored = result.problem, result.problem.folds, result.final.headline
+    part = problem.test or problem.train
+    rows = part.rows if problem.test else part.rows[folds.validation_rows][folds.evaluated]
+    values = {name: part.source.frame[name].iloc[rows] for name in problem.settings.subgroups}
+    return break_down(values, scored.outcomes, scored.prediction, problem.policy)
+
+
 def study_json(result: StudyResult) -> dict[str, Any]:
     """Returns what `tune --json` prints about the study."""
-    guarantee = result.final.guarantee
+    guarantee, by_subgroup = result.final.guarantee, subgroup_metrics(subgroup_breakdowns(result))
     return {
         "chosen": result.final.name,
         "objective": result.problem.policy.objective.metric,
@@ -223,7 +213,7 @@ def study_json(result: StudyResult) -> dict[str, Any]:
         "best_trial": result.selection.best.config.flat(),
         "beats_chance": result.final.beats_chance,
         "limits": guarantee and guarantee.as_dict(result.problem.roles),
-        "metrics": result.final.metrics,
+        "metrics": result.final.metrics | prefixed(result.final.prefix, by_subgroup),
         "data": result.problem.describe(),
         "warnings": study_warnings(result),
     }

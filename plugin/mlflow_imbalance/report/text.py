@@ -4,11 +4,12 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 
+from mlflow_imbalance.data.roles import Roles
 from mlflow_imbalance.decision.metric_properties import METRICS
 from mlflow_imbalance.decision.policy import Policy
+from mlflow_imbalance.model.rules import Rule, ThresholdRule
 
 MAX_LABEL_LENGTH = 40
-CONSTANT_PROBABILITY_WARNING = "This model gives practically the same probability to every row."
 COMPONENT_TITLES = {
     "class_weight": {"balanced": "balanced class weights", "ratio": "tuned class weights"},
     "resampler": {
@@ -37,12 +38,24 @@ def component_title(kind: str, name: str) -> str:
     return COMPONENT_TITLES[kind].get(name, f"{name} {kind.replace('_', ' ')}")
 
 
-def negative_savings_warning(savings: float) -> str:
-    """Returns the warning for negative savings per row."""
-    return (
-        f"These decisions cost {number(-savings)} more per row than the baseline, which predicts "
-        "the same for every row."
-    )
+def describe_rule(rule: Rule, roles: Roles) -> str:
+    """Returns a sentence that says what a decision rule predicts, and when."""
+    if not isinstance(rule, ThresholdRule):
+        return "Predicts the class with the lowest expected cost."
+    # The estimator calls its unnamed target "(y)".
+    predicts = f"Predicts {'y' if roles.target == '(y)' else roles.target} = {roles.labels[1]!r}"
+    if rule.row_costs is not None:
+        return f"{predicts} when, by the row's own costs, that {required_saving(rule.threshold)}."
+    return f"{predicts} when the probability is at least {rule.threshold:.3g}."
+
+
+def required_saving(threshold: float) -> str:
+    """Describes a threshold on a row's expected saving."""
+    if abs(threshold) < 1e-300:
+        return "lowers the expected cost"
+    if threshold < 0:
+        return f"lowers the expected cost, or raises it by at most {number(-threshold)}"
+    return f"lowers the expected cost by at least {number(threshold)}"
 
 
 def quoted(label: object) -> str:

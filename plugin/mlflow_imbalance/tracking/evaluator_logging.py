@@ -77,7 +77,7 @@ def evaluate_dataset(
         logging.getLogger(__name__).warning(warning)
 
     store = Store()
-    run = Run.of(store, entity := store.client.get_run(run_id))
+    run = Run(store, entity := store.client.get_run(run_id))
     files = {f"{ARTIFACT_FOLDER}/{file}": content for file, content in report.files.items()}
     run.log_files(files)
     run.log(metrics={} if mlflow_logs_metrics else report.metrics, series=report.series)

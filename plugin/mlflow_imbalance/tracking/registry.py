@@ -7,13 +7,12 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from mlflow.exceptions import MlflowException
 from pydantic import TypeAdapter
 
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.production import format_1
 from mlflow_imbalance.production.alias_history import Action, AliasMove
-from mlflow_imbalance.tracking.store import Run, Store, get_or_none
+from mlflow_imbalance.tracking.store import Run, Store, get_or_none, search_all, suppress_code
 
 if TYPE_CHECKING:
     from mlflow_imbalance.tracking.model_loading import StoredModel
@@ -67,15 +66,8 @@ class Registry:
         return {alias: int(version) for alias, version in entry.aliases.items()} if entry else {}
 
     def versions(self) -> dict[int, Any]:
-        return {int(version.version): version for version in self._all_versions()}
-
-    def _all_versions(self) -> Iterator[Any]:
-        token = None
-        while True:
-            page = self.client.search_model_versions(f'name = "{self.name}"', page_token=token)
-            yield from page
-            if not (token := page.token):
-                return
+        found = search_all(self.client.search_model_versions, f'name = "{self.name}"')
+        return {int(version.version): version for version in found}
 
     def version_of(self, model: "StoredModel") -> int | None:
         """Returns the first version that holds this model, whoever registered it, or None."""
@@ -108,11 +100,8 @@ class Registry:
         """
         if (version := self.version_of(model)) is not None:
             return version
-        try:
+        with suppress_code("RESOURCE_ALREADY_EXISTS"):
             self.client.create_registered_model(self.name)
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_ALREADY_EXISTS":
-                raise
         source, run_id = self._logged_uri(model), run.id
         model_id = source and model.description.model_id
         if source is None:
@@ -186,7 +175,7 @@ class Registry:
         return moves[::-1]
 
     def _numbered_moves(self) -> Iterator[tuple[int, str]]:
-        for version in self._all_versions():
+        for version in self.versions().values():
             for key, text in version.tags.items():
                 if key.startswith(MOVE_TAG) and (number := key.removeprefix(MOVE_TAG)).isdigit():
                     yield int(number), text

@@ -65,7 +65,7 @@ class StoredStudy:
     def find(cls, store: Store, run_id: str) -> "StoredStudy":
         """Reads the study of a run id, or raises InputError if it cannot be resumed."""
         found = find_run(store, run_id)
-        run, tags = Run.of(store, found), found.data.tags
+        run, tags = Run(store, found), found.data.tags
         if tags.get(ROLE_TAG) != "study":
             parent = tags.get("mlflow.parentRunId") if ROLE_TAG in tags else None
             hint = f"Its study is {parent}." if parent else "Give the id that `tune` printed."
@@ -127,7 +127,7 @@ class StoredStudy:
         """Raises InputError if `problem` differs from the study, or the study is still running."""
         if self.record is not None:
             require_same_study(self.record, problem)
-        experiment = self.run.client.get_experiment(self.run.experiment_id).name
+        experiment = self.run.experiment_name()
         if problem.settings.experiment not in (None, experiment):
             raise InputError(f"The study is in the experiment {experiment!r}. Omit --experiment.")
         if self.status == "RUNNING" and (other := self._running_coordinator()):
@@ -178,7 +178,7 @@ def restore_trial(
     tags = child.data.tags
     trial = read_trial(fold_data, tags, child.info.start_time / 1000)
     if trial.state == "complete" and trial.fit_key not in fit_cache:
-        stored = retrier.call(partial(read_required, Run.of(store, child), SCORES_FILE))
+        stored = retrier.call(partial(read_required, Run(store, child), SCORES_FILE))
         fetch = partial(retrier.call, partial(load_fold_models, tags[MODEL_URI_TAG]))
         fit_cache.put_resumed(trial.fit_key, np.load(io.BytesIO(stored)), fetch)
     return trial

@@ -1,7 +1,6 @@
 """Wraps the tracking store and its runs, using a client with explicit ids and no active run."""
 
 import hashlib
-import itertools
 import os
 import re
 import shlex
@@ -10,7 +9,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -74,11 +73,8 @@ class Store:
                 return chosen
             name = os.environ.get("MLFLOW_EXPERIMENT_NAME", DEFAULT_EXPERIMENT)
         if self.client.get_experiment_by_name(name) is None:
-            try:
+            with suppress_code("RESOURCE_ALREADY_EXISTS"):
                 return self.client.create_experiment(name)
-            except MlflowException as error:
-                if error.error_code != "RESOURCE_ALREADY_EXISTS":
-                    raise
         experiment = self.client.get_experiment_by_name(name)
         if experiment.lifecycle_stage != "active":
             raise InputError(f"The experiment {name!r} is deleted. Restore it or choose another.")
@@ -94,7 +90,7 @@ class Store:
         """Creates a run with MLflow's default tags, and with any secrets redacted."""
         tags = {key: redact(value) for key, value in {**self._default_tags, **tags}.items()}
         start_time = milliseconds(started_at)
-        return Run.of(self, self.client.create_run(experiment_id, start_time, tags, redact(name)))
+        return Run(self, self.client.create_run(experiment_id, start_time, tags, redact(name)))
 
     def start_run(
         self,
@@ -122,14 +118,14 @@ class Store:
     def _reuse_run(
         self, run_id: str, experiment: str | None, name: str, tags: Mapping[str, str]
     ) -> "Run":
-        info = self.client.get_run(run_id).info
-        if experiment not in (None, self.client.get_experiment(info.experiment_id).name):
+        entity = self.client.get_run(run_id)
+        run = Run(self, entity)
+        if experiment not in (None, run.experiment_name()):
             raise InputError(
                 "`mlflow run` has already chosen the experiment. Give it --experiment-name "
                 f"{experiment!r} in place of -P experiment."
             )
-        run = Run(self, run_id, info.experiment_id)
-        renamed = {"mlflow.runName": name} if is_generated_run_name(info.run_name) else {}
+        renamed = {"mlflow.runName": name} if is_generated_run_name(entity.info.run_name) else {}
         run.log(tags={**tags, **renamed})
         return run
 
@@ -140,15 +136,14 @@ class Run:
     No metric is given a time before `min_timestamp`.
     """
 
-    def __init__(self, store: Store, run_id: str, experiment_id: str) -> None:
-        self.store, self.id, self.experiment_id = store, run_id, experiment_id
-        self.client = store.client
+    def __init__(self, store: Store, entity: Any) -> None:
+        """Wraps `entity`, a run that MLflow's client has returned."""
+        self.store, self.client = store, store.client
+        self.id, self.experiment_id = entity.info.run_id, entity.info.experiment_id
         self.min_timestamp = 0
 
-    @classmethod
-    def of(cls, store: Store, entity: Any) -> "Run":
-        """Returns the handle of a run that MLflow's client has returned."""
-        return cls(store, entity.info.run_id, entity.info.experiment_id)
+    def experiment_name(self) -> str:
+        return self.client.get_experiment(self.experiment_id).name
 
     def fetch(self) -> Any:
         """Reads the run's current info and data from the store."""
@@ -159,16 +154,11 @@ class Run:
         tags = {**tags, "mlflow.parentRunId": self.id}
         return self.store.create_run(self.experiment_id, name, tags, started_at)
 
-    def children(self, condition: str | None = None) -> Iterator[Any]:
+    def children(self, condition: str | None = None) -> list[Any]:
         """Returns MLflow's entities of the child runs that match `condition`, oldest first."""
         query = " AND ".join(filter(None, [f"tags.mlflow.parentRunId = '{self.id}'", condition]))
         order = ["attributes.start_time ASC"]
-        search = partial(self.client.search_runs, [self.experiment_id], query, order_by=order)
-        # All pages are read first, since a caller that deletes runs would shift the pages.
-        pages = [search()]
-        while pages[-1].token:
-            pages.append(search(page_token=pages[-1].token))
-        return itertools.chain.from_iterable(pages)
+        return search_all(self.client.search_runs, [self.experiment_id], query, order_by=order)
 
     def log(
         self,
@@ -229,16 +219,12 @@ class RunContext:
     store: Store
     experiment: str | None = None
     launched: str | None = None
-    experiment_id: str | None = None
 
     @contextmanager
     def run(self, role: str, name: str, tags: Mapping[str, str]) -> Iterator[Run]:
         """Opens the command's run, and ends it as finished or failed on leaving the block."""
         tags, name = {ROLE_TAG: role, **tags}, name[:240]
-        if self.experiment_id is None:
-            run = self.store.start_run(self.experiment, name, tags, self.launched)
-        else:
-            run = self.store.create_run(self.experiment_id, name, tags)
+        run = self.store.start_run(self.experiment, name, tags, self.launched)
         status = "FAILED"
         try:
             yield run
@@ -251,8 +237,9 @@ def reason_tag(reason: str) -> dict[str, str]:
     return {REASON_TAG: redact(reason)[:MAX_REASON_LENGTH]}
 
 
-def constraints_tag(met: bool) -> dict[str, str]:
-    return {"imbalance.limits": "met" if met else "not met"}
+def constraints_tag(limits: Mapping[str, Any] | None) -> dict[str, str]:
+    """Returns the tag that says whether a model's `limits` are met; none without constraints."""
+    return {"imbalance.limits": "met" if limits["met"] else "not met"} if limits else {}
 
 
 def open_existing_store() -> Store:
@@ -271,9 +258,27 @@ def open_existing_store() -> Store:
 
 def get_or_none(get: Any, name: str) -> Any:
     """Returns `get(name)`, or None if MLflow says that there is no such resource."""
-    try:
+    with suppress_code("RESOURCE_DOES_NOT_EXIST"):
         return get(name)
+    return None
+
+
+@contextmanager
+def suppress_code(error_code: str) -> Iterator[None]:
+    """Suppresses an MlflowException that has this code, and lets any other through."""
+    try:
+        yield
     except MlflowException as error:
-        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+        if error.error_code != error_code:
             raise
-        return None
+
+
+def search_all(search: Any, *arguments: Any, **options: Any) -> list[Any]:
+    """Returns the results on every page of one of the client's searches.
+
+    All pages are read at once, since a caller that deletes results would shift the pages.
+    """
+    pages = [search(*arguments, **options)]
+    while pages[-1].token:
+        pages.append(search(*arguments, **options, page_token=pages[-1].token))
+    return [result for page in pages for result in page]

@@ -193,9 +193,7 @@ class StudyLog:
         metadata = final_metadata(self.metadata, self.problem, final)
         uri = log_model(self.run, f"chosen · {final.name}", predictor, metadata)
         tags = {MODEL_URI_TAG: uri, "imbalance.chosen": final.name}
-        if final.guarantee is not None:
-            tags |= constraints_tag(final.guarantee.met)
-        self.run.log(metrics=final.metrics, tags=tags)
+        self.run.log(metrics=final.metrics, tags=tags | constraints_tag(metadata.limits))
         return uri
 
 
@@ -216,7 +214,7 @@ def clean_up_children(study: Run, children: Iterable[Any]) -> dict[int, Any]:
     """Ends the fully logged runs and deletes the others. Returns the trials' runs by number."""
     trials: dict[int, Any] = {}
     for child in children:
-        tags, run = child.data.tags, Run.of(study.store, child)
+        tags, run = child.data.tags, Run(study.store, child)
         if ROLE_TAG not in tags or (tags[ROLE_TAG] != "trial" and child.info.status != "RUNNING"):
             continue
         if STATE_TAG not in tags:
@@ -244,7 +242,7 @@ def replacing_final_results(study: Run) -> Iterator[None]:
     """Replaces a study's blend, baseline, final model and metrics with those logged inside it."""
     for role in ("blend", "baseline"):
         for child in study.children(f"tags.`{ROLE_TAG}` = '{role}'"):
-            discard_run(Run.of(study.store, child))
+            discard_run(Run(study.store, child))
     earlier_models = logged_models(study)
     # The latest value of a metric is the one with the latest time, whichever clock gave it.
     study.min_timestamp = max((each.timestamp + 1 for each in latest_metrics(study)), default=0)

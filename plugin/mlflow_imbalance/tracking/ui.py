@@ -27,7 +27,7 @@ def find_published_study(store: Store, run_id: str | None) -> Run | None:
             f"This store has no finished study {run_id!r}. Give the run id that `tune` printed, "
             "or none for the latest study."
         )
-    return Run.of(store, found[0]) if found else None
+    return Run(store, found[0]) if found else None
 
 
 def server_address(uri: str) -> str | None:
@@ -40,13 +40,13 @@ def view_key(run: Run) -> str:
     return f"imbalance-{run.id}"
 
 
-def leaderboard_route(run: Run) -> str:
-    query = f"{CLASSIC_UI}&viewStateShareKey={view_key(run)}"
-    return f"#/experiments/{run.experiment_id}/runs?{query}"
-
-
-def report_route(run: Run) -> str:
-    return f"#/experiments/{run.experiment_id}/runs/{run.id}/artifacts/{REPORT_FILE}?{CLASSIC_UI}"
+def study_routes(run: Run) -> dict[str, str]:
+    """Returns the routes within the UI to a study's leaderboard and report."""
+    runs = f"#/experiments/{run.experiment_id}/runs"
+    return {
+        "leaderboard": f"{runs}?{CLASSIC_UI}&viewStateShareKey={view_key(run)}",
+        "report": f"{runs}/{run.id}/artifacts/{REPORT_FILE}?{CLASSIC_UI}",
+    }
 
 
 def ui_address(store: Store, port: int) -> str:
@@ -57,10 +57,7 @@ def ui_address(store: Store, port: int) -> str:
 def study_links(run: Run, port: int = UI_PORT) -> dict[str, str]:
     """Returns the URLs of a study's leaderboard and report."""
     address = ui_address(run.store, port)
-    return {
-        "leaderboard": f"{address}/{leaderboard_route(run)}",
-        "report": f"{address}/{report_route(run)}",
-    }
+    return {name: f"{address}/{route}" for name, route in study_routes(run).items()}
 
 
 def escape_markdown(text: str) -> str:
@@ -73,7 +70,7 @@ def set_run_description(run: Run, lines: Sequence[str]) -> None:
     """Sets the run's description, with links, unless a user has written or edited it."""
     tags = run.fetch().data.tags
     first, *others = map(escape_markdown, lines)
-    links = f"[Report]({report_route(run)}) · [Leaderboard]({leaderboard_route(run)})"
+    links = "[Report]({report}) · [Leaderboard]({leaderboard})".format_map(study_routes(run))
     text = "  \n".join([f"{first} {links}", *others])
     current = tags.get(DESCRIPTION_TAG)
     is_ours = not current or text_digest(current) == tags.get(DESCRIPTION_DIGEST_TAG)

@@ -4,7 +4,6 @@ from pathlib import PurePath
 
 from mlflow_imbalance.production.eval_set import EvalOptions, run_model
 from mlflow_imbalance.production.evaluation_report import make_evaluation_report
-from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.tracking.model_loading import StoredModel
 from mlflow_imbalance.tracking.store import RunContext
 from mlflow_imbalance.workflows.input_tables import Table, read_eval_set, table_name
@@ -42,7 +41,7 @@ def evaluate(
         )
         given = options.model_dump(exclude_unset=True)
         given |= {"data": table_name(data), "threshold": threshold}
-        params = {f"evaluate.{k}": redact(str(v)) for k, v in given.items() if v is not None}
+        params = {f"evaluate.{k}": v for k, v in given.items() if v is not None}
         run.log_files({**report.files, **result.files("evaluation")})
         run.log(params, report.metrics, series=report.series)
     return result

@@ -21,7 +21,6 @@ from mlflow_imbalance.production.gate import (
     GateResult,
     run_gate,
 )
-from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.tracking.model_loading import StoredModel, require_external, serving_error
 from mlflow_imbalance.tracking.registry import DESCRIPTION_PREFIX, LABELS_TAG, Registry, check_names
 from mlflow_imbalance.tracking.scoring_process import ScoringProcess
@@ -46,117 +45,6 @@ class PromotionRequest:
     threshold: float | None = None
 
 
-@dataclass(frozen=True)
-class PromotionRecord:
-    """Holds how a promotion ended. `champion` is the version that had the alias before it."""
-
-    request: PromotionRequest
-    outcome: Outcome
-    gate: GateResult
-    version: int
-    champion: int | None
-    run_id: str | None = None
-
-    @property
-    def promoted(self) -> bool:
-        return self.outcome in ("passed", "forced")
-
-    def result(self) -> PromotionResult:
-        """Returns the public result, with its printed summary."""
-        gate, request = self.gate, self.request
-        difference = gate.comparison.as_dict() if gate.comparison else {}
-        return PromotionResult(
-            **{**difference, "verdict": gate.verdict},
-            promoted=self.promoted,
-            outcome=self.outcome,
-            reason=gate.reason,
-            name=request.name,
-            alias=request.alias,
-            version=self.version,
-            previous_version=self.champion,
-            model_uri=f"models:/{request.name}/{self.version}",
-            run_id=self.run_id,
-            data=RowCounts(**gate.evaluation.row_counts()) if gate.evaluation else None,
-            metrics=self.metrics(),
-            warnings=list(gate.notes),
-            summary="\n".join(self.lines()),
-        )
-
-    def metrics(self) -> dict[str, float]:
-        """Returns both models' metrics under keys such as challenger/recall."""
-        metrics: dict[str, float] = {}
-        for name, values in self.gate.metrics.items():
-            metrics |= prefixed(name.removeprefix("the "), dict(values))
-        return metrics
-
-    @property
-    def headline(self) -> str:
-        name, alias = self.request.name, self.request.alias
-        if self.outcome == "unchanged":
-            return f"Nothing changed: version {self.version} is already {name}@{alias}."
-        if self.promoted:
-            replaced = "" if self.champion is None else f", in place of version {self.champion}"
-            how = "Forced" if self.outcome == "forced" else "Promoted"
-            return f"{how}: version {self.version} is now {name}@{alias}{replaced}."
-        return f"Refused: version {self.version} of {name} does not become @{alias}."
-
-    def lines(self) -> list[str]:
-        if self.outcome == "unchanged":
-            return [self.headline]
-        gate, lines = self.gate, [self.headline, self.gate.reason]
-        if gate.evaluation and gate.metrics:
-            models = {name.removeprefix("the "): each for name, each in gate.metrics.items()}
-            lines += ["", *gate.evaluation.metric_lines(models)]
-        return [*lines, *warning_lines(gate.notes), "", f"Recorded in run {self.run_id}"]
-
-
-def log_promotion(
-    run: Run, registry: Registry, promotion: PromotionRecord, eval_set: EvalSet | None
-) -> None:
-    """Logs the promotion to its run, and tags and describes the model version."""
-    gate, request, result = promotion.gate, promotion.request, promotion.result()
-    tags = {
-        "imbalance.gate": promotion.outcome,
-        "imbalance.verdict": gate.verdict,
-        REASON_TAG: gate.reason,
-    }
-    params = {
-        "alias": request.alias,
-        "version": promotion.version,
-        "champion": promotion.champion,
-        "margin": request.criteria.margin,
-        "floors": ", ".join(f"{floor.metric}={floor.bound:g}" for floor in request.criteria.floors),
-        "force": request.force,
-        "threshold": request.threshold,
-        "metric": result.metric,
-        "data": eval_set and redact(eval_set.source.name),
-    }
-    values = result.to_dict()
-    values |= values["data"] or {}
-    wanted = ("difference", "low", "high", "rows", "positives", "excluded")
-    metrics = prefixed("gate", {name: values[name] for name in wanted if name in values})
-    description = version_description(promotion)
-    run.log(
-        {f"gate.{name}": value for name, value in params.items() if value not in (None, "")},
-        metrics | result.metrics,
-        {**tags, DESCRIPTION_TAG: description},
-    )
-    run.log_files(result.files("promotion"))
-    registry.annotate(promotion.version, {**tags, "imbalance.gate_run": run.id}, description)
-
-
-def version_description(promotion: PromotionRecord) -> str:
-    """Returns the Markdown that MLflow's UI shows for the run and the model version."""
-    gate, against = promotion.gate, promotion.champion
-    rival = "no champion" if against is None else f"against version {against}"
-    paragraphs = [gate.reason]
-    if gate.evaluation and gate.metrics:
-        paragraphs.append(f"Evaluated on {gate.evaluation.rows_text}.")
-    alias = escape_markdown(promotion.request.alias)
-    heading = f"{DESCRIPTION_PREFIX}{promotion.outcome}** for @{alias}, {rival}."
-    return "\n\n".join([heading, *map(escape_markdown, [*paragraphs, *gate.notes])])
-
-
 class Promotion:
     """Runs one attempt to promote a model. `champion` is the alias's version at the start."""
 
@@ -173,12 +61,12 @@ class Promotion:
         self.champion = self.registry.aliases().get(request.alias)
         process.load(model.folder)
 
-    def run_on_table(self, data: Table | None, options: EvalOptions) -> PromotionRecord:
+    def run_on_table(self, data: Table | None, options: EvalOptions) -> PromotionResult:
         """Runs the promotion on `data`, or else on the test set of the model's study."""
         champion = self.champion
         if champion is not None and champion == self.registry.version_of(self.model):
             gate = GateResult.not_compared("It is already the champion.")
-            return PromotionRecord(self.request, "unchanged", gate, champion, champion)
+            return self._result("unchanged", gate, champion, None)
         reference = self.model.classifier
         if not self.model.is_native and champion is not None and data is not None:
             # An external model has no costs or constraints, but the champion's still apply.
@@ -199,7 +87,7 @@ class Promotion:
             return self._conclude(GateResult.not_compared(str(error)), None)
         return self.run_on_eval_set(eval_set)
 
-    def run_on_eval_set(self, eval_set: EvalSet) -> PromotionRecord:
+    def run_on_eval_set(self, eval_set: EvalSet) -> PromotionResult:
         """Runs the promotion on rows that are already prepared."""
         return self._conclude(self._run_gate(eval_set), eval_set)
 
@@ -234,7 +122,7 @@ class Promotion:
             return replace(gate, notes=[*gate.notes, f"From its study: {constraints['text']}"])
         return gate
 
-    def _conclude(self, gate: GateResult, eval_set: EvalSet | None) -> PromotionRecord:
+    def _conclude(self, gate: GateResult, eval_set: EvalSet | None) -> PromotionResult:
         """Registers the model, moves the alias if it may, and records the outcome in a run.
 
         Even with `force`, the model must first reproduce its predictions in a new process.
@@ -256,20 +144,105 @@ class Promotion:
             if alias != REFUSED_ALIAS:
                 holds = registry.aliases().get(alias) == version
                 (registry.delete_alias if holds else registry.set_alias)(REFUSED_ALIAS, version)
-            promotion = PromotionRecord(request, outcome, gate, version, self.champion, run.id)
-            log_promotion(run, registry, promotion, eval_set)
-            if constraints := self._study_constraints:
-                registry.annotate(version, constraints_tag(constraints["met"]))
-        return promotion
+            result = self._result(outcome, gate, version, run.id)
+            self._log(run, result, gate, eval_set)
+            registry.annotate(version, constraints_tag(self._study_constraints))
+        return result
+
+    def _result(
+        self, outcome: Outcome, gate: GateResult, version: int, run_id: str | None
+    ) -> PromotionResult:
+        """Returns the public result, with its printed summary."""
+        models = {name.removeprefix("the "): each for name, each in gate.metrics.items()}
+        metrics: dict[str, float] = {}
+        for name, values in models.items():
+            metrics |= prefixed(name, dict(values))
+        lines = [self._headline(outcome, version)]
+        if outcome != "unchanged":
+            lines.append(gate.reason)
+            if gate.evaluation and models:
+                lines += ["", *gate.evaluation.metric_lines(models)]
+            lines += [*warning_lines(gate.notes), "", f"Recorded in run {run_id}"]
+        difference = gate.comparison.as_dict() if gate.comparison else {}
+        return PromotionResult(
+            **{**difference, "verdict": gate.verdict},
+            promoted=outcome in ("passed", "forced"),
+            outcome=outcome,
+            reason=gate.reason,
+            name=self.request.name,
+            alias=self.request.alias,
+            version=version,
+            previous_version=self.champion,
+            model_uri=self.registry.uri(version),
+            run_id=run_id,
+            data=RowCounts(**gate.evaluation.row_counts()) if gate.evaluation else None,
+            metrics=metrics,
+            warnings=list(gate.notes),
+            summary="\n".join(lines),
+        )
+
+    def _headline(self, outcome: Outcome, version: int) -> str:
+        name, alias = self.request.name, self.request.alias
+        if outcome == "unchanged":
+            return f"Nothing changed: version {version} is already {name}@{alias}."
+        if outcome == "refused":
+            return f"Refused: version {version} of {name} does not become @{alias}."
+        replaced = "" if self.champion is None else f", in place of version {self.champion}"
+        how = "Forced" if outcome == "forced" else "Promoted"
+        return f"{how}: version {version} is now {name}@{alias}{replaced}."
+
+    def _log(
+        self, run: Run, result: PromotionResult, gate: GateResult, eval_set: EvalSet | None
+    ) -> None:
+        """Logs the promotion to its run, and tags and describes the model version."""
+        request, criteria = self.request, self.request.criteria
+        tags = {
+            "imbalance.gate": result.outcome,
+            "imbalance.verdict": gate.verdict,
+            REASON_TAG: gate.reason,
+        }
+        params = {
+            "alias": request.alias,
+            "version": result.version,
+            "champion": self.champion,
+            "margin": criteria.margin,
+            "floors": ", ".join(f"{floor.metric}={floor.bound:g}" for floor in criteria.floors),
+            "force": request.force,
+            "threshold": request.threshold,
+            "metric": result.metric,
+            "data": eval_set and eval_set.source.name,
+        }
+        values = result.to_dict()
+        values |= values["data"] or {}
+        wanted = ("difference", "low", "high", "rows", "positives", "excluded")
+        metrics = prefixed("gate", {name: values[name] for name in wanted if name in values})
+        description = version_description(result, gate)
+        run.log(
+            {f"gate.{name}": value for name, value in params.items() if value not in (None, "")},
+            metrics | result.metrics,
+            {**tags, DESCRIPTION_TAG: description},
+        )
+        run.log_files(result.files("promotion"))
+        self.registry.annotate(result.version, {**tags, "imbalance.gate_run": run.id}, description)
+
+
+def version_description(result: PromotionResult, gate: GateResult) -> str:
+    """Returns the Markdown that MLflow's UI shows for the run and the model version."""
+    against = result.previous_version
+    rival = "no champion" if against is None else f"against version {against}"
+    paragraphs = [gate.reason]
+    if gate.evaluation and gate.metrics:
+        paragraphs.append(f"Evaluated on {gate.evaluation.rows_text}.")
+    alias = escape_markdown(result.alias)
+    heading = f"{DESCRIPTION_PREFIX}{result.outcome}** for @{alias}, {rival}."
+    return "\n\n".join([heading, *map(escape_markdown, [*paragraphs, *gate.notes])])
 
 
 def champion_labels(registry: Registry, version: int, model: StoredModel) -> tuple[Any, ...] | None:
     """Returns the champion's labels; None for an external model that the gate never passed."""
-    return (
-        model.require_native("").metadata.roles.labels
-        if model.is_native
-        else registry.labels(version)
-    )
+    if model.is_native:
+        return model.require_native("").metadata.roles.labels
+    return registry.labels(version)
 
 
 def positive_class_change(before: tuple[Any, ...] | None, after: tuple[Any, ...]) -> str | None:

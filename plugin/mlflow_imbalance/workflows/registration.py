@@ -15,7 +15,7 @@ from mlflow_imbalance.settings import Settings
 from mlflow_imbalance.tracking.model_loading import StoredModel
 from mlflow_imbalance.tracking.registry import Registry, check_names
 from mlflow_imbalance.tracking.scoring_process import scoring_process
-from mlflow_imbalance.tracking.store import RunContext, Store
+from mlflow_imbalance.tracking.store import Run, RunContext, Store
 from mlflow_imbalance.workflows.promote import Promotion, PromotionRequest, champion_labels
 from mlflow_imbalance.workflows.results import PromotionResult
 
@@ -49,7 +49,7 @@ def check_registration(store: Store, problem: Problem) -> None:
     Registry(store, name).aliases()  # A store without a registry fails now, not after the study.
 
 
-def register_study(store: Store, result: StudyResult, model_uri: str) -> PromotionResult:
+def register_study(study: Run, result: StudyResult, model_uri: str) -> PromotionResult:
     """Registers the final model, and promotes it if it passes the gate on the study's test set."""
     problem, test = result.problem, result.problem.test
     assert test is not None
@@ -58,7 +58,5 @@ def register_study(store: Store, result: StudyResult, model_uri: str) -> Promoti
     eval_set = EvalSet(source, test.outcomes, problem.roles, problem.policy, *sampling)
     with scoring_process() as process:
         request = PromotionRequest(problem.settings.register_as or "")
-        model = StoredModel(model_uri)
-        study = store.client.get_run(model.description.run_id).info
-        context = RunContext(store, experiment_id=study.experiment_id)
-        return Promotion(context, model, request, process).run_on_eval_set(eval_set).result()
+        context, model = RunContext(study.store, study.experiment_name()), StoredModel(model_uri)
+        return Promotion(context, model, request, process).run_on_eval_set(eval_set)

@@ -1,15 +1,13 @@
 """Logs a copy of a model with another decision rule, linked to the model that it came from."""
 
-import sys
 from collections.abc import Sequence
 
-from mlflow_imbalance.data.roles import Roles
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.scoring import prefixed, rule_metrics
-from mlflow_imbalance.model.rules import Rule, ThresholdRule, probability_threshold
+from mlflow_imbalance.model.rules import Rule, probability_threshold
 from mlflow_imbalance.production import retuning
 from mlflow_imbalance.production.eval_set import CONSTRAINTS, COSTS, EvalOptions
-from mlflow_imbalance.report.text import metric_table
+from mlflow_imbalance.report.text import describe_rule, metric_table
 from mlflow_imbalance.settings import DecisionOptions, flag_name
 from mlflow_imbalance.tracking.model_loading import StoredModel
 from mlflow_imbalance.tracking.model_logging import MODEL_URI_TAG, log_model
@@ -39,8 +37,7 @@ def retune(
     origin = f"models:/{stored.description.model_id}"
     name = f"retuned · {metadata.name.removeprefix('retuned · ')}"
     tags = {"imbalance.retuned_from": origin, "imbalance.study": metadata.study_run_id}
-    if new.guarantee is not None:
-        tags |= constraints_tag(new.guarantee.met)
+    tags |= constraints_tag(metadata.limits)
     recalibrated = data is not None and recalibrate
     params = {k: v for k, v in metadata.options(DecisionOptions).items() if v is not None}
     params |= {"data": None if data is None else table_name(data), "recalibrated": recalibrated}
@@ -79,7 +76,7 @@ def summary_lines(old_rule: Rule, new: retuning.Retuned, recalibrated: bool) -> 
     options = metadata.options(DecisionOptions).items()
     flags = " ".join(f"{flag_name(k)} {v}" for k, v in options if k in shown and v is not None)
     for label, rule in (("New", new.model.predictor.rule), ("Old", old_rule)):
-        lines.append(f"{label} rule: {describe_rule(rule, metadata.roles)}.")
+        lines.append(f"{label} rule: {describe_rule(rule, metadata.roles)}")
     lines.append(f"The new rule was chosen for: {flags or 'the best F1'}")
     if metadata.limits and metadata.limits["met"]:
         lines.append(metadata.limits["text"])
@@ -87,13 +84,3 @@ def summary_lines(old_rule: Rule, new: retuning.Retuned, recalibrated: bool) -> 
         lines += ["", "On the rows that it was tuned on (optimistic; test it with `evaluate`):"]
         lines += metric_table(new.policy, {"": new.metrics})[1:]
     return lines
-
-
-def describe_rule(rule: Rule, roles: Roles) -> str:
-    if not isinstance(rule, ThresholdRule):
-        return "Predicts the class with the least expected cost"
-    score = "the probability" if rule.row_costs is None else "the row's expected gain"
-    # The threshold of per-row costs is the smallest positive float, unless it was tuned.
-    any_gain = rule.threshold == sys.float_info.min
-    bound = "above 0" if any_gain else f"at least {rule.threshold:.3g}"
-    return f"Predicts {roles.target} = {roles.labels[1]} when {score} is {bound}"

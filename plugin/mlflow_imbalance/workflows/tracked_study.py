@@ -17,7 +17,8 @@ from mlflow_imbalance.report.charts import shared_axes
 from mlflow_imbalance.report.context import ModelContext, StudyContext
 from mlflow_imbalance.report.findings import description_lines
 from mlflow_imbalance.report.pages import report_page
-from mlflow_imbalance.report.study_context import study_context, subgroup_breakdowns
+from mlflow_imbalance.report.study_context import study_context
+from mlflow_imbalance.report.summary import subgroup_breakdowns
 from mlflow_imbalance.report.text import shortened
 from mlflow_imbalance.search.final_model import StudyResult, finish_study
 from mlflow_imbalance.search.problem import Problem, ResumeState
@@ -50,17 +51,13 @@ MAX_QUEUED = 500
 
 @dataclass(frozen=True)
 class Published:
-    """Holds the ids, model URI and links of a logged study.
-
-    `links` lead to the leaderboard and the report; `metrics` are those of the subgroups.
-    """
+    """Holds the ids and model URI of a logged study, and links to its leaderboard and report."""
 
     run_id: str
     experiment_id: str
     model_uri: str
     view_hint: str
     links: dict[str, str]
-    metrics: dict[str, float]
 
 
 def publish(log: StudyLog, result: StudyResult, model_uri: str) -> Published:
@@ -68,12 +65,10 @@ def publish(log: StudyLog, result: StudyResult, model_uri: str) -> Published:
     run = log.run
     model, study = study_context(result, log.fold_data)
     breakdowns = subgroup_breakdowns(result)
-    metrics = prefixed(model.prefix, subgroup_metrics(breakdowns))
     run.log_files({REPORT_FILE: report_page(model, breakdowns, study)})
-    run.log(metrics=metrics)
+    run.log(metrics=prefixed(model.prefix, subgroup_metrics(breakdowns)))
     set_up_ui(log, model, study)
-    links = study_links(run)
-    return Published(run.id, run.experiment_id, model_uri, view_hint(run), links, metrics)
+    return Published(run.id, run.experiment_id, model_uri, view_hint(run), study_links(run))
 
 
 def set_up_ui(log: StudyLog, model: ModelContext, study: StudyContext) -> None:
@@ -240,7 +235,7 @@ def run_to_completion(study: Study, queue: TrialLogQueue) -> TuneResult:
     published = call(partial(log_final_results, log, result))
     promotion = None
     if log.problem.settings.register_as is not None:
-        promotion = register_study(log.run.store, result, published.model_uri)
+        promotion = register_study(log.run, result, published.model_uri)
     call(log.run.end)
     return TuneResult(result, published, promotion)
 
