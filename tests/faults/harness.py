@@ -44,7 +44,7 @@ class GridStudy:
         for action in actions:
             (self.folder / f"hold-{action}").touch()
 
-    def delete_alias(self, *actions):
+    def release(self, *actions):
         named = [self.folder / f"hold-{action}" for action in actions]
         for path in named or self.folder.glob("hold-*"):
             path.unlink()

@@ -86,6 +86,13 @@ def test_a_first_model_must_beat_chance_and_the_baseline():
     assert "costs no less than" in timid.reason
 
 
+def test_a_first_model_that_saves_too_little_to_be_sure_passes_as_not_proven():
+    found = gate_result(at_threshold(TRUTH, np.sort(TRUTH)[-3]), cost_fp=1, cost_fn=2)
+    assert found.comparison.difference < 0 <= found.comparison.high
+    assert (found.passed, found.verdict) == (True, "not proven")
+    assert "costs less than the baseline, though not significantly" in found.reason
+
+
 @pytest.mark.parametrize(
     ("floor", "passes"),
     [
@@ -177,11 +184,11 @@ def test_a_first_model_cannot_meet_a_constraint_by_predicting_no_positives():
     ],
 )
 def test_a_difference_is_put_in_words(metric, values, change, bounds):
-    expected = f"{change} (with 95% confidence for each bound, {bounds})."
+    expected = f"{change} (one-sided 95% confidence bounds: {bounds})."
     assert str(PairedComparison(metric, *values, total_weight=2000)) == expected
 
 
 def test_a_difference_in_cost_is_also_given_as_a_total():
     text = str(PairedComparison("cost", -0.074, -0.12, -0.03, total_weight=2000))
     assert text.startswith("Cost per row is lower by 0.074 (")
-    assert text.endswith("The total cost of these rows is lower by 148.")
+    assert text.endswith("Summed over the rows, that difference is 148.")

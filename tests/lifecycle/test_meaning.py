@@ -278,7 +278,7 @@ def test_the_study_and_its_gate_give_one_interval_for_one_metric(cli, file, name
             assert value == pytest.approx(study["metrics"][key.replace("challenger/", "test/")]), (
                 key
             )
-        assert "with 95% confidence for each bound, " in gate["reason"]
+        assert "one-sided 95% confidence bounds: " in gate["reason"]
 
 
 @pytest.mark.parametrize("moves", [True, False], ids=["after the move", "before the move"])

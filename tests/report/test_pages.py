@@ -56,7 +56,7 @@ def test_a_study_answers_every_question_in_one_self_contained_page(store):
     cost = 1000 * run.metrics["test/cost"]
     assert f"costs {cost:.0f}, against 1,000 for always predicting “0”" in text
     assert "90.0% by always predicting “0”" in text
-    assert "No. The one method tested did not significantly improve cost per row" in text
+    assert "Not measurably. No method was shown to improve cost per row (" in text
     assert "rise in log loss when shuffled x0 +" in text
     assert "sex dropped with --drop" in text
     assert run.metrics["test/subgroup/sex/F/rows"] + run.metrics["test/subgroup/sex/M/rows"] == 400

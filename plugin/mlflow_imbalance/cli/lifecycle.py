@@ -92,7 +92,7 @@ def compare(**values: Any) -> None:
     "--floor",
     multiple=True,
     metavar="METRIC=VALUE,...",
-    help="Refuse a model whose metrics are worse than these, as in recall=0.8,brier=0.02.",
+    help="Refuse a model with a worse metric: recall=0.8 is a minimum, and ece=0.02 a maximum.",
 )
 @click.option("--force", is_flag=True, help="Promote even if the checks fail, and record that.")
 @external_threshold_option

@@ -26,7 +26,7 @@ from mlflow_imbalance.production.batch_check import check_batch
 from mlflow_imbalance.production.classifiers import Classifier, ModelOutput, NativeModel
 from mlflow_imbalance.production.external_outputs import with_fair_threshold
 from mlflow_imbalance.production.metadata import SINGLE_ROLES, ModelMetadata
-from mlflow_imbalance.report.text import metric_table
+from mlflow_imbalance.report.text import metric_table, target_equals
 from mlflow_imbalance.settings import (
     BatchOptions,
     DecisionOptions,
@@ -155,7 +155,8 @@ class Evaluation:
     def rows_text(self) -> str:
         """Returns a phrase that says how many rows are evaluated, and how many were excluded."""
         label, count = self.eval_set.minority_class
-        text = f"{len(self.eval_set.outcomes):,} rows, {count:,} of them {str(label)!r}"
+        minority = target_equals(self.eval_set.roles, label)
+        text = f"{len(self.eval_set.outcomes):,} rows, {count:,} of them with {minority}"
         if not self.excluded:
             return text
         text += f", after excluding {self.excluded:,} that were used in training"

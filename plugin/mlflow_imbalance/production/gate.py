@@ -78,11 +78,11 @@ class PairedComparison:
             bounds = f"between {low} {'higher' if self.low > NO_DIFFERENCE else 'lower'} and "
             bounds += f"{high} {'lower' if self.high < -NO_DIFFERENCE else 'higher'}"
         change = "the same" if size == "0" else f"{direction} by {size}"
-        confidence = f"with {100 * (1 - self.alpha):.3g}% confidence for each bound"
-        text = f"{capital(title(self.metric))} is {change} ({confidence}, {bounds})."
+        confidence = f"one-sided {100 * (1 - self.alpha):.3g}% confidence bounds"
+        text = f"{capital(title(self.metric))} is {change} ({confidence}: {bounds})."
         total = magnitude(self.total_weight * self.difference)
         if self.metric.endswith("cost") and total != "0":
-            text += f" The total cost of these rows is {direction} by {total}."
+            text += f" Summed over the rows, that difference is {total}."
         return text
 
 
@@ -287,7 +287,7 @@ def replacement_objection(
 
 
 def against_baseline(evaluation: Evaluation) -> GateResult:
-    """Passes a challenger that beats chance and, given costs, is cheaper than the baseline."""
+    """Passes a challenger that beats chance and whose estimated cost is below the baseline's."""
     eval_set, prediction = evaluation.eval_set, evaluation.output[CHALLENGER].prediction
     trivial = baseline_prediction(eval_set.outcomes, eval_set.outcomes, eval_set.policy)
     metric = "cost" if eval_set.policy.costs is not None else "average_precision"
@@ -300,8 +300,9 @@ def against_baseline(evaluation: Evaluation) -> GateResult:
         return GateResult(False, "not proven", f"It is no better than {chance}.", comparison)
     if comparison is None or metric != "cost":
         return GateResult(True, "better", f"It beats {chance}.", comparison)
-    baseline = f"the baseline, which predicts the same for every row. {comparison}"
-    if comparison.difference < 0:
-        reason = f"It beats {chance}, and costs less than {baseline}"
-        return GateResult(True, "better", reason, comparison)
-    return GateResult(False, comparison.verdict, f"It costs no less than {baseline}", comparison)
+    passed = comparison.difference < 0
+    claim = "It costs no less than the baseline, which predicts one class for every row."
+    if passed:
+        doubt = "" if comparison.verdict == "better" else ", though not significantly"
+        claim = f"It beats {chance}, and costs less than the baseline{doubt}."
+    return GateResult(passed, comparison.verdict, f"{claim} {comparison}", comparison)

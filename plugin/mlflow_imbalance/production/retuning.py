@@ -138,8 +138,8 @@ def needs_threshold_set(policy: Policy) -> bool:
     """Returns whether a guarantee needs other rows than those that calibrate and tune.
 
     A bound from an order statistic holds whichever threshold is preferred, so long as the rows'
-    order is fixed. But precision is tested in a sequence that the tuning rows plan, and with
-    per-row costs the order of the rows depends on the calibration.
+    order is fixed. But precision needs fixed-sequence testing, whose sequence of thresholds is
+    chosen on the tuning rows. And with per-row costs, the rows' order depends on the calibration.
     """
     by_sequence = any(constraint.metric == "precision" for constraint in policy.constraints)
     return policy.has_guarantee and (by_sequence or policy.row_costs is not None)

@@ -22,7 +22,7 @@ from mlflow_imbalance.report.text import (
     with_interval,
 )
 
-BASELINE = "The baseline predicts the same for every row."
+BASELINE = "The baseline is the best prediction that ignores the features."
 TABLE_METRICS = ("average_precision", "roc_auc", "precision", "recall", "f1", "fpr", "alert_rate")
 RANKED_METRICS = ("ranked_precision", "ranked_recall", "ranked_cost")
 
@@ -122,7 +122,7 @@ def result_warnings(savings: float, probability: Floats | None, p_value: float) 
     if savings < 0:
         warnings.append(
             f"These decisions cost {number(-savings)} more per row than the baseline, which "
-            "predicts the same for every row."
+            "predicts one class for every row."
         )
     if probability is not None and is_constant(probability):
         warnings.append("This model gives practically the same probability to every row.")
@@ -137,9 +137,9 @@ def selection_bias_sentence(model: ModelContext) -> str:
     if f"cv/{metric}_corrected" not in model.metrics:
         return ""
     text = (
-        f"Cross-validated {title(metric)} is {number(model.metrics[f'cv/{metric}'])}, or "
-        f"{with_interval(model.metrics, f'cv/{metric}_corrected')} after correcting for the "
-        "selection bias of picking the best trial."
+        f"On the training rows, cross-validated {title(metric)} is "
+        f"{number(model.metrics[f'cv/{metric}'])}. Corrected for the selection bias of picking the "
+        f"best trial, it is {with_interval(model.metrics, f'cv/{metric}_corrected')}."
     )
     if model.prefix != "cv":
         return text
@@ -201,8 +201,8 @@ def rebalancing_sentence(ablations: Sequence[Ablation], metric: str) -> str:
     harm = f" {capital(worse)} made it worse." if worse else ""
     if better:
         return f"Yes. {capital(better)} significantly improved {title(metric)}.{harm}"
-    tested = "The one method" if len(ablations) == 1 else f"The {len(ablations)} methods"
-    return f"No. {tested} tested did not significantly improve {title(metric)}.{harm}"
+    tested = ", ".join(component_title(each.kind, each.name) for each in ablations)
+    return f"Not measurably. No method was shown to improve {title(metric)} ({tested}).{harm}"
 
 
 def calibration_sentence(ablations: Sequence[Ablation]) -> str:
@@ -211,7 +211,7 @@ def calibration_sentence(ablations: Sequence[Ablation]) -> str:
         return "No calibrator was tried."
     if better := methods_found(ablations, "better"):
         return f"Yes. {capital(better)} significantly lowered log loss."
-    return "No. No calibrator lowered log loss significantly and by enough to matter."
+    return "Not measurably. No calibrator lowered log loss significantly and by enough to matter."
 
 
 def description_lines(model: ModelContext, study: StudyContext) -> list[str]:

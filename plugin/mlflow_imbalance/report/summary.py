@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from mlflow_imbalance.decision.thresholds import bayes_rule
 from mlflow_imbalance.evaluation.pseudo_counts import weight_ratio
 from mlflow_imbalance.evaluation.scoring import prefixed
 from mlflow_imbalance.evaluation.subgroups import Breakdown, break_down, subgroup_metrics
@@ -16,6 +17,7 @@ from mlflow_imbalance.report.text import (
     describe_rule,
     number,
     summary_metrics,
+    target_equals,
     title,
     with_interval,
 )
@@ -59,7 +61,9 @@ def rule_sentence(result: StudyResult) -> str:
     """Says what the decision rule predicts, and what it was chosen for."""
     rule, policy = result.final.predictor.rule, result.problem.policy
     predicts, metric = describe_rule(rule, result.problem.roles), policy.threshold_metric
-    if not isinstance(rule, ThresholdRule) and metric != "cost":
+    if not isinstance(rule, ThresholdRule) and metric == "cost":
+        return "Predicts the class with the lowest expected cost."
+    if not isinstance(rule, ThresholdRule):
         metric = metric if metric in ("balanced_accuracy", "f_beta") else "f1"
         return f"Predicts the class that is best for {title(metric)}, averaged over the classes."
     if probability_threshold(rule) is None:
@@ -69,6 +73,8 @@ def rule_sentence(result: StudyResult) -> str:
         purpose = "to come nearest to the constraint, which is NOT met"
     elif policy.constraints or policy.capacity:
         purpose += f" within the {'constraint' if policy.constraints else 'average capacity'}"
+    elif rule == bayes_rule(policy):
+        return f"{predicts} This threshold follows from the costs: it minimises the expected cost."
     return f"{predicts} This threshold was chosen {purpose}."
 
 
@@ -101,10 +107,12 @@ def data_lines(result: StudyResult) -> Iterator[str]:
     """Yields how the table was read: its size, its classes, and the columns that were ignored."""
     problem, data = result.problem, result.problem.describe()
     rarest = f", the rarest of {len(data['classes'])} classes" if len(data["classes"]) > 2 else ""
+    label = next(each for each in problem.roles.labels if str(each) == data["positive"])
+    positive = target_equals(problem.roles, label)
     features = len(data["features"]) or problem.schema.sparse_width
     yield (
         f"Read {data['rows']:,} rows and {features:,} features; {data['positives']:,} rows "
-        f"({100 * (data['positives'] / data['rows']):.3g}%) are {data['positive']!r}{rarest}."
+        f"({100 * (data['positives'] / data['rows']):.3g}%) have {positive}{rarest}."
     )
     if rest := [f"{label!r} ({rows:,} rows)" for label, rows in data.get("rest", {}).items()]:
         unlisted = len(problem.rest) - len(rest)

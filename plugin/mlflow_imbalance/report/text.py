@@ -41,12 +41,16 @@ def component_title(kind: str, name: str) -> str:
 def describe_rule(rule: Rule, roles: Roles) -> str:
     """Returns a sentence that says what a decision rule predicts, and when."""
     if not isinstance(rule, ThresholdRule):
-        return "Predicts the class with the lowest expected cost."
-    # The estimator calls its unnamed target "(y)".
-    predicts = f"Predicts {'y' if roles.target == '(y)' else roles.target} = {roles.labels[1]!r}"
+        return "Predicts a class from all the probabilities, weighted by costs or by class."
+    predicts = f"Predicts {target_equals(roles, roles.labels[1])}"
     if rule.row_costs is not None:
         return f"{predicts} when, by the row's own costs, that {required_saving(rule.threshold)}."
     return f"{predicts} when the probability is at least {rule.threshold:.3g}."
+
+
+def target_equals(roles: Roles, label: object) -> str:
+    """Names a class as in `fraud = 1`. The estimator calls its unnamed target "(y)"."""
+    return f"{'y' if roles.target == '(y)' else roles.target} = {label!r}"
 
 
 def required_saving(threshold: float) -> str:

@@ -70,8 +70,11 @@ def summary_lines(old_rule: Rule, new: retuning.Retuned, recalibrated: bool) -> 
     """Returns the lines that give the new and old decision rules, and the new one's metrics."""
     metadata, lines = new.model.metadata, []
     if new.evaluation is not None:
-        verb = "Recalibrated" if recalibrated else "Tuned"
-        lines.append(f"{verb} on {new.evaluation.rows_text}.")
+        lines.append(f"Retuned on {new.evaluation.rows_text}.")
+    if recalibrated:
+        lines.append(
+            "Its probabilities are recalibrated, which alone can change predictions."
+        )
     shown = {*COSTS, *CONSTRAINTS, "objective", "prevalence"}
     options = metadata.options(DecisionOptions).items()
     flags = " ".join(f"{flag_name(k)} {v}" for k, v in options if k in shown and v is not None)
