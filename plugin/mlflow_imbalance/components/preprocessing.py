@@ -8,6 +8,7 @@ import numpy as np
 
 from mlflow_imbalance.components.base import Features, TrainingRows
 from mlflow_imbalance.components.ranges import OneOf, Params
+from mlflow_imbalance.components.search_space import Choice
 from mlflow_imbalance.data.profiling import inlier_range
 from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.encoding import (
@@ -29,17 +30,15 @@ STATISTICS_ROWS = 15_000
 SCALING = {"scaling": OneOf(("squashed", "standard"))}
 
 
-def fit_features(
-    features: Features, params: Params, key: str, rows: TrainingRows
-) -> tuple[Encoder, Floats]:
+def fit_features(features: Features, choice: Choice, rows: TrainingRows) -> tuple[Encoder, Floats]:
     """Returns an encoder with a fitted feature step, and that step's columns for these rows."""
     assert features.fit is not None
-    step, generated = features.fit(params, rows)
+    step, generated = features.fit(choice.params, rows)
     if np.shape(generated) != (shape := (len(rows.inputs), len(step.names))):
         raise ValueError(f"the feature step gave the shape {np.shape(generated)}, not {shape}")
     extended = replace(rows.inputs, numbers=np.hstack([rows.inputs.numbers, generated]))
     encoder = fit_encoder(rows.schema, extended, np.arange(len(extended)))
-    return replace(encoder, features=step, features_key=key), np.asarray(generated)
+    return replace(encoder, features=step, features_key=choice.key), np.asarray(generated)
 
 
 def fit_encoder(schema: Schema, inputs: Inputs, rows: Ints) -> Encoder:

@@ -43,16 +43,6 @@ def make_subset(
     return Subset(source, rows, inputs, outcomes, row_hashes(chosen))
 
 
-def count_duplicate_positives(train: Subset, test: Subset) -> tuple[int, int]:
-    """Counts the test rows of the rarest class that duplicate a training row, and all of them.
-
-    A duplicate has the same features and label.
-    """
-    rarest = train.outcomes.counts.argmin()
-    positives = test.hashes[test.outcomes.y == rarest]
-    return int(np.isin(positives, train.hashes[train.outcomes.y == rarest]).sum()), len(positives)
-
-
 def row_hashes(values: Mapping[str, Any]) -> NDArray[np.uint64]:
     """Returns a hash of each parsed row, which does not depend on how its file wrote the values."""
     frame = pd.DataFrame({n: pd.Series(v, dtype=v.dtype) for n, v in values.items()}, copy=False)

@@ -46,7 +46,7 @@ from mlflow_imbalance.model.numbers import (
     read_numbers,
     shared_unit,
 )
-from mlflow_imbalance.model.parsing import has_text_like, has_zone
+from mlflow_imbalance.model.parsing import ambiguous_rows, has_text_like, has_zone
 from mlflow_imbalance.settings import ReadOptions
 
 # Beside yes and no, these are a third answer.
@@ -295,10 +295,7 @@ def _try_formats(formats: list[str], read: Callable[[str], Floats]) -> dict[str,
 
 def _first_ambiguous(cells: ValueCounts, parsed: dict[str, Floats]) -> str | None:
     """Returns the first cell whose value depends on the format, if there is one."""
-    if len(parsed) < 2:
-        return None
-    one, other = parsed.values()
-    rows = np.flatnonzero((one != other) & ~np.isnan(one))
+    rows = ambiguous_rows(parsed)
     return str(cells.values.iloc[rows[0]]) if len(rows) else None
 
 

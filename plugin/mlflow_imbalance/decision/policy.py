@@ -126,6 +126,13 @@ class Policy:
         """Returns each constraint's equal share of 1 - confidence (Bonferroni's correction)."""
         return (1 - self.confidence) / len(self.constraints)
 
+    def constraints_on(self, outcomes: Outcomes) -> list[Constraint]:
+        """Returns the constraints, with any capacity as a maximum alert rate on these rows."""
+        if self.capacity is None or outcomes.time is None:
+            return list(self.constraints)
+        capacity = Constraint("alert_rate", self.capacity.alert_rate(outcomes.time))
+        return [*self.constraints, capacity]
+
     def costs_or_unit_costs(self, classes: int) -> Costs | CostMatrix:
         """Returns the stated costs, or else a cost of 1 for every error."""
         return self.costs or unit_costs(classes)

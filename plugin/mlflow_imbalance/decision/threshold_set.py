@@ -31,16 +31,16 @@ DENOMINATOR_NAMES = {
 }
 
 
-def denominator(constraint: Constraint, y: Ints, predicted: Mask) -> Mask:
-    """Returns a mask of the rows that the constraint's metric is a share of."""
-    rows = {"recall": y == 1, "precision": predicted, "fpr": y == 0, "alert_rate": y >= 0}
-    return rows[constraint.metric]
+def denominators(y: Ints, predicted: Mask) -> dict[str, Mask]:
+    """Returns, for each metric that can be constrained, a mask of the rows it is a share of."""
+    return {"recall": y == 1, "precision": predicted, "fpr": y == 0, "alert_rate": y >= 0}
 
 
-def error_mask(constraint: Constraint, y: Ints, predicted: Mask) -> Mask:
-    """Returns, for each row of the denominator, whether it counts against the constraint."""
+def find_errors(constraint: Constraint, y: Ints, predicted: Mask) -> tuple[Mask, Mask]:
+    """Returns a mask of the constraint's denominator, and which of those rows count against it."""
+    counted = denominators(y, predicted)[constraint.metric]
     wrong = {"recall": ~predicted, "precision": y == 0}.get(constraint.metric, predicted)
-    return wrong[denominator(constraint, y, predicted)]
+    return counted, wrong[counted]
 
 
 def group_correlation(wrong: Mask, group: Ints) -> float:
@@ -74,9 +74,8 @@ class BinomialBound:
         """
         if outcomes.group is None:
             return cls(constraint, alpha)
-        group = outcomes.group[denominator(constraint, outcomes.y, predicted)]
-        wrong = error_mask(constraint, outcomes.y, predicted)
-        return cls(constraint, alpha, group_correlation(wrong, group))
+        counted, wrong = find_errors(constraint, outcomes.y, predicted)
+        return cls(constraint, alpha, group_correlation(wrong, outcomes.group[counted]))
 
     def design_effect(self, outcomes: Outcomes, counted: Mask) -> float:
         """Returns the factor by which grouping shrinks the effective number of counted rows."""
@@ -93,8 +92,8 @@ class BinomialBound:
 
     def evaluate(self, outcomes: Outcomes, predicted: Mask) -> tuple[float, float]:
         """Returns the observed metric and its confidence bound, for these predictions."""
-        wrong = error_mask(self.constraint, outcomes.y, predicted)
-        effect = self.design_effect(outcomes, denominator(self.constraint, outcomes.y, predicted))
+        counted, wrong = find_errors(self.constraint, outcomes.y, predicted)
+        effect = self.design_effect(outcomes, counted)
         share = float(wrong.mean()) if len(wrong) else 1.0
         worst = self.upper_bound(int(wrong.sum()), len(wrong), effect)
         return (1 - share, 1 - worst) if self.constraint.is_minimum else (share, worst)
@@ -108,7 +107,7 @@ class BinomialBound:
 
         The metric must be monotone in the threshold. If none passes, the range is empty.
         """
-        counted = denominator(self.constraint, outcomes.y, outcomes.y >= 0)
+        counted = denominators(outcomes.y, outcomes.y >= 0)[self.constraint.metric]
         scores, effect = np.sort(priority[counted]), self.design_effect(outcomes, counted)
 
         def too_many(errors: int) -> bool:
@@ -124,7 +123,7 @@ class BinomialBound:
 
 def usable_rows(constraint: Constraint, outcomes: Outcomes) -> Mask:
     """Returns a mask of the denominator before any prediction; for precision, the positives."""
-    return denominator(constraint, outcomes.y, outcomes.y == 1)
+    return denominators(outcomes.y, outcomes.y == 1)[constraint.metric]
 
 
 def has_enough_rows(policy: Policy, outcomes: Outcomes) -> bool:

@@ -22,12 +22,62 @@ def safe_divide(part: Floats, whole: Floats | float) -> Floats:
     return np.divide(part, whole, out=np.zeros(np.broadcast(part, whole).shape), where=whole != 0)
 
 
-class ThresholdCurve:
-    """Holds binary classification metrics as arrays, with one entry for each threshold.
+@dataclass
+class Counts:
+    """Holds weighted counts of binary decisions, and computes the rates that follow from them.
+
+    `tp` counts the true positives, and `alerts` all predicted positives. Each field is a number,
+    or an array with an entry for each of several thresholds or classes.
+    """
+
+    tp: Floats
+    alerts: Floats
+    positives: Floats
+    rows: Floats
+
+    @staticmethod
+    def by_class(cells: Floats) -> "Counts":
+        """Returns each class's counts against the rest, from one or many confusion matrices."""
+        correct, true = cells.diagonal(axis1=-2, axis2=-1), cells.sum(axis=-1)
+        return Counts(correct, cells.sum(axis=-2), true, true.sum(axis=-1, keepdims=True))
+
+    @property
+    def fp(self) -> Floats:
+        return self.alerts - self.tp
+
+    @property
+    def negatives(self) -> Floats:
+        return self.rows - self.positives
+
+    @cached_property
+    def precision(self) -> Floats:
+        return safe_divide(self.tp, self.alerts)
+
+    @cached_property
+    def recall(self) -> Floats:
+        return safe_divide(self.tp, self.positives)
+
+    @cached_property
+    def fpr(self) -> Floats:
+        return safe_divide(self.fp, self.negatives)
+
+    @cached_property
+    def alert_rate(self) -> Floats:
+        return self.alerts / self.rows
+
+    @property
+    def lift(self) -> Floats:
+        return safe_divide(self.precision, self.positives / self.rows)
+
+    def f_beta(self, beta: float) -> Floats:
+        return safe_divide((1 + beta**2) * self.tp, beta**2 * self.positives + self.alerts)
+
+
+class ThresholdCurve(Counts):
+    """Holds the counts as arrays, with one entry for each threshold.
 
     Index 0 predicts no positives, and index i predicts positive for the rows with the i highest
-    distinct scores. `levels` holds those scores in descending order. `alerts` is the weight of the
-    predicted positives, and `tp` that of the true positives.
+    distinct scores. `levels` holds those scores in descending order.
     """
 
     def __init__(self, priority: Floats, y: Ints, weight: Floats) -> None:
@@ -41,6 +91,7 @@ class ThresholdCurve:
             self.tp = self.accumulate(y.astype(np.int8)) * weight[0]
         else:
             self.alerts, self.tp = self.accumulate(weight), self.accumulate(weight * y)
+        self.positives, self.rows = self.tp[-1], self.alerts[-1]
 
     def accumulate(self, values: np.ndarray) -> Floats:
         """Returns the sum of `values` over the predicted positives, at every threshold."""
@@ -50,25 +101,6 @@ class ThresholdCurve:
     def alert_count(self) -> Ints:
         """Returns the unweighted number of predicted positives, at every threshold."""
         return np.append(0, np.arange(1, len(self._order) + 1)[self._ends])
-
-    @cached_property
-    def precision(self) -> Floats:
-        return safe_divide(self.tp, self.alerts)
-
-    @cached_property
-    def recall(self) -> Floats:
-        return safe_divide(self.tp, self.tp[-1])
-
-    @cached_property
-    def fpr(self) -> Floats:
-        return safe_divide(self.alerts - self.tp, self.alerts[-1] - self.tp[-1])
-
-    @cached_property
-    def alert_rate(self) -> Floats:
-        return self.alerts / self.alerts[-1]
-
-    def f_beta(self, beta: float) -> Floats:
-        return safe_divide((1 + beta**2) * self.tp, beta**2 * self.tp[-1] + self.alerts)
 
     def index_of(self, threshold: Floats | float) -> Ints:
         """Returns the index that predicts positive for the scores of at least `threshold`."""
@@ -99,10 +131,7 @@ def choose_rule(policy: Policy, outcomes: Outcomes, probability: Floats) -> Chos
     """
     if outcomes.classes > 2:
         return ChosenRule(multiclass_rule(policy, outcomes, probability))
-    constraints = list(policy.constraints)
-    if policy.capacity is not None and outcomes.time is not None:
-        constraints.append(Constraint("alert_rate", policy.capacity.alert_rate(outcomes.time)))
-    bayes = bayes_rule(policy)
+    constraints, bayes = policy.constraints_on(outcomes), bayes_rule(policy)
     if bayes is not None and not constraints:
         return ChosenRule(bayes)
 
@@ -167,16 +196,14 @@ def multiclass_rule(policy: Policy, outcomes: Outcomes, probability: Floats) -> 
     if policy.threshold_metric == "cost" and isinstance(policy.costs, CostMatrix):
         return MinimumCostRule(policy.costs)
     rarity = 1 / np.maximum(outcomes.shares, 1 / len(outcomes))
+    beta = policy.beta if policy.threshold_metric == "f_beta" else 1.0
 
     def macro_score(power: float) -> float:
-        cells = confusion_matrix(
-            outcomes, (probability * rarity**power).argmax(axis=1), outcomes.weight
-        )
-        correct, true, predicted = np.diag(cells), cells.sum(axis=1), cells.sum(axis=0)
+        decision = (probability * rarity**power).argmax(axis=1)
+        counts = Counts.by_class(confusion_matrix(outcomes, decision, outcomes.weight))
         if policy.threshold_metric == "balanced_accuracy":
-            return float(safe_divide(correct, true).sum())
-        squared = policy.beta**2 if policy.threshold_metric == "f_beta" else 1.0
-        return float(safe_divide(correct, squared * true + predicted).sum())
+            return float(counts.recall.sum())
+        return float(counts.f_beta(beta).sum())
 
     class_weight = rarity ** max(RARITY_POWERS, key=macro_score)
     return MinimumCostRule(CostMatrix(class_weight[:, None] * (1 - np.eye(outcomes.classes))))

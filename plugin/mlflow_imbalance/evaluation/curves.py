@@ -1,7 +1,6 @@
 """Computes the numbers behind a model's charts, and its classification report."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,47 +9,13 @@ import numpy as np
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.costs import unit_costs
 from mlflow_imbalance.decision.policy import Policy
-from mlflow_imbalance.decision.thresholds import ThresholdCurve, confusion_matrix, safe_divide
+from mlflow_imbalance.decision.thresholds import Counts, ThresholdCurve, confusion_matrix
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.evaluation.rates import one_vs_rest
 from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.rules import Costs
 
 STEPS = 100
-
-
-@dataclass(frozen=True)
-class Counts:
-    """Holds the weighted true and false positives of one decision rule, or of each of several."""
-
-    tp: Floats
-    fp: Floats
-    positives: float
-    negatives: float
-
-    @property
-    def rows(self) -> float:
-        return self.positives + self.negatives
-
-    @property
-    def precision(self) -> Floats:
-        return safe_divide(self.tp, self.tp + self.fp)
-
-    @property
-    def recall(self) -> Floats:
-        return safe_divide(self.tp, self.positives)
-
-    @property
-    def fpr(self) -> Floats:
-        return safe_divide(self.fp, self.negatives)
-
-    @property
-    def alert_rate(self) -> Floats:
-        return (self.tp + self.fp) / self.rows
-
-    @property
-    def lift(self) -> Floats:
-        return safe_divide(self.precision, self.positives / self.rows)
 
 
 class Curves:
@@ -72,7 +37,7 @@ class Curves:
     def operating_point(self) -> Counts:
         """The counts of the model's own decisions."""
         (tn, fp), (fn, tp) = confusion_matrix(self.outcomes, self.prediction.decision, self.weight)
-        return Counts(tp, fp, tp + fn, tn + fp)
+        return Counts(tp, tp + fp, tp + fn, tp + fn + tn + fp)
 
     @cached_property
     def own_cost(self) -> float:
@@ -85,8 +50,7 @@ class Curves:
         curve = ThresholdCurve(self.scores, self.outcomes.y, self.weight)
         points = informative_points(curve)
         tp = curve.tp[points]
-        fp = np.maximum(curve.alerts[points] - tp, 0)
-        return Counts(tp, fp, tp[-1], fp[-1])
+        return Counts(tp, np.maximum(curve.alerts[points], tp), curve.positives, curve.rows)
 
     def informative_thresholds(self) -> Floats:
         """Returns a few hundred rising thresholds, from alerts on every row to no alerts."""
@@ -97,7 +61,7 @@ class Curves:
         """Returns the counts at each of some rising thresholds."""
         y, totals = self.outcomes.y, self.operating_point
         tp, fp = (self._sum_over_alerts(each, thresholds) for each in (y, 1 - y))
-        return Counts(tp, fp, totals.positives, totals.negatives)
+        return Counts(tp, tp + fp, totals.positives, totals.rows)
 
     def cost_at(self, thresholds: Floats) -> Floats:
         """Returns the cost per row at each of some rising thresholds."""
@@ -138,22 +102,16 @@ def informative_points(curve: ThresholdCurve) -> Ints:
 
 def classification_report(cells: Floats, labels: Sequence[Any]) -> dict[str, Any]:
     """Returns scikit-learn's classification report as a dict, from a confusion matrix."""
-    correct, true, predicted = np.diag(cells), cells.sum(axis=1), cells.sum(axis=0)
-    table = np.array(
-        [
-            safe_divide(correct, predicted),
-            safe_divide(correct, true),
-            safe_divide(2 * correct, true + predicted),
-        ]
-    )
+    counts, true = Counts.by_class(cells), cells.sum(axis=1)
+    table = np.array([counts.precision, counts.recall, counts.f_beta(1.0)])
 
     def row(values: Floats, support: float) -> dict[str, float]:
         names = ("precision", "recall", "f1-score", "support")
         return dict(zip(names, map(float, (*values, support)), strict=True))
 
     averages = {
-        "accuracy": float(correct.sum() / true.sum()),
-        "macro avg": row(table[:, true + predicted > 0].mean(axis=1), true.sum()),
+        "accuracy": float(counts.tp.sum() / true.sum()),
+        "macro avg": row(table[:, true + counts.alerts > 0].mean(axis=1), true.sum()),
         "weighted avg": row(table @ true / true.sum(), true.sum()),
     }
     names = [f"class {label}" if str(label) in averages else str(label) for label in labels]

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import rel_entr
 
 from mlflow_imbalance.data.subsets import Subset
-from mlflow_imbalance.evaluation.intervals import Z
+from mlflow_imbalance.evaluation.intervals import Difference, Z
 from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.predictor import Predictor
 
@@ -21,13 +21,10 @@ MIN_PROBABILITY = 1e-12
 
 
 @dataclass(frozen=True)
-class Importance:
+class Importance(Difference):
     """Holds the expected increase in log loss when a column is shuffled, with a 95% interval."""
 
     column: str
-    value: float
-    low: float
-    high: float
 
 
 @dataclass(frozen=True)
@@ -62,12 +59,8 @@ def permutation_importance(
         donors = random.choice(len(y), size, p=weight / weight.sum())
         table = shuffled_copies(subset, names, columns, rows, donors)
         probability = predictor.probability(predictor.schema.read(table, subset.source.parser))
-        return (
-            expected_loss_increase(probability, size)
-            * weight[rows]
-            / draw_rate[rows]
-            / weight.sum()
-        )
+        increase = expected_loss_increase(probability, size)
+        return increase * weight[rows] / draw_rate[rows] / weight.sum()
 
     started, first = time.process_time(), max(FIRST_PREDICTIONS // len(names), MIN_ROWS)
     increases = batch(first)
@@ -78,7 +71,7 @@ def permutation_importance(
     drawn = increases.shape[1]
     margins = Z * increases.std(axis=1, ddof=1) / np.sqrt(drawn)
     each = [
-        Importance(name, float(mean), float(max(mean - margin, 0)), float(mean + margin))
+        Importance(float(mean), float(max(mean - margin, 0)), float(mean + margin), name)
         for name, mean, margin in zip(columns, increases.mean(axis=1), margins, strict=True)
     ]
     return Importances(sorted(each, key=lambda one: -one.value), drawn, len(names))

@@ -9,12 +9,9 @@ import numpy as np
 from scipy.special import ndtr, stdtrit
 
 from mlflow_imbalance.data.outcomes import Outcomes
-from mlflow_imbalance.decision.metric_properties import (
-    ERROR_PSEUDO_COUNT,
-    METRICS,
-    RANKING_PSEUDO_COUNT,
-)
+from mlflow_imbalance.decision.metric_properties import METRICS
 from mlflow_imbalance.decision.policy import Policy
+from mlflow_imbalance.decision.threshold_set import denominators
 from mlflow_imbalance.decision.thresholds import ranked_decision
 from mlflow_imbalance.evaluation import pseudo_counts
 from mlflow_imbalance.evaluation.bootstrap import Resamples, as_stratified, bootstrap
@@ -36,7 +33,7 @@ Finding = Literal["better", "worse", "unclear", "slight"]
 
 @dataclass(frozen=True)
 class Difference:
-    """Holds a first model's metric minus a second's, with its interval."""
+    """Holds one value of a metric minus another, with its interval."""
 
     value: float
     low: float
@@ -91,32 +88,24 @@ def draw_resamples(
 
 def bootstrap_intervals(metrics: Metrics, resamples: Resamples, seed: int) -> dict[str, Interval]:
     """Returns each metric's expanded percentile interval, with its pseudo-counts added."""
-    outcomes, prediction, policy = metrics.outcomes, metrics.prediction, metrics.policy
-    drawn = dict.fromkeys(metrics.names(), Metrics(outcomes, prediction, policy, resamples))
-    for count in (RANKING_PSEUDO_COUNT, ERROR_PSEUDO_COUNT):
-        smoothed = pseudo_counts.add_errors(metrics, resamples, count, seed)
-        drawn |= {name: smoothed for name in drawn if METRICS[name].pseudo_count == count}
-    tail = expanded_tail(outcomes, resamples)
-    result = {name: percentiles(each[name], tail) for name, each in drawn.items()}
-    if (negative_weight := pseudo_counts.weight_ratio(outcomes, policy)) > 1:
-        count = RANKING_PSEUDO_COUNT * (1 - 1 / negative_weight)
+    counts = {name: METRICS[name].pseudo_count for name in metrics.names()}
+    # Metrics with the same pseudo-count share their resamples.
+    drawn = {n: pseudo_counts.add_errors(metrics, resamples, n, seed) for n in set(counts.values())}
+    tail = expanded_tail(metrics.outcomes, resamples)
+    result = {name: percentiles(drawn[count][name], tail) for name, count in counts.items()}
+    if (negative_weight := pseudo_counts.weight_ratio(metrics.outcomes, metrics.policy)) > 1:
+        count = counts["average_precision"] * (1 - 1 / negative_weight)
         draws = pseudo_counts.add_top_negative(metrics, resamples, count, seed).average_precision
         result["average_precision"] = hull(result["average_precision"], percentiles(draws, tail))
     return result
 
 
-def denominators(outcomes: Outcomes, prediction: Prediction, policy: Policy) -> dict[str, Mask]:
+def proportions(outcomes: Outcomes, prediction: Prediction, policy: Policy) -> dict[str, Mask]:
     """Returns, for each metric that is a proportion, a mask of the rows that it is a share of."""
     all_rows = np.ones(len(outcomes), dtype=bool)
     if outcomes.classes > 2:
         return {"accuracy": all_rows}
-    rows = {
-        "accuracy": all_rows,
-        "alert_rate": all_rows,
-        "precision": prediction.decision == 1,
-        "recall": outcomes.y == 1,
-        "fpr": outcomes.y == 0,
-    }
+    rows = {"accuracy": all_rows, **denominators(outcomes.y, prediction.decision == 1)}
     if policy.top_share is not None:
         scores, weight = prediction.scores, policy.weights(outcomes)
         lowest = np.quantile(scores, 1 - policy.top_share, weights=weight, method="inverted_cdf")
@@ -147,7 +136,7 @@ def intervals(
     ]
     result = {n: hull((v, v), *(each[n] for each in drawn)) for n, v in point.items()}
     weight = policy.weights(outcomes)
-    for name, rows in denominators(outcomes, prediction, policy).items():
+    for name, rows in proportions(outcomes, prediction, policy).items():
         counted = weight[rows]
         if len(counted) and np.ptp(counted) > 0 and METRICS[name].pseudo_count:
             continue
@@ -186,12 +175,9 @@ def paired_difference(
 
 
 @dataclass(frozen=True)
-class Effect:
+class Effect(Difference):
     """Holds a change in a metric. The intervals of a family of effects have 95% joint coverage."""
 
-    value: float
-    low: float
-    high: float
     finding: Finding
 
 

@@ -7,7 +7,12 @@ import numpy as np
 
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.policy import Policy
-from mlflow_imbalance.decision.thresholds import ThresholdCurve, ranked_decision, safe_divide
+from mlflow_imbalance.decision.thresholds import (
+    Counts,
+    ThresholdCurve,
+    ranked_decision,
+    safe_divide,
+)
 from mlflow_imbalance.evaluation.bootstrap import Resamples, WeightedSums
 from mlflow_imbalance.model.array_types import Floats, Ints, Mask
 
@@ -145,47 +150,37 @@ class Metrics:
         return self.sums.by_cell(cell, classes**2).reshape(-1, classes, classes)
 
     @cached_property
-    def class_totals(self) -> tuple[Floats, Floats, Floats]:
-        """Returns each class's correctly predicted weight, true weight and predicted weight."""
-        cells = self.confusion
-        return cells.diagonal(axis1=1, axis2=2), cells.sum(axis=2), cells.sum(axis=1)
+    def _by_class(self) -> Counts:
+        return Counts.by_class(self.confusion)
 
     def _average(self, each: Floats) -> Floats:
         """Returns the positive class's value, or the macro average for more than two classes."""
-        _, true, predicted = self.class_totals
-        return each[:, 1] if self.binary else macro_average(each, true + predicted > 0)
+        present = self._by_class.positives + self._by_class.alerts > 0
+        return each[:, 1] if self.binary else macro_average(each, present)
 
     @property
     def precision(self) -> Floats:
-        correct, _, predicted = self.class_totals
-        return self._average(safe_divide(correct, predicted))
+        return self._average(self._by_class.precision)
 
     @property
     def recall(self) -> Floats:
-        correct, true, _ = self.class_totals
-        return self._average(safe_divide(correct, true))
-
-    def _f_score(self, beta: float) -> Floats:
-        correct, true, predicted = self.class_totals
-        return self._average(safe_divide((1 + beta**2) * correct, beta**2 * true + predicted))
+        return self._average(self._by_class.recall)
 
     @property
     def f1(self) -> Floats:
-        return self._f_score(1.0)
+        return self._average(self._by_class.f_beta(1.0))
 
     @property
     def f_beta(self) -> Floats:
-        return self._f_score(self.policy.beta)
+        return self._average(self._by_class.f_beta(self.policy.beta))
 
     @property
     def balanced_accuracy(self) -> Floats:
-        correct, true, _ = self.class_totals
-        return macro_average(safe_divide(correct, true), true > 0)
+        return macro_average(self._by_class.recall, self._by_class.positives > 0)
 
     @property
     def accuracy(self) -> Floats:
-        correct, true, _ = self.class_totals
-        return safe_divide(correct.sum(axis=1), true.sum(axis=1))
+        return safe_divide(self._by_class.tp.sum(axis=1), self._by_class.positives.sum(axis=1))
 
     @property
     def fpr(self) -> Floats:

@@ -46,7 +46,7 @@ def add_errors(metrics: Metrics, resamples: Resamples, count: float, seed: int) 
     """
     outcomes, prediction, policy = metrics.outcomes, metrics.prediction, metrics.policy
     rng, present = np.random.default_rng([seed, 1]), np.flatnonzero(outcomes.counts)
-    if len(present) < 2:
+    if count == 0 or len(present) < 2:
         return Metrics(outcomes, prediction, policy, resamples)
     repeats, per_class = len(resamples.counts), max(CANDIDATES // len(present), 1)
     label_rows, score_rows = [np.arange(len(outcomes))], [np.arange(len(outcomes))]

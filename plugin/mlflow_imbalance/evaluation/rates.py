@@ -130,9 +130,8 @@ class ClassResult:
 def class_results(outcomes: Outcomes, prediction: Prediction, policy: Policy) -> list[ClassResult]:
     """Returns each class's recall, precision and most common error, rarest class first."""
     weight, one_group = policy.weights(outcomes), np.zeros(len(outcomes), dtype=np.int64)
-    errors = confusion_matrix(outcomes, prediction.decision, weight) * (
-        1 - np.eye(outcomes.classes)
-    )
+    errors = confusion_matrix(outcomes, prediction.decision, weight)
+    np.fill_diagonal(errors, 0)
     results = []
     for k in rarest_first(outcomes):
         (whole,) = group_rates(one_group, [""], *one_vs_rest(outcomes, prediction, k), weight)

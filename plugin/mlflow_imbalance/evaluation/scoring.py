@@ -46,6 +46,11 @@ def metrics_with_intervals(
     return compute_metrics(outcomes, prediction, policy) | finite_only(ends)
 
 
+def with_interval(name: str, value: float, low: float, high: float) -> dict[str, float]:
+    """Returns a metric and the ends of its interval, under their logged names."""
+    return {name: value, f"{name}_low": low, f"{name}_high": high}
+
+
 def finite_only(metrics: dict[str, float]) -> dict[str, float]:
     """Returns the metrics without those that are NaN or infinite."""
     return {name: value for name, value in metrics.items() if math.isfinite(value)}
@@ -80,13 +85,11 @@ def baseline_decision(evaluated: Outcomes, probability: Floats, policy: Policy) 
         return np.full(rows, costs.argmin())
     # Random alerts keep precision at the prevalence, so more is better for F1 and recall.
     rates = [1.0]
-    for constraint in policy.constraints:
+    for constraint in policy.constraints_on(evaluated):
         if not constraint.is_minimum:
             rates.append(constraint.bound)
         elif constraint.metric == "precision" and constraint.bound > probability[0]:
             rates.append(0.0)
-    if policy.capacity is not None and evaluated.time is not None:
-        rates.append(policy.capacity.alert_rate(evaluated.time))
     # Alerts spread evenly over each class give the metrics that random ones would on average.
     decision = np.empty(rows, dtype=np.int64)
     by_class = np.argsort(evaluated.y, kind="stable")

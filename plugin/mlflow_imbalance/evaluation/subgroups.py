@@ -15,10 +15,11 @@ from scipy.special import ndtri
 
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.policy import Policy
+from mlflow_imbalance.evaluation.intervals import Difference
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.evaluation.permutation_test import SIGNIFICANCE
 from mlflow_imbalance.evaluation.rates import Group, group_rates, one_vs_rest, rarest_first
-from mlflow_imbalance.evaluation.scoring import finite_only
+from mlflow_imbalance.evaluation.scoring import finite_only, with_interval
 from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.cells import cell_text
 
@@ -31,14 +32,11 @@ MAX_KEY_LENGTH = 60
 
 
 @dataclass(frozen=True)
-class Disparity:
+class Disparity(Difference):
     """Holds by how much one subgroup's rate exceeds another's, with its interval."""
 
     higher: Group
     lower: Group
-    value: float
-    low: float
-    high: float
 
 
 @dataclass(frozen=True)
@@ -56,9 +54,8 @@ class Breakdown:
     def notable_disparities(self) -> list[tuple[str, Disparity]]:
         """Returns each rate's largest disparity, and if that may be noise, its most significant."""
         notable = []
-        for rate, disparities in sorted(
-            self.disparities.items(), key=lambda each: -each[1][0].value
-        ):
+        largest_first = sorted(self.disparities.items(), key=lambda each: -each[1][0].value)
+        for rate, disparities in largest_first:
             clearest = max(disparities, key=lambda each: each.low)
             notable.append((rate, disparities[0]))
             if disparities[0].low <= 0 < clearest.low:
@@ -98,7 +95,7 @@ def disparities_between(groups: Sequence[Group], rate: str) -> list[Disparity]:
         (bottom_low, bottom_high), (top_low, top_high) = ends[lower.name], ends[higher.name]
         below = math.hypot(top - top_low, bottom_high - bottom)
         above = math.hypot(top_high - top, bottom - bottom_low)
-        return Disparity(higher, lower, top - bottom, top - bottom - below, top - bottom + above)
+        return Disparity(top - bottom, top - bottom - below, top - bottom + above, higher, lower)
 
     found = [(disparity(*pair), any(group.rates[rate].few for group in pair)) for pair in pairs]
     kept = (each for each, small in found if each.low > 0 or not small)
@@ -157,17 +154,14 @@ def safe_keys(names: Sequence[str]) -> list[str]:
 def subgroup_metrics(breakdowns: Sequence[Breakdown]) -> dict[str, float]:
     """Returns metrics such as `subgroup/sex/Female/recall` and `subgroup/sex/recall_gap`."""
     metrics: dict[str, float] = {}
-
-    def add(key: str, value: float, low: float, high: float) -> None:
-        metrics.update({key: value, f"{key}_low": low, f"{key}_high": high})
-
     for each, column in zip(breakdowns, safe_keys([b.column for b in breakdowns]), strict=True):
         for group, key in zip(each.groups, safe_keys([g.name for g in each.groups]), strict=True):
             stem = f"subgroup/{column}/{key}"
             metrics |= {f"{stem}/rows": group.rows, f"{stem}/predicted": group.predicted}
             for name, rate in group.rates.items():
-                add(f"{stem}/{name}", rate.value, *rate.interval())
+                metrics |= with_interval(f"{stem}/{name}", rate.value, *rate.interval())
         for name, disparities in each.disparities.items():
             low, high = max(0.0, *(d.low for d in disparities)), max(d.high for d in disparities)
-            add(f"subgroup/{column}/{name}_gap", disparities[0].value, low, high)
+            largest = disparities[0].value
+            metrics |= with_interval(f"subgroup/{column}/{name}_gap", largest, low, high)
     return finite_only(metrics)

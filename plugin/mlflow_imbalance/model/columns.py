@@ -3,7 +3,6 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import field, replace
 from decimal import Context, Decimal
 from functools import cached_property
@@ -211,25 +210,19 @@ class Column:
 
     @cached_property
     def _by_truth(self) -> dict[str, str]:
-        return _levels_by_truth(self.levels)
-
-
-def _levels_by_truth(levels: Iterable[str]) -> dict[str, str]:
-    """Maps every word for true or false to a level, if there is exactly one for each."""
-    answers = [level for level in levels if level.lower() in TRUTH]
-    by_truth = {TRUTH[level.lower()]: level for level in answers}
-    if not len(answers) == len(by_truth) == 2:
-        return {}
-    return {word: by_truth[truth] for word, truth in TRUTH.items()}
+        """Maps every word for true or false to a level, if there is exactly one for each."""
+        answers = [level for level in self.levels if level.lower() in TRUTH]
+        by_truth = {TRUTH[level.lower()]: level for level in answers}
+        if not len(answers) == len(by_truth) == 2:
+            return {}
+        return {word: by_truth[truth] for word, truth in TRUTH.items()}
 
 
 def _match_key(text: str) -> str:
     """Returns a key that stays the same when a spreadsheet or a CSV parser retypes a cell."""
-    return (
-        f"#{Decimal(text).normalize(_EXACT)}"
-        if _NUMERAL.fullmatch(text)
-        else f"~{normalize_word(text)}"
-    )
+    if _NUMERAL.fullmatch(text):
+        return f"#{Decimal(text).normalize(_EXACT)}"
+    return f"~{normalize_word(text)}"
 
 
 def _hashed(key: str, salt: str) -> str:

@@ -163,6 +163,10 @@ def read_dates(values: pd.Series, order: str | None, last_year: int = POSIX_LAST
                 return _seconds(moments.to_numpy())
         if (seconds := _days_plus_clocks(text, order, last_year)) is not None:
             return seconds
+    return _read_each(values, order, last_year)
+
+
+def _read_each(values: pd.Series, order: str | None, last_year: int) -> Floats:
     return map_cells(values, lambda cell: _cell_seconds(cell, order, last_year), np.float64)
 
 
@@ -173,10 +177,8 @@ def _days_plus_clocks(text: pa.ChunkedArray, order: str | None, last_year: int) 
         return None
     days, clocks = (pc.struct_field(parts, name).to_pandas() for name in ("day", "clock"))
     try:
-        seconds = map_cells(days, lambda cell: _cell_seconds(cell, order, last_year), np.float64)
-        seconds += map_cells(
-            "1970-01-01" + clocks, lambda cell: _cell_seconds(cell, None, last_year), float
-        )
+        seconds = _read_each(days, order, last_year)
+        seconds += _read_each("1970-01-01" + clocks, None, last_year)
     except CellError:
         return None  # The message should quote the whole cell.
     return np.rint(seconds * 1e6) / 1e6

@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from .array_types import Floats
+from .array_types import Floats, Ints
 from .cells import FEW_CELLS, LARGEST_EXACT_FLOAT, arrow_text, cell_text, normalize_word, quote
 from .columns import MANY_VALUES, Column
 from .dates import DATE_ORDERS, DAY, ZONES
@@ -57,6 +57,13 @@ def matching_names(wanted: Iterable[str], present: Iterable[str]) -> dict[str, s
     }
 
 
+class Table(NamedTuple):
+    """Holds the rows being parsed, and the columns that may show which format they are in."""
+
+    frame: pd.DataFrame
+    columns: Sequence[Column]
+
+
 class Parser:
     """Reads cells in exactly the format that the training table had."""
 
@@ -78,12 +85,10 @@ class Parser:
                 f"The data lacks the {'columns' if len(missing) > 1 else 'column'} "
                 f"{', '.join(map(repr, missing))}, which the model was trained with."
             )
-        known = [*beside, *columns]
-        return {c.name: self._read(c, frame[names[c.name]], known, frame) for c in columns}
+        table = Table(frame, [*beside, *columns])
+        return {c.name: self._read(c, frame[names[c.name]], table) for c in columns}
 
-    def _read(
-        self, column: Column, cells: pd.Series, columns: Sequence[Column], frame: pd.DataFrame
-    ) -> Any:
+    def _read(self, column: Column, cells: pd.Series, table: Table) -> Any:
         return column.read(cells)
 
 
@@ -120,9 +125,7 @@ class ScoringParser(Parser):
     def notes(self) -> list[str]:
         return [f"The dates in {name!r} {assumed}" for name, assumed in self._assumed.items()]
 
-    def _read(
-        self, column: Column, cells: pd.Series, columns: Sequence[Column], frame: pd.DataFrame
-    ) -> Any:
+    def _read(self, column: Column, cells: pd.Series, table: Table) -> Any:
         if column.kind == "category":
             refuse_retyped_levels(column, cells)
         if column.kind not in FORMATS:
@@ -136,13 +139,10 @@ class ScoringParser(Parser):
             if column.kind == "date" and (seconds := dates_from_numbers(column, cells)) is not None:
                 return seconds
             if column.kind == "number" and not column.unit and (unit := unit_of(cells)):
-                values = self._read(replace(column, unit=unit), cells, columns, frame)
+                values = self._read(replace(column, unit=unit), cells, table)
                 return from_percent(column, cells, values) if unit == "%" else values
             raise
-        values, trained = (
-            readings[self._choose(column, cells, readings, columns, frame)],
-            format_of(column),
-        )
+        values, trained = readings[self._choose(column, cells, readings, table)], format_of(column)
         if trained and trained not in readings and not self.stated[column.kind]:
             refuse_typos(column, cells, values)
         if column.kind == "number":
@@ -172,21 +172,13 @@ class ScoringParser(Parser):
             raise errors[trained or FORMATS[column.kind][0]]
         return readings
 
-    def _choose(
-        self,
-        column: Column,
-        cells: pd.Series,
-        readings: Readings,
-        columns: Sequence[Column],
-        frame: pd.DataFrame,
-    ) -> str:
+    def _choose(self, column: Column, cells: pd.Series, readings: Readings, table: Table) -> str:
         """Picks the format that the column shows, or else the table, or else the training data."""
-        first, *others = readings.values()
-        ambiguous = np.flatnonzero((first != others[0]) & ~np.isnan(first) if others else False)
+        ambiguous = ambiguous_rows(readings)
         if not len(ambiguous):
             return next(iter(readings))
-        alike = [each for each in columns if each.kind == column.kind]
-        forms = self._formats_shown(alike, frame)
+        alike = [each for each in table.columns if each.kind == column.kind]
+        forms = self._formats_shown(alike, table.frame)
         if own := forms[column.name]:
             return own
         trained = format_of(column)
@@ -264,6 +256,12 @@ class ScoringParser(Parser):
                 f"{value:g}% or {100 * value:g}%. Write it with its percent sign."
             )
         return np.round(100 * values, 10)
+
+
+def ambiguous_rows(readings: Readings) -> Ints:
+    """Returns the rows whose value depends on the format."""
+    first, *others = readings.values()
+    return np.flatnonzero((first != others[0]) & ~np.isnan(first) if others else False)
 
 
 def are_fractions(column: Column, values: Floats) -> bool:
@@ -386,9 +384,8 @@ def unreadable_rows(column: Column, cells: pd.Series, most: int) -> list[int]:
     found = unreadable_rows(column, cells.iloc[:half], most)
     if len(found) > most:
         return found
-    return found + [
-        half + row for row in unreadable_rows(column, cells.iloc[half:], most - len(found))
-    ]
+    later = unreadable_rows(column, cells.iloc[half:], most - len(found))
+    return found + [half + row for row in later]
 
 
 def unambiguous_cells(column: Column, values: Any) -> Any:

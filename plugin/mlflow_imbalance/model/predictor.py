@@ -109,10 +109,8 @@ class Predictor:
         each = [member.probability(inputs, matrices) for member in self.members]
         if self.blend is None:
             return shift_prior(each[0], self.prior_shift)
-        pooled = np.sum(
-            [m.weight * log_odds(p) for m, p in zip(self.members, each, strict=True)], 0
-        )
-        return shift_prior(self.blend(pooled), self.prior_shift)
+        weighted = [m.weight * log_odds(p) for m, p in zip(self.members, each, strict=True)]
+        return shift_prior(self.blend(np.sum(weighted, 0)), self.prior_shift)
 
     def amounts(self, table: Any, parser: Parser | None = None) -> Amounts:
         """Reads the columns that per-row costs come from."""

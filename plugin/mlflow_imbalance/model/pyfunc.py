@@ -3,7 +3,7 @@
 The scoring server reads CSV with `pandas.read_csv`, which may change cells, and does not say so.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from .array_types import Floats
 from .cells import MISSING_MARKER, quote
 from .columns import Column, has_more_decimals
 from .errors import InputError
-from .parsing import ScoringParser, has_text_like
+from .parsing import ScoringParser, Table, has_text_like
 from .predictor import Predictor
 from .storage import read_predictor
 
@@ -27,16 +27,14 @@ NO_THRESHOLD = -1.0
 class RequestParser(ScoringParser):
     """Restores what a CSV parser has clearly changed, and refuses what it may have changed."""
 
-    def _read(
-        self, column: Column, cells: pd.Series, columns: Sequence[Column], frame: pd.DataFrame
-    ) -> Any:
-        if frame.index.dtype.kind == "f" and frame.index.name is None:
+    def _read(self, column: Column, cells: pd.Series, table: Table) -> Any:
+        if table.frame.index.dtype.kind == "f" and table.frame.index.name is None:
             raise InputError(
                 "The rows have more cells than the header has names, so the columns have shifted. "
                 "Remove the separator at the end of each line."
             )
         refuse_lost_level(column, cells)
-        values = super()._read(column, cells, columns, frame)
+        values = super()._read(column, cells, table)
         is_float = column.kind == "number" and cells.dtype.kind == "f"
         return with_thousands_restored(column, values) if is_float else values
 

@@ -66,10 +66,6 @@ class CVResult:
     seconds: float = 0.0
 
 
-def fit_calibrator(method: Calibrator, scores: Floats, outcomes: Outcomes) -> CalibrationMap:
-    return calibrate(method, scores, outcomes.y, outcomes.weight)
-
-
 def at_prevalence(data: FoldData, probability: Floats) -> Floats:
     """Shifts probabilities to the prevalence that the user stated, if any."""
     return shift_prior(probability, data.policy.prior_shift(data.scored))
@@ -85,7 +81,8 @@ def cross_fit(
     probabilities, decisions, step_scores = [], [], []
     for step, ((train, held_out), scores) in enumerate(zip(data.folds.steps, by_step, strict=True)):
         outcomes = data.calibration_outcomes(step, scores)
-        probability = at_prevalence(data, fit_calibrator(method, scores[train], outcomes)(scores))
+        calibrator = calibrate(method, scores[train], outcomes.y, outcomes.weight)
+        probability = at_prevalence(data, calibrator(scores))
         fitted = probability[train]
         rule = rule_for(data, outcomes, train, fitted).rule
         probabilities.append(probability[held_out])
@@ -158,11 +155,12 @@ def evaluate_cross_fit(
         prediction = replace(prediction, ranking=ranks)
     metrics = compute_metrics(evaluated, prediction, policy)
     outcomes = data.calibration_outcomes(None, scores)
-    calibrator = fit_calibrator(method, scores, outcomes)
+    calibrator = calibrate(method, scores, outcomes.y, outcomes.weight)
     served = at_prevalence(data, calibrator(scores))
     chosen = rule_for(data, outcomes, data.calibration_rows(None), served)
     compared = prediction
     if policy.constraints:
+        metrics["limit_shortfall"] = chosen.shortfall
         # Cross-fitted thresholds land on either side of a constraint, and violating it would
         # raise the score. So candidates are compared at one threshold for all folds.
         probability = on_served_scale(data, calibrator, scores, prediction)
@@ -172,8 +170,6 @@ def evaluate_cross_fit(
     if not np.isfinite(score):
         raise ArithmeticError(f"the objective {policy.objective.metric} is {score}")
     metrics["objective"] = policy.objective.sign * score
-    if policy.constraints:
-        metrics["limit_shortfall"] = chosen.shortfall
     resampled = Metrics(evaluated, compared, policy, data.selection_resamples).score
     in_bag, out_of_bag = np.split(resampled, 2)
     key = RankKey(score, chosen.shortfall, metrics["log_loss"], in_bag, out_of_bag, step_scores)

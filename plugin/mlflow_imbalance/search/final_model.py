@@ -20,6 +20,7 @@ from mlflow_imbalance.evaluation.scoring import (
     metrics_with_intervals,
     prefixed,
     rule_metrics,
+    with_interval,
 )
 from mlflow_imbalance.model.array_types import Floats
 from mlflow_imbalance.model.predictor import Predictor
@@ -114,12 +115,15 @@ def finalize(
 
     validation = Scored(evaluated, prediction)
     test = predict_subset(predictor, problem.test) if problem.test else None
-    cv = measure(validation, problem)
+    cv = metrics_with_intervals(evaluated, prediction, policy, seed, int(problem.counts.sum()))
     cv |= correct_for_selection(cv, problem, selection.optimism)
     new_entities = score_new_entities(problem, data, selection.best)
     cv |= new_entities.metrics if new_entities else {}
     metrics = prefixed("cv", cv) | rule_metrics(predictor)
-    metrics |= prefixed("test", measure(test, problem)) if test else {}
+    if test is not None:
+        size = problem.test_source_size
+        tested = metrics_with_intervals(test.outcomes, test.prediction, policy, seed, size)
+        metrics |= prefixed("test", tested)
     headline = test or validation
     metrics |= compare_to_baseline(problem, headline)
     tries = 1 if test else len({trial.fit_key for trial in trials}) + selection.serves_blend
@@ -135,19 +139,6 @@ def predict_subset(predictor: Predictor, subset: Subset) -> Scored:
     probability = predictor.probability(subset.inputs)
     decision = predictor.rule.decide(probability, subset.outcomes.amounts)
     return Scored(subset.outcomes, Prediction(probability, decision))
-
-
-def source_size(problem: Problem, scored: Scored) -> int | None:
-    """Returns the size of the table that these rows were split from; None for a test file."""
-    if problem.test is not None and scored.outcomes is problem.test.outcomes:
-        return problem.test_source_size
-    return int(problem.counts.sum())
-
-
-def measure(scored: Scored, problem: Problem) -> dict[str, float]:
-    """Returns the metrics of a prediction, with their confidence intervals."""
-    arguments = scored.outcomes, scored.prediction, problem.policy
-    return metrics_with_intervals(*arguments, problem.settings.seed, source_size(problem, scored))
 
 
 def correct_for_selection(cv: dict[str, float], problem: Problem, bias: float) -> dict[str, float]:
@@ -175,12 +166,10 @@ def compare_to_baseline(problem: Problem, scored: Scored) -> dict[str, float]:
     if problem.test is None:
         return metrics
     trivial = baseline_prediction(trained_on, evaluated, policy)
-    seed, size = problem.settings.seed, source_size(problem, scored)
+    seed, size = problem.settings.seed, problem.test_source_size
     gain = paired_difference(evaluated, scored.prediction, trivial, policy, metric, seed, size)
-    ends = {"": gain.value, "_low": gain.low, "_high": gain.high}
-    return metrics | finite_only(
-        {f"test/{metric}_minus_baseline{end}": v for end, v in ends.items()}
-    )
+    gains = with_interval(f"test/{metric}_minus_baseline", gain.value, gain.low, gain.high)
+    return metrics | finite_only(gains)
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,11 @@ class FoldData:
     space: SearchSpace
     splitter: Splitter
 
+    def __post_init__(self) -> None:
+        self._cache: LRUCache[Any, Any] = LRUCache(CACHE_BYTES, getsizeof=size_in_bytes)
+        # Values that are small and expensive are never evicted.
+        self._permanent: dict[Any, Any] = {}
+
     @classmethod
     def of(cls, problem: Problem) -> "FoldData":
         train = problem.train
@@ -82,7 +87,7 @@ class FoldData:
         scored = self.outcomes.take(rows)
         if scored.independent and len(np.unique(rows)) < len(rows):
             # Repeated folds score a row several times, so the bootstrap must group its scores.
-            return Outcomes(scored.y, scored.classes, scored.weight, rows, None, scored.amounts)
+            return replace(scored, group=rows)
         return scored
 
     @cached_property
@@ -171,15 +176,6 @@ class FoldData:
         """
         return bootstrap(self.evaluated, SELECTION_RESAMPLES, self.seed).with_out_of_bag()
 
-    @cached_property
-    def _permanent(self) -> dict[Any, Any]:
-        """Caches values that are small and expensive, and so are never evicted."""
-        return {}
-
-    @cached_property
-    def _cache(self) -> Any:
-        return LRUCache(CACHE_BYTES, getsizeof=size_in_bytes)
-
     def _cached(self, key: Any, make: Any) -> Any:
         if key in self._cache:
             return self._cache[key]
@@ -209,7 +205,7 @@ class FoldData:
         def fit() -> tuple[Encoder, Floats]:
             parts = self.inputs.take(rows), self.outcomes.take(rows)
             training = TrainingRows(self.schema, *parts, self.splitter)
-            return fit_features(component, features.params, features.key, training)
+            return fit_features(component, features, training)
 
         return self._cached(("features", fold, features.key), fit)
 

@@ -7,6 +7,8 @@ from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
+import numpy as np
+
 from mlflow_imbalance.components.search_space import SearchSpace, restrict_to_table
 from mlflow_imbalance.components.search_space_file import Defaults, parse_space, space_document
 from mlflow_imbalance.data.column_checks import (
@@ -22,12 +24,7 @@ from mlflow_imbalance.data.periods import parse_gap
 from mlflow_imbalance.data.profiling import fit_column
 from mlflow_imbalance.data.roles import Roles, find_roles
 from mlflow_imbalance.data.splits import Folds, Split, Splitter, folds_from_splits
-from mlflow_imbalance.data.subsets import (
-    Subset,
-    count_duplicate_positives,
-    make_subset,
-    rows_digest,
-)
+from mlflow_imbalance.data.subsets import Subset, make_subset, rows_digest
 from mlflow_imbalance.data.target import count_negative_labels, find_label_typos
 from mlflow_imbalance.decision.costs import cost_column_names
 from mlflow_imbalance.decision.policy import Policy
@@ -293,9 +290,13 @@ def make_folds(
 
 
 def held_out_warnings(train: Subset, test: Subset, roles: Roles) -> list[str]:
-    """Warns if the test set's positives are few, or are copies of training rows."""
-    repeated, positives = count_duplicate_positives(train, test)
-    label = roles.labels[train.outcomes.counts.argmin()]
+    """Warns if the test set's positives are few, or are copies of training rows.
+
+    The positives are the rarest class. A copy has the same features and label.
+    """
+    rarest = train.outcomes.counts.argmin()
+    tested, trained = (each.hashes[each.outcomes.y == rarest] for each in (test, train))
+    label, positives, repeated = roles.labels[rarest], len(tested), np.isin(tested, trained).sum()
     warnings = []
     # Later rows are other events, however alike their values are.
     if roles.time is None and repeated >= max(NOTABLE_REPEATS * positives, 1):

@@ -4,7 +4,7 @@ import warnings
 from dataclasses import dataclass, replace
 
 from mlflow_imbalance.decision.policy import Policy
-from mlflow_imbalance.evaluation.scoring import metrics_with_intervals
+from mlflow_imbalance.evaluation.scoring import metrics_with_intervals, with_interval
 from mlflow_imbalance.search.cross_validation import evaluate_scores
 from mlflow_imbalance.search.fitting import fit_trial
 from mlflow_imbalance.search.fold_data import FoldData
@@ -59,7 +59,5 @@ def score_new_entities(problem: Problem, data: FoldData, best: Trial) -> NewEnti
     method = data.space.component("calibration", best.config.calibration)
     _, prediction = evaluate_scores(grouped, method, scores)
     metrics = metrics_with_intervals(grouped.evaluated, prediction, policy, data.seed)
-    ends = ("", "_low", "_high")
-    return replace(
-        score, metrics={NEW_ENTITY_METRIC + e: metrics[f"average_precision{e}"] for e in ends}
-    )
+    found = (metrics[f"average_precision{end}"] for end in ("", "_low", "_high"))
+    return replace(score, metrics=with_interval(NEW_ENTITY_METRIC, *found))
