@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from mlflow_imbalance.cli.main import commands
-from mlflow_imbalance.components.search_space_file import SECTIONS
+from mlflow_imbalance.components.registry import SECTIONS
 from support import gaussian_table, search
 
 ROOT = Path(__file__).parent.parent

@@ -199,11 +199,11 @@ def promote(
         floor = [f"{metric}={value}" for metric, value in floor.items()]
     # The process that checks the model starts first, to get ready while this one imports.
     with scoring_process() as process, library_defaults():
-        from mlflow_imbalance.production.gate import GateCriteria, parse_floors
+        from mlflow_imbalance.production.gate import GateCriteria, parse_bounds
         from mlflow_imbalance.workflows.promote import Promotion, PromotionRequest
 
         given = _parse("promote", options)
-        criteria = GateCriteria(margin, parse_floors(split_names(floor)))
+        criteria = GateCriteria(margin, parse_bounds(split_names(floor)))
         request = PromotionRequest(name, alias, criteria, force, threshold)
         promotion = Promotion(_run_context(experiment, run_id), _open(model), request, process)
         return promotion.run_on_table(data, given)

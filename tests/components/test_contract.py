@@ -11,8 +11,8 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from mlflow_imbalance.components.calibrators import CALIBRATORS
+from mlflow_imbalance.components.registry import LEARNERS
 from mlflow_imbalance.components.resamplers import RESAMPLERS
-from mlflow_imbalance.components.search_space_file import LEARNERS
 from support import gaussian_table, search
 
 SMALL = {"n_estimators": 10, "iterations": 30, "rounds": 3, "max_rounds": 60, "max_stages": 6}

@@ -1,6 +1,10 @@
 """A trial's own feature step: fitted inside each fold, allowed the labels, and stored."""
 
+import pickle
+import subprocess
+import sys
 from dataclasses import dataclass
+from functools import partial
 
 import mlflow
 import numpy as np
@@ -121,3 +125,46 @@ def test_a_step_of_the_wrong_shape_fails_its_trial():
     wrong = Features(lambda params, rows: (step(params, rows)[0], rows.inputs.numbers))
     with pytest.raises(RuntimeError, match="the feature step gave the shape"):
         search(gaussian_table(400, 0.2), search_space=space(wrong=wrong))
+
+
+def test_a_step_that_changes_its_input_harms_no_other_trial_and_no_other_fold():
+    def step(inputs, in_place):
+        column = inputs.numbers[:, :1] if in_place else inputs.numbers[:, :1].copy()
+        column /= 100
+        return np.tanh(column)
+
+    def fitted(in_place):
+        own = partial(step, in_place=in_place)
+        own.names = ["tanh"]
+        steps = space(own=Features(lambda params, rows: (own, own(rows.inputs))), none=None)
+        return search(gaussian_table(600, 0.2), search_space=steps, sampler="grid", trials=2)
+
+    copying, changing = fitted(False), fitted(True)
+    assert changing.metrics_ == copying.metrics_
+    assert changing.cv_results_["log_loss"] == copying.cv_results_["log_loss"]
+
+
+def test_folds_with_equal_statistics_keep_their_own_steps():
+    rows = np.tile([[0.0, 1.0], [1.0, 0.0]], (200, 1))
+    table = pd.DataFrame(rows, columns=["x0", "x1"]).assign(target=np.arange(400) % 2)
+    kinds = {"x0": "number", "x1": "number"}
+    fitted = search(table, search_space=space(own=product(0, 1)), kinds=kinds, cv=4)
+    assert len({model.encoder.digest for model in fitted.predictor_.members[0].models}) == 4
+
+
+def test_the_libraries_of_a_step_in_a_script_are_recorded_and_found_in_another_process(tmp_path):
+    script = """
+import pickle, sys, yaml
+from scipy.special import expit
+from mlflow_imbalance.model.serialization import serialize
+stored = serialize(lambda text: expit(yaml.safe_load(text)))
+sys.stdout.buffer.write(pickle.dumps(stored))
+"""
+    stored = pickle.loads(subprocess.check_output([sys.executable, "-c", script]))
+    assert "yaml" in stored.modules
+    assert stored.load()("0") == 0.5
+
+
+def test_a_step_cannot_be_named_none():
+    with pytest.raises(ValueError, match="another name"):
+        search(gaussian_table(400, 0.2), search_space=space(none=product(0, 1)))

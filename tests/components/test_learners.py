@@ -15,12 +15,12 @@ from mlflow_imbalance.components.base import FitContext
 from mlflow_imbalance.components.boosting import MAX_SPARSE_COLUMNS, coarsen_columns
 from mlflow_imbalance.components.forests import FORESTS, export_forest
 from mlflow_imbalance.components.preprocessing import sparse_statistics
-from mlflow_imbalance.components.search_space_file import LEARNERS
+from mlflow_imbalance.components.registry import LEARNERS
 from mlflow_imbalance.components.svm import RbfSvc, export_svc
 from mlflow_imbalance.model.scorers import (
     MANY_ROWS,
+    DenseLayersScorer,
     LightGbmScorer,
-    NetworkScorer,
     from_probabilities,
 )
 from mlflow_imbalance.model.serialization import serialize
@@ -97,7 +97,7 @@ def test_a_stored_svc_follows_the_exact_one_and_holds_no_row(form, y):
 def test_the_forward_pass_scores_as_the_network_does():
     network = MLPClassifier((8, 8), max_iter=5, random_state=0).fit(X, Y)
     expected = from_probabilities(network.predict_proba(X), 0)
-    np.testing.assert_allclose(NetworkScorer(network.coefs_, network.intercepts_)(X), expected)
+    np.testing.assert_allclose(DenseLayersScorer(network.coefs_, network.intercepts_)(X), expected)
 
 
 def test_term_weights_equal_scikit_learns():

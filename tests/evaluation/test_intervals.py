@@ -9,9 +9,9 @@ from scipy.stats import binomtest
 from mlflow_imbalance.decision.constraints import Constraint
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.evaluation.intervals import intervals, paired_difference
+from mlflow_imbalance.evaluation.logged_metrics import baseline_metrics
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.evaluation.permutation_test import permutation_p_value
-from mlflow_imbalance.evaluation.scoring import baseline_metrics
 from mlflow_imbalance.model.rules import Cost, Costs
 
 COSTLY_FALSE_NEGATIVES = Policy(threshold_metric="cost", costs=Costs(Cost(1), Cost(50)))

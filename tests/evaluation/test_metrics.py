@@ -17,7 +17,7 @@ from mlflow_imbalance.evaluation.curves import Curves, classification_report
 from mlflow_imbalance.evaluation.metrics import Metrics, Prediction
 from mlflow_imbalance.evaluation.subgroups import break_down, subgroup_metrics
 from mlflow_imbalance.model.rules import Cost, Costs
-from mlflow_imbalance.production.gate import parse_floors
+from mlflow_imbalance.production.gate import parse_bounds
 from support import gaussian_table, search
 
 PER_ROW = Costs(Cost(2), Cost(0.75, "amount"), Cost(-1), Cost(0.1))
@@ -194,7 +194,7 @@ def test_calibration_figures_of_an_overconfident_model():
     ],
 )
 def test_a_floor_rejects_the_worse_values(floor, sign):
-    assert parse_floors([f"{floor}=0.1"])[0].sign == sign
+    assert parse_bounds([f"{floor}=0.1"])[0].sign == sign
 
 
 def test_the_table_has_every_logged_metric_and_no_other():

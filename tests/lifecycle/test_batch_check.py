@@ -181,3 +181,15 @@ def test_a_study_says_when_its_test_file_is_broken(cli, file):
     options = ["--target=target", "--search-space=linear", "--trials=1", "--json"]
     warnings = cli("tune", file(TRAINING), "--test-data", broken, *options).json["warnings"]
     assert any("test set looks broken: 'amount'" in warning for warning in warnings)
+
+
+@pytest.mark.parametrize("share", [0.6, 0.96])
+def test_a_code_that_filled_most_training_rows_is_not_unusual(cli, train, file, share):
+    def coded(table):
+        is_known = np.random.default_rng(0).random(len(table)) > share
+        amount = table["amount"].where(is_known, 999_999)
+        return table.assign(amount=amount, target=np.where(is_known, amount > 40, 0))
+
+    model = train(coded(payments(4000, 0)), **SPACES[1])
+    answer = cli("predict", model, file(coded(LATER)))
+    assert (answer.status, "'amount'" in answer.err) == (0, False), answer.err

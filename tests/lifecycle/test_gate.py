@@ -13,7 +13,7 @@ from mlflow_imbalance.production.gate import (
     CHAMPION,
     GateCriteria,
     PairedComparison,
-    parse_floors,
+    parse_bounds,
     run_gate,
 )
 from support import gaussian_table, true_probability
@@ -36,7 +36,7 @@ def gate_result(challenger, champion=None, margin=0.0, floors=(), **options):
         Source("t", TABLE), None, EvalOptions.parse({"target": "target", **options})
     )
     outputs = {CHALLENGER: challenger} | ({CHAMPION: champion} if champion else {})
-    return run_gate(evaluate_outputs(eval_set, outputs), GateCriteria(margin, parse_floors(floors)))
+    return run_gate(evaluate_outputs(eval_set, outputs), GateCriteria(margin, parse_bounds(floors)))
 
 
 def test_each_model_is_evaluated_by_its_own_rule_and_the_difference_is_money():

@@ -13,7 +13,7 @@ from lifecycle.tables import mixed_table, predictions
 from sklearn.linear_model import RidgeClassifier
 
 from mlflow_imbalance import InputError
-from mlflow_imbalance.components.search_space_file import LEARNERS
+from mlflow_imbalance.components.registry import LEARNERS
 from mlflow_imbalance.model.serialization import STORED_CLASSES, serialize
 from mlflow_imbalance.model.storage import read_predictor
 from mlflow_imbalance.tracking.model_loading import StoredModel
@@ -46,9 +46,9 @@ STORED_FIELDS = """
     number_statistics lowest highest median spread mean deviation squashed_mean
         squashed_deviation with_missing floor ceiling with_outliers resolution;
     one_vs_rest maps;
-    predictor schema labels members rule blend prior_shift cost_columns;
+    predictor schema labels members rule final_calibrator prior_shift cost_columns;
     profile missing quantiles magnitudes decimals level_counts patterns advances_with_time
-        is_cyclic;
+        is_cyclic outliers;
     rbf_kernel support coefficients intercept gamma;
     schema columns levels layout sparse_width keeps_raw categorical_dtypes numeric_categories;
     sigmoid slope intercept;
@@ -137,7 +137,7 @@ def test_a_users_own_estimator_is_labelled_as_a_pickle(copy):
 def test_values_that_json_lacks_come_back_as_they_were(value):
     stored = serialize(value)
     assert json.loads(json.dumps(stored.document, allow_nan=False)) == stored.document
-    assert (repr(stored.load()), stored.pickles) == (repr(value), set())
+    assert (repr(stored.load()), stored.pickles) == (repr(value), [])
 
 
 @pytest.mark.parametrize(

@@ -142,6 +142,16 @@ def test_an_old_model_refuses_a_broken_batch(cli, store, tmp_path):
         assert (answer.status, "'size'" in answer.err) == (2, True)
 
 
+def test_an_old_model_claims_no_share_of_missing_values_that_it_did_not_store(cli, store, tmp_path):
+    study, table = (
+        restored(FIXTURES / "1" / "fast_preset.tar.xz", store, tmp_path),
+        table_in(tmp_path),
+    )
+    table.assign(size=table["size"].where(table.index % 50 == 0)).to_csv("few.csv", index=False)
+    answer = cli("predict", study, "few.csv")
+    assert (answer.status, "in training" in answer.err) == (0, False), answer.err
+
+
 def test_a_study_resumes_with_the_preset_and_ranges_that_it_began_with(cli, file, edit_defaults):
     tune = ["tune", file(gaussian_table(300, 0.2)), "--target=target", "--search-space=linear"]
     tune += ["--folds=2", "--jobs=1", "--json"]

@@ -16,8 +16,8 @@ from reports import Parsed, report_of, text_of
 from mlflow_imbalance.components.search_space import Choice, TrialConfig
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.evaluation.logged_metrics import baseline_metrics, compute_metrics, prefixed
 from mlflow_imbalance.evaluation.metrics import Prediction
-from mlflow_imbalance.evaluation.scoring import baseline_metrics, compute_metrics, prefixed
 from mlflow_imbalance.evaluation.subgroups import break_down
 from mlflow_imbalance.report.context import ModelContext, ScoredRows
 from mlflow_imbalance.report.pages import report_page

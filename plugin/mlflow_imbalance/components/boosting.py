@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from mlflow_imbalance.components.base import FitContext, IterativeLearner, Learner
-from mlflow_imbalance.components.estimators import probability_floor
 from mlflow_imbalance.components.ranges import Number, OneOf, Params
+from mlflow_imbalance.components.sklearn_adapter import probability_floor
 from mlflow_imbalance.components.subsampling import subsample
 from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.calibration import log_odds

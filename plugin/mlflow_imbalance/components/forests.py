@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from mlflow_imbalance.components.base import FitContext, Learner
-from mlflow_imbalance.components.estimators import probability_floor
 from mlflow_imbalance.components.ranges import Number, OneOf, Params, Range
+from mlflow_imbalance.components.sklearn_adapter import probability_floor
 from mlflow_imbalance.model.array_types import Floats
 from mlflow_imbalance.model.scorers import EasyEnsembleScorer, ForestScorer, IsolationScorer, Scorer
 from mlflow_imbalance.model.trees import Trees

@@ -7,7 +7,7 @@ import numpy as np
 from mlflow_imbalance.components.base import FitContext, Learner
 from mlflow_imbalance.components.preprocessing import SCALING, scaling
 from mlflow_imbalance.components.ranges import Number, Params
-from mlflow_imbalance.model.scorers import NetworkScorer, Scorer
+from mlflow_imbalance.model.scorers import DenseLayersScorer, Scorer
 
 WIDE = 1000
 
@@ -23,7 +23,7 @@ def logistic(params: Params, context: FitContext) -> Any:
 def export_logistic(fitted: Any, matrix: Any) -> Scorer:
     weights = fitted.coef_.T
     precision = np.float32 if len(weights) > WIDE else np.float64
-    return NetworkScorer([np.ascontiguousarray(weights, precision)], [fitted.intercept_])
+    return DenseLayersScorer([np.ascontiguousarray(weights, precision)], [fitted.intercept_])
 
 
 LOGISTIC_LEARNER = Learner(

@@ -8,7 +8,7 @@ from mlflow_imbalance.components.base import FitContext, IterativeLearner, Learn
 from mlflow_imbalance.components.preprocessing import SCALING, scaling
 from mlflow_imbalance.components.ranges import Number, Params
 from mlflow_imbalance.model.array_types import Floats, Ints
-from mlflow_imbalance.model.scorers import NetworkScorer, Scorer
+from mlflow_imbalance.model.scorers import DenseLayersScorer, Scorer
 
 BATCH_ROWS = 256
 EPOCHS_PER_STAGE = 2
@@ -36,7 +36,7 @@ class IterativeMlp(IterativeLearner):
             shuffle=False,
             random_state=context.seed,
         )
-        self.snapshots: list[NetworkScorer] = []
+        self.snapshots: list[DenseLayersScorer] = []
 
     def start(self, matrix: Any, y: Ints, weight: Floats | None, validation: Any) -> None:
         self.matrix, self.y = matrix.astype(np.float32), y
@@ -57,7 +57,9 @@ class IterativeMlp(IterativeLearner):
                 [(old + new) / 2 for old, new in zip(*pair, strict=True)]
                 for pair in zip(earlier, layers, strict=True)
             ]
-        self.snapshots.append(NetworkScorer(*([part.copy() for part in each] for each in layers)))
+        self.snapshots.append(
+            DenseLayersScorer(*([part.copy() for part in each] for each in layers))
+        )
         return self.snapshots[-1](self.validation).astype(np.float64)
 
     def _next_rows(self, count: int) -> Ints:

@@ -30,15 +30,19 @@ STATISTICS_ROWS = 15_000
 SCALING = {"scaling": OneOf(("squashed", "standard"))}
 
 
-def fit_features(features: Features, choice: Choice, rows: TrainingRows) -> tuple[Encoder, Floats]:
+def fit_features(
+    features: Features, choice: Choice, rows: TrainingRows, fold: int
+) -> tuple[Encoder, Floats]:
     """Returns an encoder with a fitted feature step, and that step's columns for these rows."""
     assert features.fit is not None
-    step, generated = features.fit(choice.params, rows)
+    step, generated = features.fit(choice.params, replace(rows, inputs=rows.inputs.copy()))
     if np.shape(generated) != (shape := (len(rows.inputs), len(step.names))):
         raise ValueError(f"the feature step gave the shape {np.shape(generated)}, not {shape}")
     extended = replace(rows.inputs, numbers=np.hstack([rows.inputs.numbers, generated]))
     encoder = fit_encoder(rows.schema, extended, np.arange(len(extended)))
-    return replace(encoder, features=step, features_key=choice.key), np.asarray(generated)
+    return replace(encoder, features=step, features_key=f"{choice.key} {fold}"), np.asarray(
+        generated
+    )
 
 
 def fit_encoder(schema: Schema, inputs: Inputs, rows: Ints) -> Encoder:

@@ -8,15 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from mlflow_imbalance.components.base import Calibrator, ClassWeight, Features, Learner, Resampler
-from mlflow_imbalance.components.boosting import BOOSTERS
-from mlflow_imbalance.components.calibrators import CALIBRATORS
-from mlflow_imbalance.components.class_weights import CLASS_WEIGHTS
-from mlflow_imbalance.components.estimators import wrap_estimator
-from mlflow_imbalance.components.forests import FORESTS
-from mlflow_imbalance.components.linear import LOGISTIC_LEARNER
-from mlflow_imbalance.components.mlp import MLP_LEARNER
-from mlflow_imbalance.components.preprocessing import FEATURES
+from mlflow_imbalance.components.base import Learner
 from mlflow_imbalance.components.ranges import (
     Number,
     OneOf,
@@ -27,22 +19,13 @@ from mlflow_imbalance.components.ranges import (
     range_as_json,
     range_from_json,
 )
-from mlflow_imbalance.components.resamplers import RESAMPLERS
+from mlflow_imbalance.components.registry import SECTIONS
 from mlflow_imbalance.components.search_space import Entry, SearchSpace
-from mlflow_imbalance.components.svm import SVC_LEARNER
+from mlflow_imbalance.components.sklearn_adapter import wrap_estimator
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.imports import import_object
 from mlflow_imbalance.yaml_files import read_yaml
 
-LEARNERS = {"logistic": LOGISTIC_LEARNER, "svc": SVC_LEARNER, "mlp": MLP_LEARNER}
-LEARNERS |= BOOSTERS | FORESTS
-SECTIONS: dict[str, tuple[str, Mapping[str, Any], type]] = {
-    "learners": ("learner", LEARNERS, Learner),
-    "class_weights": ("class_weight", CLASS_WEIGHTS, ClassWeight),
-    "resamplers": ("resampler", RESAMPLERS, Resampler),
-    "calibrations": ("calibration", CALIBRATORS, Calibrator),
-    "features": ("features", FEATURES, Features),
-}
 SECTION_DEFAULTS = {**dict.fromkeys(SECTIONS, "none"), "learners": None, "calibrations": "sigmoid"}
 ROW_COUNT = Number(1, 1, 1, least=100)
 
@@ -68,21 +51,11 @@ class Defaults:
         return cls(presets, ranges)
 
     def as_json(self) -> dict[str, Any]:
-        return {"presets": self.presets, "ranges": self._mapped(self.ranges, range_as_json)}
+        return {"presets": self.presets, "ranges": map_ranges(self.ranges, range_as_json)}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Defaults":
-        return cls(stored["presets"], cls._mapped(stored["ranges"], range_from_json))
-
-    @staticmethod
-    def _mapped(ranges: Mapping[str, Any], convert: Callable[[Any], Any]) -> dict[str, Any]:
-        return {
-            section: {
-                name: {setting: convert(domain) for setting, domain in settings.items()}
-                for name, settings in components.items()
-            }
-            for section, components in ranges.items()
-        }
+        return cls(stored["presets"], map_ranges(stored["ranges"], range_from_json))
 
 
 def space_document(source: str | Mapping[str, Any], defaults: Defaults | None = None) -> Any:
@@ -122,14 +95,18 @@ def parse_space(document: Any, defaults: Defaults | None = None) -> SearchSpace:
 
 def space_as_json(space: SearchSpace) -> dict[str, Any]:
     """Returns every component of a space with the range of each of its settings."""
-    sections = {
-        section: {
-            name: {setting: range_as_json(domain) for setting, domain in entry.ranges.items()}
-            for name, entry in space.entries[kind].items()
-        }
+    ranges = {
+        section: {name: entry.ranges for name, entry in space.entries[kind].items()}
         for section, (kind, _, _) in SECTIONS.items()
     }
-    return {**sections, "max_negatives": range_as_json(space.max_negatives)}
+    return {**map_ranges(ranges, range_as_json), "max_negatives": space.max_negatives.values}
+
+
+def map_ranges(ranges: Any, convert: Callable[[Any], Any], depth: int = 3) -> Any:
+    """Converts each range in a mapping by section, component and setting."""
+    if depth == 0:
+        return convert(ranges)
+    return {name: map_ranges(each, convert, depth - 1) for name, each in ranges.items()}
 
 
 def parse_section(section: str, members: Any) -> dict[str, Any]:
@@ -155,6 +132,8 @@ def parse_entry(
         raise InputError(f"{where} must be empty or map settings to values, but is {spec!r}.")
     spec = dict(spec or {})
     use = spec.pop("use", None)
+    if where == "features.none" and use is not None:
+        raise InputError("features.none means no feature step. Give yours another name.")
     component, known = find_component(section, name, use)
     built_in = use or name if isinstance(use, str | None) else ""
     ranges = built_in_ranges.get(built_in, component.settings)

@@ -13,6 +13,7 @@ from mlflow_imbalance.model.array_types import Floats
 from mlflow_imbalance.model.cells import MISSING_WORDS, cell_text, map_cells, quote
 from mlflow_imbalance.model.columns import MAGNITUDE_SHARES, Column, Profile, magnitudes_of
 from mlflow_imbalance.model.dates import DAY
+from mlflow_imbalance.model.encoding import fences
 
 MIN_ROWS_TO_STOP, CHECKED_ROWS, MAX_LISTED = 50, 5000, 3
 YEAR = 366 * DAY
@@ -141,6 +142,13 @@ def _check_dates(column: Column, profile: Profile, seconds: Floats) -> ColumnPro
 
 def _check_numbers(column: Column, profile: Profile, values: Floats) -> ColumnProblem | None:
     """Reports numbers that have changed unit, left their training range or become constant."""
+    # A code such as 999999 may have filled most of the training rows too.
+    lowest, highest = fences(*np.array(profile.quantiles)[[0, -1]])
+    inliers = values[(values >= lowest) & (values <= highest)]
+    if profile.outliers >= max(NOTABLE_RISE, 1 - len(inliers) / len(values) - NOTABLE_RISE):
+        values = inliers
+    if not len(values):
+        return None
     quantiles, median = profile.quantiles, float(np.median(values))
     low, high, typical = map(_format_number, (quantiles[1], quantiles[-2], median))
 

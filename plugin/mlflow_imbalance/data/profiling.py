@@ -130,6 +130,7 @@ def _number_profile(column: Column, values: Floats, in_time_order: bool) -> Prof
         decimals=sum(bool(has_more_decimals(usual, places).any()) for places in range(3)),
         advances_with_time=is_period or (in_time_order and bool(beyond.mean() > 0.5)),
         is_cyclic=is_period and _is_calendar_number(usual),
+        outliers=1 - len(usual) / np.count_nonzero(~np.isnan(values)),
     )
 
 

@@ -30,12 +30,13 @@ class Folds:
     splits : The training and validation rows of each fold.
     steps : For each fold that can be evaluated, the positions that its calibrator and threshold
         may be fitted on, and its own positions.
-    forward : Whether the folds run forward in time, so the served model needs a fit on all rows.
+    is_time_series : Whether the folds run forward in time, so the served model needs a
+        fit on all rows.
     """
 
     splits: Sequence[Split]
     steps: Sequence[Split]
-    forward: bool
+    is_time_series: bool
 
     @cached_property
     def validation_rows(self) -> Ints:
@@ -78,12 +79,12 @@ class Splitter:
         """Returns the `wanted` number of folds, or fewer if the rarest class is too small."""
         rarest = int(outcomes.counts.min())
         most = rarest // 2 if outcomes.classes == 2 else rarest
-        forward = outcomes.time is not None
-        split = self._forward_splits if forward else self._stratified_splits
+        is_time_series = outcomes.time is not None
+        split = self._forward_splits if is_time_series else self._stratified_splits
         for count in range(max(min(wanted, most), 2), 1, -1):
-            if folds := _make_folds(outcomes, split(outcomes, count), forward):
+            if folds := _make_folds(outcomes, split(outcomes, count), is_time_series):
                 return folds
-        if forward and self.balance_rows:
+        if is_time_series and self.balance_rows:
             return replace(self, balance_rows=False).folds(outcomes, wanted)
         raise InputError(
             f"The {rarest} training rows of the rarest class cannot be spread over even two "
@@ -149,7 +150,7 @@ class Splitter:
         return np.flatnonzero(earlier), np.flatnonzero(later)
 
 
-def _make_folds(outcomes: Outcomes, splits: Sequence[Split], forward: bool) -> Folds | None:
+def _make_folds(outcomes: Outcomes, splits: Sequence[Split], is_time_series: bool) -> Folds | None:
     """Returns the splits as `Folds`, or None if they leave too few rows of some class.
 
     A fold's calibrator is fitted only on rows that the fold's learner could have trained on.
@@ -164,7 +165,7 @@ def _make_folds(outcomes: Outcomes, splits: Sequence[Split], forward: bool) -> F
         if np.sort(outcomes.take(scored[calibration]).counts)[-2] >= MIN_CLASS_ROWS:
             steps.append((calibration, start + np.arange(len(validation))))
         start += len(validation)
-    folds = Folds(splits, steps, forward)
+    folds = Folds(splits, steps, is_time_series)
     if not steps or np.count_nonzero(outcomes.take(scored[folds.evaluated]).counts) < 2:
         return None
     return folds
@@ -177,8 +178,8 @@ def folds_from_splits(outcomes: Outcomes, splits: Iterable[Split], gap: float) -
     for split in splits:
         _refuse_leak(outcomes, split, gap)
     in_row_order = all(train.max(initial=0) < validation.min() for train, validation in splits)
-    forward = outcomes.time is not None or in_row_order
-    folds = _make_folds(outcomes, splits, forward)
+    is_time_series = outcomes.time is not None or in_row_order
+    folds = _make_folds(outcomes, splits, is_time_series)
     if folds is None:
         raise InputError(
             f"cv must give at least two splits, each training on {MIN_CLASS_ROWS} or more rows of "

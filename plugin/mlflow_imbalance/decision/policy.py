@@ -40,8 +40,8 @@ def read_objective(options: DecisionOptions, has_costs: bool) -> Objective:
     if callable(name):
         return Objective("custom", name)
     if name is None:
-        name = "cost" if has_costs else unconstrained_metric(options) or "ap"
-    choices = [*SHORT_NAMES, *(key for key, metric in METRICS.items() if metric.objective)]
+        name = "cost" if has_costs else metric_left_to_maximise(options) or "ap"
+    choices = [*SHORT_NAMES, *(key for key, metric in METRICS.items() if metric.can_be_objective)]
     if name not in choices:
         raise InputError(
             f"--objective is {name!r}. Choose {', '.join(choices)} or module:function."
@@ -79,7 +79,7 @@ def has_trade_off(name: str, options: DecisionOptions) -> bool:
     return any(bound is not None for bound in bounds)
 
 
-def unconstrained_metric(options: DecisionOptions) -> str | None:
+def metric_left_to_maximise(options: DecisionOptions) -> str | None:
     """Returns "precision" or "recall", whichever the constraints leave to maximise, or None."""
     if options.min_recall is not None and options.min_precision is None:
         return "precision"
@@ -169,7 +169,7 @@ def make_policy(options: DecisionOptions, roles: Roles, rows_for_k: int) -> Poli
         check_signature(objective.function, bool(roles.weight or options.prevalence))
     threshold_metric = objective.metric.removeprefix("ranked_")
     if not METRICS[threshold_metric].sets_threshold:
-        threshold_metric = "cost" if costs is not None else unconstrained_metric(options) or "f1"
+        threshold_metric = "cost" if costs is not None else metric_left_to_maximise(options) or "f1"
     if options.k is not None and options.k > rows_for_k:
         raise InputError(f"--k is {options.k}, but only {rows_for_k} rows are ranked. Lower it.")
     if options.confidence > 0:

@@ -184,7 +184,7 @@ def threshold_scores(policy: Policy, outcomes: Outcomes, curve: ThresholdCurve) 
         return -np.abs(curve.alert_rate - (policy.top_share or 0))
     if policy.threshold_metric in ("precision", "recall"):
         return getattr(curve, policy.threshold_metric)
-    return curve.f_beta(policy.beta if policy.threshold_metric == "f_beta" else 1.0)
+    return curve.f_beta({"f1": 1.0, "f_beta": policy.beta}[policy.threshold_metric])
 
 
 def multiclass_rule(policy: Policy, outcomes: Outcomes, probability: Floats) -> MinimumCostRule:

@@ -1,4 +1,9 @@
-"""Computes 95% intervals for metrics, and for differences between two models on the same rows."""
+"""Computes 95% intervals for metrics, and for differences between two models on the same rows.
+
+A bootstrap redraws only what it has seen: if all 50 positives were found, no resample has a false
+negative. So each resample also gets a fraction of a misclassified row of each class. With half a
+row each way, that is what Jeffreys' prior does for a proportion.
+"""
 
 import warnings
 from collections.abc import Sequence
@@ -13,7 +18,6 @@ from mlflow_imbalance.decision.metric_properties import METRICS
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.decision.threshold_set import denominators
 from mlflow_imbalance.decision.thresholds import ranked_decision
-from mlflow_imbalance.evaluation import pseudo_counts
 from mlflow_imbalance.evaluation.bootstrap import Resamples, as_stratified, bootstrap
 from mlflow_imbalance.evaluation.metrics import Metrics, Prediction
 from mlflow_imbalance.evaluation.permutation_test import SIGNIFICANCE
@@ -29,6 +33,8 @@ MIN_UNITS = 5
 Interval = tuple[float, float]
 
 Finding = Literal["better", "worse", "unclear", "slight"]
+
+CANDIDATES = 200
 
 
 @dataclass(frozen=True)
@@ -90,12 +96,12 @@ def bootstrap_intervals(metrics: Metrics, resamples: Resamples, seed: int) -> di
     """Returns each metric's expanded percentile interval, with its pseudo-counts added."""
     counts = {name: METRICS[name].pseudo_count for name in metrics.names()}
     # Metrics with the same pseudo-count share their resamples.
-    drawn = {n: pseudo_counts.add_errors(metrics, resamples, n, seed) for n in set(counts.values())}
+    drawn = {n: add_pseudo_counts(metrics, resamples, n, seed) for n in set(counts.values())}
     tail = expanded_tail(metrics.outcomes, resamples)
     result = {name: percentiles(drawn[count][name], tail) for name, count in counts.items()}
-    if (negative_weight := pseudo_counts.weight_ratio(metrics.outcomes, metrics.policy)) > 1:
+    if (negative_weight := weight_ratio(metrics.outcomes, metrics.policy)) > 1:
         count = counts["average_precision"] * (1 - 1 / negative_weight)
-        draws = pseudo_counts.add_top_negative(metrics, resamples, count, seed).average_precision
+        draws = add_top_negative(metrics, resamples, count, seed).average_precision
         result["average_precision"] = hull(result["average_precision"], percentiles(draws, tail))
     return result
 
@@ -202,8 +208,8 @@ def paired_effect(gain: float, draws: Floats, sign: int, family: int) -> Effect:
 class Ablation:
     """Compares a class weight, resampler or calibrator with none, all else being equal.
 
-    `without` is the metric without it. `pruned` counts the pairs of trials that were pruned, and so
-    are not in `effect`.
+    `control_value` is the metric without it. `pruned` counts the pairs of trials that were pruned,
+    and so are not in `effect`.
     """
 
     kind: str
@@ -211,5 +217,51 @@ class Ablation:
     learners: Sequence[str]
     pairs: int
     pruned: int
-    without: float
+    control_value: float
     effect: Effect
+
+
+def weight_ratio(outcomes: Outcomes, policy: Policy) -> float:
+    """Returns the mean weight of a negative row divided by that of a positive row."""
+    if outcomes.classes > 2 or outcomes.counts.min() == 0:
+        return 1.0
+    negative, positive = np.bincount(outcomes.y, policy.weights(outcomes)) / outcomes.counts
+    return float(negative / positive)
+
+
+def add_top_negative(metrics: Metrics, resamples: Resamples, count: float, seed: int) -> Metrics:
+    """Returns the resampled metrics with `count` of a negative that has the highest score.
+
+    Where each negative represents many, the positives above the highest one seem to have a
+    precision of 1 only because the negatives among them were not sampled.
+    """
+    outcomes, prediction, policy = metrics.outcomes, metrics.prediction, metrics.policy
+    drawn = np.random.default_rng([seed, 2]).gamma(count, size=(len(resamples.counts), 1))
+    rows, negatives = np.arange(len(outcomes)), np.flatnonzero(outcomes.y == 0)
+    typical = negatives[np.argsort(outcomes.weight[negatives])[len(negatives) // 2]]
+    prediction = prediction.take(np.append(rows, prediction.scores.argmax()))
+    outcomes = outcomes.take(np.append(rows, typical))
+    return Metrics(outcomes, prediction, policy, resamples.with_rows(drawn))
+
+
+def add_pseudo_counts(metrics: Metrics, resamples: Resamples, count: float, seed: int) -> Metrics:
+    """Returns the resampled metrics with synthetic errors, `count` rows per resample on average.
+
+    Each has the label, weight and costs of a row of one class, and the prediction for a row of
+    another.
+    """
+    outcomes, prediction, policy = metrics.outcomes, metrics.prediction, metrics.policy
+    rng, present = np.random.default_rng([seed, 1]), np.flatnonzero(outcomes.counts)
+    if count == 0 or len(present) < 2:
+        return Metrics(outcomes, prediction, policy, resamples)
+    repeats, per_class = len(resamples.counts), max(CANDIDATES // len(present), 1)
+    label_rows, score_rows = [np.arange(len(outcomes))], [np.arange(len(outcomes))]
+    counts = np.zeros((len(present), repeats, per_class))
+    for label, drawn in zip(present, counts, strict=True):
+        label_rows.append(rng.choice(np.flatnonzero(outcomes.y == label), per_class))
+        score_rows.append(rng.choice(np.flatnonzero(outcomes.y != label), per_class))
+        chosen = rng.integers(per_class, size=repeats)
+        drawn[np.arange(repeats), chosen] = rng.gamma(count / len(present), size=repeats)
+    outcomes = outcomes.take(np.concatenate(label_rows))
+    prediction = prediction.take(np.concatenate(score_rows))
+    return Metrics(outcomes, prediction, policy, resamples.with_rows(np.hstack(list(counts))))

@@ -16,10 +16,10 @@ from scipy.special import ndtri
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.policy import Policy
 from mlflow_imbalance.evaluation.intervals import Difference
+from mlflow_imbalance.evaluation.logged_metrics import finite_only, with_interval
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.evaluation.permutation_test import SIGNIFICANCE
 from mlflow_imbalance.evaluation.rates import Group, group_rates, one_vs_rest, rarest_first
-from mlflow_imbalance.evaluation.scoring import finite_only, with_interval
 from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.cells import cell_text
 

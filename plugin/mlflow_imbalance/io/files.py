@@ -32,12 +32,14 @@ from mlflow_imbalance.settings import ReadOptions
 
 Reader = Callable[[Path, ReadOptions], Iterator[pd.DataFrame]]
 
-# Any other extension is taken for delimited text.
+# Any other extension is taken for delimited text. A binary format also needs `_BINARY_READERS`.
 _READERS: dict[str, Reader] = {
     **dict.fromkeys([".parquet", ".pq"], read_parquet),
     **dict.fromkeys([".xlsx", ".xlsm"], read_workbook),
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], read_json_lines),
 }
+# These cannot be read inside an archive. Each has its own check of the size before reading, if any.
+_BINARY_READERS: dict[Reader, Any] = {read_parquet: check_parquet_size, read_workbook: None}
 _UNSUPPORTED = {".xls", ".xlsb", ".ods", ".tar", ".tgz", ".feather", ".pkl", ".pickle"}
 # Other programs' own formats, and a call that reads each.
 _OTHER_PROGRAMS = {
@@ -92,7 +94,7 @@ def read_table(path: Path, options: ReadOptions, as_text: Collection[str] = ()) 
     return table
 
 
-def read_cells(path: Path, options: ReadOptions) -> pd.DataFrame:
+def read_raw_table(path: Path, options: ReadOptions) -> pd.DataFrame:
     """Reads the whole table, with its cells unconverted, as `read_chunks` gives them."""
     with _explain_failures(path):
         reader = _checked_reader(path)
@@ -111,10 +113,8 @@ def percent_columns(path: Path, options: ReadOptions) -> set[str]:
 def _checked_reader(path: Path) -> Reader:
     """Returns the file's reader, after checking that the file fits in memory."""
     reader = _choose_reader(path)
-    if reader is read_parquet:
-        check_parquet_size(path)
-    elif reader is not read_workbook:
-        check_text_size(path)
+    if check_size := _BINARY_READERS.get(reader, check_text_size):
+        check_size(path)
     return reader
 
 
@@ -168,7 +168,7 @@ def _choose_reader(path: Path) -> Reader:
     if suffix in _UNSUPPORTED:
         raise InputError(f"{suffix} is not supported. Save it as CSV, Parquet, xlsx or JSON Lines.")
     reader = _READERS.get(suffix, read_delimited)
-    if is_compressed(path) and reader in (read_parquet, read_workbook):
+    if is_compressed(path) and reader in _BINARY_READERS:
         raise InputError(f"a {suffix} file cannot be read inside an archive. Unpack it first.")
     return reader
 

@@ -50,6 +50,7 @@ class Profile:
     patterns : Of a category of entities: the forms of its values, such as `a-9` for `C-1042`.
     advances_with_time : Whether later rows must have new values, as with a month or a counter.
     is_cyclic : Of such numbers: whether they also return to the start, as months do.
+    outliers : Of numbers: the share of far outliers, such as 999999 for "not known".
     """
 
     missing: float
@@ -60,6 +61,7 @@ class Profile:
     patterns: tuple[str, ...] = ()
     advances_with_time: bool = False
     is_cyclic: bool = False
+    outliers: float = 0.0
 
     def rounding(self, numbers: Floats) -> Floats:
         """Returns by how much the quantiles near these numbers may have been rounded."""

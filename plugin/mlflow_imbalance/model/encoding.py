@@ -163,7 +163,7 @@ class Encoder:
     Attributes
     ----------
     features : Its columns follow the table's own numbers, and `numbers` covers them too.
-    features_key : Equal for the trials of a study that have the same step and settings.
+    features_key : Equal within a study for the same step, settings and fold.
     """
 
     numbers: NumberStatistics
@@ -187,7 +187,7 @@ class Encoder:
         Training rows bring their `generated` values, which must not reflect their own labels.
         """
         if self.features is not None:
-            generated = self.features(inputs) if generated is None else generated
+            generated = self.features(inputs.copy()) if generated is None else generated
             inputs = replace(inputs, numbers=np.hstack([inputs.numbers, generated]))
         if self.sparse is None:
             return inputs

@@ -72,7 +72,8 @@ class Predictor:
     Attributes
     ----------
     labels : (negative, positive), or every one of several classes.
-    blend : Calibrates the weighted sum of the members' log-odds. None for a single trial.
+    final_calibrator : Calibrates the weighted sum of the members' log-odds. None for a
+        single trial, unless it was retuned.
     prior_shift : Added to the log-odds to reach a stated prevalence.
     cost_columns : The columns that per-row costs are read from.
     """
@@ -81,7 +82,7 @@ class Predictor:
     labels: tuple[Any, ...]
     members: Sequence[Member]
     rule: Rule
-    blend: CalibrationMap | None = None
+    final_calibrator: CalibrationMap | None = None
     prior_shift: float = 0.0
     cost_columns: Sequence[Column] = field(default_factory=tuple)
 
@@ -107,10 +108,10 @@ class Predictor:
     def _block_probability(self, inputs: Inputs) -> Floats:
         matrices: dict[tuple[bytes, View], Any] = {}
         each = [member.probability(inputs, matrices) for member in self.members]
-        if self.blend is None:
+        if self.final_calibrator is None:
             return shift_prior(each[0], self.prior_shift)
         weighted = [m.weight * log_odds(p) for m, p in zip(self.members, each, strict=True)]
-        return shift_prior(self.blend(np.sum(weighted, 0)), self.prior_shift)
+        return shift_prior(self.final_calibrator(np.sum(weighted, 0)), self.prior_shift)
 
     def amounts(self, table: Any, parser: Parser | None = None) -> Amounts:
         """Reads the columns that per-row costs come from."""

@@ -44,6 +44,10 @@ class Inputs:
     def __len__(self) -> int:
         return len(self.numbers)
 
+    def copy(self) -> "Inputs":
+        """Returns a copy that code from outside the package may safely change."""
+        return self.take(np.arange(len(self)))
+
     def take(self, rows: Ints | slice) -> "Inputs":
         return Inputs(
             self.numbers[rows],

@@ -94,7 +94,7 @@ class IsolationScorer:
 
 
 class BoosterScorer:
-    """Holds a model in its library's own format, and loads it at once so that no error waits."""
+    """Holds a model in its library's own format, and loads it eagerly so that errors show early."""
 
     def __post_init__(self) -> None:
         _ = self.booster  # type: ignore[attr-defined]
@@ -166,7 +166,7 @@ class LightGbmScorer(BoosterScorer):
 
 
 @stored("network")
-class NetworkScorer:
+class DenseLayersScorer:
     """Applies layers with ReLU between them. A linear model is a network of one layer."""
 
     weights: Sequence[Floats]

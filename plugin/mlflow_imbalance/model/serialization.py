@@ -9,12 +9,14 @@ import math
 import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
+from inspect import ismodule
+from pkgutil import resolve_name
 from typing import Any, TypeVar, dataclass_transform
 
 import cloudpickle
 import numpy as np
 import pyarrow as pa
-from scipy import sparse
+from scipy import sparse, special
 
 T = TypeVar("T", bound=type)
 PACKAGE = "mlflow_imbalance.model"
@@ -47,8 +49,8 @@ class Serialized:
 
     document: Any
     arrays: bytes
-    modules: frozenset[str] = frozenset()
-    pickles: frozenset[str] = frozenset()
+    modules: list[str]
+    pickles: list[str]
 
     def load(self) -> Any:
         """Rebuilds the object, and raises if any part is missing, unknown or damaged."""
@@ -64,7 +66,7 @@ def serialize(value: Any) -> Serialized:
     np.savez(buffer, **writer.arrays)
     # Zstandard is about ten times as fast as the compression that npz files have built in.
     arrays = pa.compress(buffer.getbuffer(), codec="zstd", asbytes=True)
-    return Serialized(document, arrays, frozenset(writer.modules), frozenset(writer.pickles))
+    return Serialized(document, arrays, sorted(writer.modules), sorted(writer.pickles))
 
 
 class Writer:
@@ -140,7 +142,10 @@ class RecordingPickler(cloudpickle.Pickler):
         self.modules = modules
 
     def reducer_override(self, value: Any) -> Any:
-        module = getattr(value, "__module__", None)
+        # Pickle would look for a ufunc in the user's script, which a server does not have.
+        if isinstance(value, np.ufunc) and value is vars(special).get(name := value.__name__):
+            return resolve_name, (f"scipy.special:{name}",)
+        module = getattr(value, "__name__" if ismodule(value) else "__module__", None)
         if isinstance(module, str):
             self.modules.add(module.partition(".")[0])
         return super().reducer_override(value)

@@ -35,14 +35,8 @@ def predictor_files(
     modules = {module for part in parts for module in part.modules}
     modules |= {"sklearn"} if predictor.schema.names("text") else set()
     libraries = {module: pinned for module in sorted(modules) if (pinned := pin(module))}
-    document = {
-        "format_version": FORMAT_VERSION,
-        "libraries": libraries,
-        "parts": [
-            {"modules": sorted(p.modules), "pickles": sorted(p.pickles), "document": p.document}
-            for p in parts
-        ],
-    }
+    stored = [{"modules": p.modules, "pickles": p.pickles, "document": p.document} for p in parts]
+    document = {"format_version": FORMAT_VERSION, "libraries": libraries, "parts": stored}
     files = {ARRAYS_FILE.format(place): part.arrays for place, part in enumerate(parts)}
     return {**files, PREDICTOR_FILE: json.dumps(document).encode()}, list(libraries.values())
 
@@ -85,18 +79,13 @@ def read_predictor(folder: Path) -> Predictor:
 def load_parts(folder: Path, parts: list[dict[str, Any]]) -> Predictor:
     """Joins the first part, which is the predictor, with its members' fold models."""
     first, *fits = (
-        Serialized(
-            part["document"],
-            (folder / ARRAYS_FILE.format(place)).read_bytes(),
-            frozenset(part["modules"]),
-            frozenset(part["pickles"]),
-        )
+        Serialized(**part, arrays=(folder / ARRAYS_FILE.format(place)).read_bytes())
         for place, part in enumerate(parts)
     )
     predictor = first.load()
     members = [replace(m, fit=fit) for m, fit in zip(predictor.members, fits, strict=True)]
-    if not all(member.models for member in members):
-        raise ValueError("a member has no fitted model")
+    for member in members:
+        _ = member.models
     return replace(predictor, members=members)
 
 

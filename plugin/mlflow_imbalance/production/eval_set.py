@@ -18,7 +18,7 @@ from mlflow_imbalance.decision.costs import cost_column_names, parse_cost, valid
 from mlflow_imbalance.decision.metric_properties import METRICS, metric_name
 from mlflow_imbalance.decision.policy import Policy, make_policy
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.evaluation.scoring import metrics_with_intervals
+from mlflow_imbalance.evaluation.logged_metrics import metrics_with_intervals
 from mlflow_imbalance.model.array_types import Ints, Mask
 from mlflow_imbalance.model.columns import Column
 from mlflow_imbalance.model.parsing import AS_TRAINED, ScoringParser

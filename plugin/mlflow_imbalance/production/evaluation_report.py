@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from mlflow_imbalance.data.roles import require_columns
+from mlflow_imbalance.evaluation.logged_metrics import baseline_metrics, prefixed
 from mlflow_imbalance.evaluation.permutation_test import permutation_p_value
-from mlflow_imbalance.evaluation.scoring import baseline_metrics, prefixed
 from mlflow_imbalance.evaluation.subgroups import break_down, subgroup_metrics
 from mlflow_imbalance.production.classifiers import ModelOutput
 from mlflow_imbalance.production.eval_set import EvalSet, Evaluation, evaluate_outputs

@@ -34,8 +34,8 @@ MOVE_SENTENCE = re.compile(
     r"(?P<time>\S+) (?P<name>.+)@(?P<alias>\S+) (?P<action>promoted|forced|rolled back) "
     r"to version (?P<version>\d+)(?: from (?P<previous>\d+))?, run (?P<run_id>\w+)"
 )
-# The share of missing values, where all that is known is that there were some.
-SOME_MISSING = 0.5
+# Where all that is known is that some values were missing, no share of them may count as unusual.
+SOME_MISSING = 1.0
 SCALES = (
     "lowest",
     "highest",
@@ -93,7 +93,8 @@ class ConvertingUnpickler(pickle.Unpickler):
     """Builds today's objects through their constructors, so a field that has changed raises."""
 
     def find_class(self, module: str, name: str) -> Any:
-        if not module.startswith("mlflow_imbalance.model."):
+        # A user's own calibrator may also refer to the package's functions.
+        if not module.startswith("mlflow_imbalance.model.") or name not in CONSTRUCTORS:
             return super().find_class(module, name)
 
         class Converted:
@@ -149,7 +150,7 @@ CONSTRUCTORS: dict[str, Callable[..., Any]] = {
     "SparseStatistics": encoding.SparseStatistics,
     "Packed": fold_models,
     "FoldModel": FoldModel,
-    "Predictor": Predictor,
+    "Predictor": lambda blend, **fields: Predictor(**fields, final_calibrator=blend),
     "Cost": rules.Cost,
     "Costs": rules.Costs,
     "CostMatrix": rules.CostMatrix,
@@ -160,7 +161,7 @@ CONSTRUCTORS: dict[str, Callable[..., Any]] = {
     "LabelScorer": scorers.LabelScorer,
     "AnomalyScorer": lambda estimator: isolation_scorer(estimator),
     "ForestScorer": lambda trees, floor: scorers.ForestScorer(probability_trees(trees), floor),
-    "NetworkScorer": scorers.NetworkScorer,
+    "NetworkScorer": scorers.DenseLayersScorer,
     "KernelScorer": scorers.KernelScorer,
 }
 
@@ -183,6 +184,9 @@ def with_rough_profiles(predictor: Predictor) -> Predictor:
             profile = replace(
                 category_profile(column.name, once, set(once), False), missing=profile.missing
             )
+        if profile.patterns:
+            # How often new entities come is unknown, so no share of them may count as unusual.
+            profile = replace(profile, level_counts=(1,) * len(levels))
         return replace(column, profile=profile)
 
     columns = {column.name: profiled(column) for column in schema.columns}
@@ -193,6 +197,7 @@ def with_rough_profiles(predictor: Predictor) -> Predictor:
     )
 
 
+@np.errstate(over="ignore")
 def number_profile(name: str, statistics: NumberStatistics, place: int) -> Profile:
     own = {key: each[place] for key, each in vars(statistics).items() if key in SCALES}
 

@@ -11,9 +11,9 @@ from mlflow_imbalance.decision.metric_properties import METRICS, SHORT_NAMES, me
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.calibration import is_constant
 from mlflow_imbalance.evaluation.intervals import paired_difference
+from mlflow_imbalance.evaluation.logged_metrics import baseline_prediction
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.evaluation.permutation_test import SIGNIFICANCE, permutation_p_value
-from mlflow_imbalance.evaluation.scoring import baseline_prediction
 from mlflow_imbalance.evaluation.subgroups import break_down, safe_keys, subgroup_metrics
 from mlflow_imbalance.production.eval_set import EvalSet, Evaluation
 from mlflow_imbalance.report.text import capital, number, signed, title
@@ -27,7 +27,7 @@ NO_DIFFERENCE = 1e-9
 CHALLENGER, CHAMPION = "the challenger", "the champion"
 # The permutation test is exact however few the rows are.
 MIN_WITHOUT_CHAMPION = 3
-FLOOR_PATTERN = re.compile(r"\s*([\w/-]+)\s*([<>]?)=\s*([-+]?\d*\.?\d+(?:e[-+]?\d+)?)\s*")
+BOUND_PATTERN = re.compile(r"\s*([\w/-]+)\s*([<>]?)=\s*([-+]?\d*\.?\d+(?:e[-+]?\d+)?)\s*")
 MetricValues = Mapping[str, float]
 
 
@@ -101,7 +101,7 @@ def paired_comparison(
 
 
 @dataclass(frozen=True)
-class Floor:
+class MetricBound:
     """Holds the worst value that a metric may have, which is a ceiling where lower is better."""
 
     metric: str
@@ -123,17 +123,17 @@ class Floor:
         return f"Its {title(self.metric)}, {number(value)}, is {side} of {self.bound:g}."
 
 
-def parse_floors(texts: Iterable[str]) -> tuple[Floor, ...]:
+def parse_bounds(texts: Iterable[str]) -> tuple[MetricBound, ...]:
     """Parses the values of `--floor`, such as recall=0.8."""
-    floors = []
+    bounds = []
     for text in texts:
-        if (found := FLOOR_PATTERN.fullmatch(text)) is None:
+        if (found := BOUND_PATTERN.fullmatch(text)) is None:
             raise InputError(f"--floor is {text!r}. Write it as METRIC=VALUE, as in recall=0.8.")
-        floor = Floor(SHORT_NAMES.get(found[1], found[1]), float(found[3]))
-        if metric_name(floor.metric) in METRICS and found[2] == ("<" if floor.sign > 0 else ">"):
+        bound = MetricBound(SHORT_NAMES.get(found[1], found[1]), float(found[3]))
+        if metric_name(bound.metric) in METRICS and found[2] == ("<" if bound.sign > 0 else ">"):
             raise InputError(f"--floor is {text!r}, which would reject better values. Use '='.")
-        floors.append(floor)
-    return tuple(floors)
+        bounds.append(bound)
+    return tuple(bounds)
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,7 @@ class GateCriteria:
     """
 
     margin: float = 0.0
-    floors: Sequence[Floor] = ()
+    bounds: Sequence[MetricBound] = ()
 
     def __post_init__(self) -> None:
         if not 0 <= self.margin < math.inf:
@@ -185,7 +185,7 @@ def run_gate(evaluation: Evaluation, criteria: GateCriteria) -> GateResult:
     except InputError as error:
         return GateResult.not_compared(str(error), evaluation)
     metrics = {name: evaluation.metrics(name) for name in evaluation.output}
-    metrics[CHALLENGER] |= floor_subgroup_metrics(evaluation, criteria.floors)
+    metrics[CHALLENGER] |= bounded_subgroup_metrics(evaluation, criteria.bounds)
     if has_champion:
         result = against_champion(evaluation, criteria, metrics)
     else:
@@ -196,7 +196,7 @@ def run_gate(evaluation: Evaluation, criteria: GateCriteria) -> GateResult:
         failures.append("It predicts no positives, which does not count as meeting a constraint.")
     if output.kind == "probabilities" and is_constant(output.prediction.probability):
         failures.append("It gives practically the same probability to every row.")
-    failures += filter(None, (floor.violation(metrics[CHALLENGER]) for floor in criteria.floors))
+    failures += filter(None, (bound.violation(metrics[CHALLENGER]) for bound in criteria.bounds))
     if failures:
         reasons = failures if result.passed else [result.reason, *failures]
         result = replace(result, passed=False, reason=" ".join(reasons))
@@ -204,9 +204,11 @@ def run_gate(evaluation: Evaluation, criteria: GateCriteria) -> GateResult:
     return replace(result, evaluation=evaluation, metrics=metrics, notes=notes)
 
 
-def floor_subgroup_metrics(evaluation: Evaluation, floors: Iterable[Floor]) -> dict[str, float]:
+def bounded_subgroup_metrics(
+    evaluation: Evaluation, bounds: Iterable[MetricBound]
+) -> dict[str, float]:
     """Returns the challenger's subgroup metrics, for floors such as subgroup/sex/recall_gap."""
-    keys = {floor.metric.split("/")[1] for floor in floors if floor.metric.startswith("subgroup/")}
+    keys = {bound.metric.split("/")[1] for bound in bounds if bound.metric.startswith("subgroup/")}
     eval_set, prediction = evaluation.eval_set, evaluation.output[CHALLENGER].prediction
     columns = {n: each for n, each in eval_set.source.frame.items() if safe_keys([n])[0] in keys}
     return subgroup_metrics(break_down(columns, eval_set.outcomes, prediction, eval_set.policy))

@@ -48,16 +48,16 @@ WORDS = ["the", "a", "of", "to", "you", "not", "free", "1", "!", "?"]
 
 
 @dataclass(frozen=True)
-class Scores:
+class StoredScores:
     """Holds the probabilities and true outcomes of some rows, on which a threshold can be set."""
 
     outcomes: Outcomes
     probability: Floats
 
-    def take(self, rows: Ints) -> "Scores":
-        return Scores(self.outcomes.take(rows), self.probability[rows])
+    def take(self, rows: Ints) -> "StoredScores":
+        return StoredScores(self.outcomes.take(rows), self.probability[rows])
 
-    def shifted(self, shift: float) -> "Scores":
+    def shifted(self, shift: float) -> "StoredScores":
         """Returns the scores with `shift` added to their log-odds."""
         return replace(self, probability=shift_prior(self.probability, shift))
 
@@ -81,7 +81,7 @@ class Scores:
         return pack_arrays(arrays)
 
     @classmethod
-    def from_bytes(cls, content: bytes, classes: int) -> "Scores":
+    def from_bytes(cls, content: bytes, classes: int) -> "StoredScores":
         stored = unpack_arrays(content)
         amounts = dict(zip(stored["amount_names"].tolist(), stored["amounts"], strict=True))
         y = stored["y"].astype(np.int64)
@@ -186,10 +186,10 @@ class ModelMetadata(Record):
         """Returns the positions of the test set's rows in their file."""
         return np.flatnonzero(np.unpackbits(unpack_arrays(self.files[HELD_OUT_FILE])["rows"]))
 
-    def scores(self, file: str) -> Scores | None:
+    def scores(self, file: str) -> StoredScores | None:
         """Reads a file of scores; None if the model does not have it."""
         content = self.files.get(file)
-        return None if content is None else Scores.from_bytes(content, len(self.roles.labels))
+        return None if content is None else StoredScores.from_bytes(content, len(self.roles.labels))
 
     def pack_row_index(self, trained_on: RowHashes, unseen: RowHashes | None = None) -> bytes:
         """Returns the npz file of a training-row index for these rows."""

@@ -21,8 +21,8 @@ from mlflow_imbalance.decision.policy import Policy, make_policy
 from mlflow_imbalance.decision.threshold_set import require_enough_rows
 from mlflow_imbalance.decision.thresholds import bayes_rule, choose_rule
 from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.evaluation.logged_metrics import compute_metrics
 from mlflow_imbalance.evaluation.metrics import Prediction
-from mlflow_imbalance.evaluation.scoring import compute_metrics
 from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.predictor import Predictor
 from mlflow_imbalance.model.rules import CostMatrix, MinimumCostRule, Rule
@@ -44,7 +44,7 @@ from mlflow_imbalance.production.metadata import (
     THRESHOLD_SCORES_FILE,
     TUNING_SCORES_FILE,
     ModelMetadata,
-    Scores,
+    StoredScores,
     decision_settings,
     record_predictions,
 )
@@ -69,8 +69,8 @@ class TuningData:
     model: NativeModel
     roles: Roles
     policy: Policy
-    tuning: Scores | None
-    threshold_set: Scores | None
+    tuning: StoredScores | None
+    threshold_set: StoredScores | None
     evaluation: Evaluation | None = None
 
 
@@ -177,7 +177,7 @@ def new_tuning_data(
     row_index = metadata.pack_row_index(hashes)
     files = metadata.files | {ROW_INDEX_FILE.format(len(metadata.row_indexes)): row_index}
     metadata = metadata.updated(tuning_rows_were_new=True, class_shares=shares, files=files)
-    model, scores = NativeModel(predictor, metadata), Scores(outcomes, probability)
+    model, scores = NativeModel(predictor, metadata), StoredScores(outcomes, probability)
     tuning = scores.take(tuning_rows)
     threshold_set = tuning if threshold_rows is None else scores.take(threshold_rows)
     return TuningData(model, roles, policy, tuning, threshold_set, evaluation)
@@ -199,10 +199,12 @@ def recalibrate_predictor(
 
     A slope and an intercept on the log-odds are few enough to fit on a month's rare events.
     """
-    pooled = replace(predictor, blend=lambda scores: scores, prior_shift=0.0).probability(inputs)
+    pooled = replace(
+        predictor, final_calibrator=lambda scores: scores, prior_shift=0.0
+    ).probability(inputs)
     y, weight = outcomes.y[rows], outcomes.weight[rows]
     fitted = calibrate(CALIBRATORS["temperature"], pooled[rows], y, weight)
-    return replace(predictor, blend=fitted, prior_shift=0.0), fitted(pooled)
+    return replace(predictor, final_calibrator=fitted, prior_shift=0.0), fitted(pooled)
 
 
 def adjust_to_prevalence(data: TuningData) -> TuningData:
@@ -217,7 +219,7 @@ def adjust_to_prevalence(data: TuningData) -> TuningData:
     return replace(data, model=model, tuning=shifted, threshold_set=held_back)
 
 
-def has_cost_columns(policy: Policy, scores: Scores) -> bool:
+def has_cost_columns(policy: Policy, scores: StoredScores) -> bool:
     """Returns whether the scores include every column that the costs name."""
     return policy.costs is None or set(policy.costs.columns) <= set(scores.outcomes.amounts)
 

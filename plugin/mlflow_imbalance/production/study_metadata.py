@@ -13,7 +13,7 @@ from mlflow_imbalance.production.metadata import (
     TUNING_SCORES_FILE,
     HeldOut,
     ModelMetadata,
-    Scores,
+    StoredScores,
     TableShape,
     decision_settings,
     held_out_digest,
@@ -55,10 +55,10 @@ def study_metadata(problem: Problem, study_run_id: str) -> ModelMetadata:
 
 def final_metadata(shared: ModelMetadata, problem: Problem, final: FinalModel) -> ModelMetadata:
     """Adds what only the final model keeps: scores to retune on, and example predictions."""
-    scores = {TUNING_SCORES_FILE: Scores(final.validation.outcomes, final.tuning_probability)}
+    scores = {TUNING_SCORES_FILE: StoredScores(final.validation.outcomes, final.tuning_probability)}
     if problem.threshold_set is not None and final.threshold_probability is not None:
         outcomes = problem.threshold_set.outcomes
-        scores[THRESHOLD_SCORES_FILE] = Scores(outcomes, final.threshold_probability)
+        scores[THRESHOLD_SCORES_FILE] = StoredScores(outcomes, final.threshold_probability)
     timed = problem.policy.capacity is not None
     files = {name: each.as_bytes(keep_time=timed) for name, each in scores.items()}
     rows = synthetic_rows(final.predictor, problem.train.inputs)

@@ -53,7 +53,7 @@ def interval(model: ModelContext, metric: str, as_text: Callable[[float], str] =
 def baseline_value(model: ModelContext, metric: str) -> str:
     """Returns the baseline's value of a metric, or an empty string if that is not informative."""
     key = f"baseline/{metric}"
-    informative = METRICS[metric].baseline or metric == model.policy.objective.metric
+    informative = METRICS[metric].shows_baseline or metric == model.policy.objective.metric
     return number(model.metrics[key]) if informative and key in model.metrics else ""
 
 

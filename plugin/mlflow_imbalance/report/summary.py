@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from mlflow_imbalance.decision.thresholds import bayes_rule
-from mlflow_imbalance.evaluation.pseudo_counts import weight_ratio
-from mlflow_imbalance.evaluation.scoring import prefixed
+from mlflow_imbalance.evaluation.intervals import weight_ratio
+from mlflow_imbalance.evaluation.logged_metrics import prefixed
 from mlflow_imbalance.evaluation.subgroups import Breakdown, break_down, subgroup_metrics
 from mlflow_imbalance.model.rules import ThresholdRule, probability_threshold
 from mlflow_imbalance.redaction import redact

@@ -91,8 +91,8 @@ def measure_ablation(
     if biased and effect.finding == "better":
         effect = replace(effect, finding="unclear")
     learners = sorted({trial.config.learner.name for trial, _ in complete})
-    without = sign * float(np.mean([control.score for _, control in rank_keys]))
-    return Ablation(kind, name, learners, len(complete), pruned, without, effect)
+    control_value = sign * float(np.mean([control.score for _, control in rank_keys]))
+    return Ablation(kind, name, learners, len(complete), pruned, control_value, effect)
 
 
 def untested_methods(space: SearchSpace, tested: Sequence[Ablation]) -> list[tuple[str, str]]:
@@ -118,11 +118,11 @@ def calibration_effects(
     sums = WeightedSums(evaluated, resamples, data.policy.prevalence)
     losses = {name: row_log_loss(each, evaluated.y) for name, each in probabilities.items()}
     control, found = losses.pop("none"), []
-    without = float(np.average(control, weights=weight))
+    control_value = float(np.average(control, weights=weight))
     for name, loss in losses.items():
-        gain = without - float(np.average(loss, weights=weight))
+        gain = control_value - float(np.average(loss, weights=weight))
         effect = paired_effect(gain, sums.mean(control - loss), -1, len(losses))
-        if effect.finding != "unclear" and abs(gain) < SLIGHT_CHANGE * without:
+        if effect.finding != "unclear" and abs(gain) < SLIGHT_CHANGE * control_value:
             effect = replace(effect, finding="slight")
-        found.append(Ablation("calibration", name, [learner], 1, 0, without, effect))
+        found.append(Ablation("calibration", name, [learner], 1, 0, control_value, effect))
     return found

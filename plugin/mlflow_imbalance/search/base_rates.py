@@ -1,6 +1,6 @@
 """Corrects for a base rate (the share of positives) that changes over time.
 
-With forward folds, each validation fold has its own base rate, and its model's scores reflect the
+In a time series, each validation fold has its own base rate, and its model's scores reflect the
 base rate of earlier rows. After a burst of positives the scores are high and the positives few, so
 pooling the folds' scores as they are can flatten, or even reverse, the relation between score and
 label. A changing base rate could then pass for skill, or hide it.

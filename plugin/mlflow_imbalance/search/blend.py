@@ -123,8 +123,8 @@ def choose_members(
 ) -> list[BlendMember]:
     """Calibrates the shortlisted trials and weights them, on a step's calibration rows."""
     rows, weight = weighted_sample(data, step, fit_cache.scores(shortlist[0].fit_key))
-    y = data.scored.y[rows]
-    method = CALIBRATORS["beta" if data.scored.classes == 2 else "temperature"]
+    y = data.oof_outcomes.y[rows]
+    method = CALIBRATORS["beta" if data.oof_outcomes.classes == 2 else "temperature"]
     scores = [data.align(fit_cache.scores(trial.fit_key), step)[rows] for trial in shortlist]
     maps = [calibrate(method, each, y, weight) for each in scores]
     logits = np.array([log_odds(fitted(each)) for fitted, each in zip(maps, scores, strict=True)])

@@ -2,7 +2,7 @@
 
 A calibrator and a threshold are fitted on labels too, so scoring them on the same rows would be
 optimistic. Cross-fitting takes one *step* for each fold: it fits both on the out-of-fold scores of
-the other folds (only earlier ones, with forward folds) and applies them to that fold. The
+the other folds (only earlier ones, with time-series folds) and applies them to that fold. The
 calibrator and threshold that are served are then fitted on all out-of-fold scores.
 """
 
@@ -16,8 +16,8 @@ from mlflow_imbalance.components.base import Calibrator
 from mlflow_imbalance.components.calibrators import calibrate
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.decision.thresholds import ChosenRule, choose_rule
+from mlflow_imbalance.evaluation.logged_metrics import compute_metrics
 from mlflow_imbalance.evaluation.metrics import Metrics, Prediction
-from mlflow_imbalance.evaluation.scoring import compute_metrics
 from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.calibration import CalibrationMap, shift_prior
 from mlflow_imbalance.model.rules import Rule
@@ -48,7 +48,7 @@ class RankKey:
 
     @property
     def sort_key(self) -> tuple[float, float, float]:
-        """Sorts the best first. Trials that share a fit tie on AP, and log loss decides."""
+        """Sorts the best first. Log loss decides between trials that differ only in calibrator."""
         return self.shortfall, -self.score, self.log_loss
 
 
@@ -68,7 +68,7 @@ class CVResult:
 
 def at_prevalence(data: FoldData, probability: Floats) -> Floats:
     """Shifts probabilities to the prevalence that the user stated, if any."""
-    return shift_prior(probability, data.policy.prior_shift(data.scored))
+    return shift_prior(probability, data.policy.prior_shift(data.oof_outcomes))
 
 
 def cross_fit(
@@ -86,10 +86,12 @@ def cross_fit(
         fitted = probability[train]
         rule = rule_for(data, outcomes, train, fitted).rule
         probabilities.append(probability[held_out])
-        decisions.append(rule.decide(probability[held_out], data.scored.take(held_out).amounts))
-        ranks = fold_ranks(data.fold_ids[train], fitted) if data.folds.forward else None
+        decisions.append(
+            rule.decide(probability[held_out], data.oof_outcomes.take(held_out).amounts)
+        )
+        ranks = fold_ranks(data.fold_ids[train], fitted) if data.folds.is_time_series else None
         in_sample = Prediction(fitted, rule.decide(fitted, outcomes.amounts), ranks)
-        step_scores.append(Metrics(data.scored.take(train), in_sample, data.policy).score[0])
+        step_scores.append(Metrics(data.oof_outcomes.take(train), in_sample, data.policy).score[0])
     prediction = Prediction(np.concatenate(probabilities), np.concatenate(decisions))
     return prediction, np.array(step_scores)
 
@@ -117,8 +119,10 @@ def on_served_scale(
     served = at_prevalence(data, calibrator(scores[data.folds.evaluated]))
     if served.ndim > 1:
         return served
-    # With forward folds, that order is known only within each fold.
-    fold_ids = data.fold_ids[data.folds.evaluated] if data.folds.forward else np.zeros(len(served))
+    # With time-series folds, that order is known only within each fold.
+    fold_ids = (
+        data.fold_ids[data.folds.evaluated] if data.folds.is_time_series else np.zeros(len(served))
+    )
     for each in np.unique(fold_ids):
         rows, order = fold_ids == each, prediction.scores[fold_ids == each]
         served[rows] = np.sort(served[rows])[np.searchsorted(np.sort(order), order)]
@@ -132,7 +136,9 @@ def rule_for(data: FoldData, outcomes: Outcomes, rows: Ints, probability: Floats
     which are weighted to a constant base rate.
     """
     observed = data.policy.constraints or data.policy.capacity
-    return choose_rule(data.policy, data.scored.take(rows) if observed else outcomes, probability)
+    return choose_rule(
+        data.policy, data.oof_outcomes.take(rows) if observed else outcomes, probability
+    )
 
 
 def evaluate_cross_fit(
@@ -150,7 +156,7 @@ def evaluate_cross_fit(
     policy, evaluated = data.policy, data.evaluated
     prediction, step_scores = cross_fit(data, method, by_step)
     prediction = replace(prediction, ranking=ranking)
-    if data.folds.forward:
+    if data.folds.is_time_series:
         ranks = fold_ranks(data.fold_ids[data.folds.evaluated], prediction.scores)
         prediction = replace(prediction, ranking=ranks)
     metrics = compute_metrics(evaluated, prediction, policy)

@@ -11,9 +11,7 @@ from mlflow_imbalance.decision.guarantees import (
     guaranteed_threshold,
 )
 from mlflow_imbalance.evaluation.intervals import paired_difference
-from mlflow_imbalance.evaluation.metrics import Prediction
-from mlflow_imbalance.evaluation.permutation_test import SIGNIFICANCE, permutation_p_value
-from mlflow_imbalance.evaluation.scoring import (
+from mlflow_imbalance.evaluation.logged_metrics import (
     baseline_metrics,
     baseline_prediction,
     finite_only,
@@ -22,6 +20,8 @@ from mlflow_imbalance.evaluation.scoring import (
     rule_metrics,
     with_interval,
 )
+from mlflow_imbalance.evaluation.metrics import Prediction
+from mlflow_imbalance.evaluation.permutation_test import SIGNIFICANCE, permutation_p_value
 from mlflow_imbalance.model.array_types import Floats
 from mlflow_imbalance.model.predictor import Predictor
 from mlflow_imbalance.search.blend import blended_scores

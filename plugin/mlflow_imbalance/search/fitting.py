@@ -10,9 +10,9 @@ import numpy as np
 
 from mlflow_imbalance.components.base import FitContext, IterativeLearner, Learner
 from mlflow_imbalance.components.calibrators import fit_sigmoid
-from mlflow_imbalance.components.estimators import export_classifier, fit_weighted
 from mlflow_imbalance.components.resamplers import Sample
 from mlflow_imbalance.components.search_space import TrialConfig
+from mlflow_imbalance.components.sklearn_adapter import export_classifier, fit_weighted
 from mlflow_imbalance.evaluation.metrics import row_log_loss
 from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.calibration import Temperature
@@ -153,10 +153,10 @@ def best_stage(data: FoldData, fits: Sequence[FoldFit], first: int = 1) -> int:
     best, lowest, stage = first, np.inf, first
     while stage <= min(best + learner.patience + best // PATIENCE_GROWTH, learner.last_stage):
         scores = pool_scores(fits, stage).astype(np.float64)
-        y, weight = data.scored.y[: len(scores)], data.scored.weight[: len(scores)]
-        # Forward folds differ in base rate, so each gets its own sigmoid.
+        y, weight = data.oof_outcomes.y[: len(scores)], data.oof_outcomes.weight[: len(scores)]
+        # Time-series folds differ in base rate, so each gets its own sigmoid.
         starts = np.flatnonzero(np.diff(data.fold_ids[: len(y)])) + 1
-        edges = starts.tolist() if data.folds.forward else []
+        edges = starts.tolist() if data.folds.is_time_series else []
         loss = sum(map(stage_loss, *(np.split(each, edges) for each in (scores, y, weight))))
         if loss < lowest * (1 - MIN_IMPROVEMENT):
             best, lowest = stage, loss
@@ -167,7 +167,7 @@ def best_stage(data: FoldData, fits: Sequence[FoldFit], first: int = 1) -> int:
 def fit_trial(data: FoldData, config: TrialConfig, best_scores: Scores | None) -> Fit:
     """Fits a config on every fold, and returns its out-of-fold scores and the models to serve.
 
-    The fold models are served, except with forward folds, where one more model is fitted on all
+    The fold models are served, except with time-series folds, where one more model is fitted on all
     rows. Raises `TrialPruned` if the first folds are clearly behind `best_scores`.
     """
     started, count = time.perf_counter(), len(data.folds.splits)
@@ -181,7 +181,7 @@ def fit_trial(data: FoldData, config: TrialConfig, best_scores: Scores | None) -
     fits += [FoldFit(data, config, fold) for fold in range(len(fits), count)]
     stage = best_stage(data, fits, first)
     scores, models = pool_scores(fits, stage), [fit.model(stage) for fit in fits]
-    if data.folds.forward:
+    if data.folds.is_time_series:
         last = FoldFit(data, config, count).model(stage)
         shifts = base_rate_shifts(data, [*models, last])
         scores = (scores + shifts[data.fold_ids]).astype(np.float32)

@@ -40,8 +40,8 @@ class FoldData:
     """Gives each fold's rows and preprocessed matrices, which it keeps in a bounded cache.
 
     A `fold` argument is a fold's number; `len(folds.splits)` means the final fit on all rows, which
-    forward folds need. A `step` argument is an index into `folds.steps`, the steps of cross-fitting
-    (see `cross_validation`); None means the served model.
+    time-series folds need. A `step` argument is an index into `folds.steps`, the steps of
+    cross-fitting (see `cross_validation`); None means the served model.
     """
 
     schema: Schema
@@ -81,7 +81,7 @@ class FoldData:
         return self.splitter.seed
 
     @cached_property
-    def scored(self) -> Outcomes:
+    def oof_outcomes(self) -> Outcomes:
         """Returns the true outcome for each out-of-fold score."""
         rows = self.folds.validation_rows
         scored = self.outcomes.take(rows)
@@ -95,9 +95,9 @@ class FoldData:
         """Returns the outcomes that metrics are computed on.
 
         A fold is left out if too few other out-of-fold scores are available to calibrate it, as for
-        the first forward fold.
+        the first time-series fold.
         """
-        return self.scored.take(self.folds.evaluated)
+        return self.oof_outcomes.take(self.folds.evaluated)
 
     @cached_property
     def fold_ids(self) -> Ints:
@@ -107,7 +107,7 @@ class FoldData:
 
     def calibration_rows(self, step: int | None) -> Ints:
         """Returns the positions of the scores that a step's calibrator and rule are fitted on."""
-        return np.arange(len(self.scored)) if step is None else self.folds.steps[step][0]
+        return np.arange(len(self.oof_outcomes)) if step is None else self.folds.steps[step][0]
 
     def fold_of(self, step: int | None) -> int:
         """Returns the number of the fold that a step predicts."""
@@ -118,8 +118,10 @@ class FoldData:
     @cachedmethod(attrgetter("_permanent"), key=lambda _, step: ("shares", step))
     def shares(self, step: int | None) -> Floats:
         """Returns the class shares that a step's probabilities are calibrated to."""
-        if not self.folds.forward or self.policy.prevalence is not None:
-            return self.scored.shares  # A stated prevalence is applied later, as a prior shift.
+        if not self.folds.is_time_series or self.policy.prevalence is not None:
+            return (
+                self.oof_outcomes.shares
+            )  # A stated prevalence is applied later, as a prior shift.
         return base_rates.expected_shares(self.outcomes, self.rows(self.fold_of(step))[0])
 
     @cached_property
@@ -131,10 +133,10 @@ class FoldData:
     def align(self, scores: np.ndarray, step: int | None) -> Floats:
         """Shifts out-of-fold scores as if every model had this step's training base rate.
 
-        Only forward folds need this; other scores keep their values.
+        Only time-series folds need this; other scores keep their values.
         """
         scores = scores.astype(np.float64)
-        if not self.folds.forward:
+        if not self.folds.is_time_series:
             return scores
         return scores + self.prior_scores[self.fold_of(step)] - self.prior_scores[self.fold_ids]
 
@@ -153,11 +155,11 @@ class FoldData:
     def calibration_outcomes(self, step: int | None, scores: Floats | None = None) -> Outcomes:
         """Returns the outcomes of `calibration_rows`.
 
-        With forward folds, they are weighted so that the base rate is constant.
+        With time-series folds, they are weighted so that the base rate is constant.
         """
         rows = self.calibration_rows(step)
-        outcomes = self.scored if step is None else self.scored.take(rows)
-        if not self.folds.forward:
+        outcomes = self.oof_outcomes if step is None else self.oof_outcomes.take(rows)
+        if not self.folds.is_time_series:
             return outcomes
         own = None if scores is None else scores[rows]
         weight = base_rates.base_rate_weights(outcomes, self.fold_ids[rows], self.shares(step), own)
@@ -166,7 +168,7 @@ class FoldData:
     def poolable(self, scores: Floats) -> Floats:
         """Makes the scores of all folds, or of the first few, comparable across folds."""
         fold_ids = self.fold_ids[: len(scores)]
-        return base_rates.fold_ranks(fold_ids, scores) if self.folds.forward else scores
+        return base_rates.fold_ranks(fold_ids, scores) if self.folds.is_time_series else scores
 
     @cached_property
     def selection_resamples(self) -> Resamples:
@@ -205,7 +207,7 @@ class FoldData:
         def fit() -> tuple[Encoder, Floats]:
             parts = self.inputs.take(rows), self.outcomes.take(rows)
             training = TrainingRows(self.schema, *parts, self.splitter)
-            return fit_features(component, features, training)
+            return fit_features(component, features, training, fold)
 
         return self._cached(("features", fold, features.key), fit)
 

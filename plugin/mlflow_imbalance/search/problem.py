@@ -164,7 +164,11 @@ def define_problem(
     warnings += leakage_warnings(columns, trained, train.outcomes.y)
 
     folds = make_folds(settings, splitter, train, splits_for, warnings)
-    if folds.forward and roles.time is None and (threshold_set or (test and test.source is source)):
+    if (
+        folds.is_time_series
+        and roles.time is None
+        and (threshold_set or (test and test.source is source))
+    ):
         raise InputError(
             "cv splits forward in row order, but the held-out rows would be drawn at random from "
             "all periods. Name the column that orders the rows with time=."

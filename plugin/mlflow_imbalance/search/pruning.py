@@ -29,7 +29,7 @@ def prune_if_behind(data: FoldData, scores: Scores, best_scores: Scores) -> None
     Unless the objective is AP, the trial must also be behind on AUC, because low costs and high
     recall depend on the far end of the ranking.
     """
-    outcomes = data.scored.take(np.arange(len(scores)))
+    outcomes = data.oof_outcomes.take(np.arange(len(scores)))
     resamples = bootstrap(outcomes, RESAMPLES, data.seed)
 
     def metrics_of(raw: Scores, resampled: bool) -> Metrics:

@@ -108,8 +108,8 @@ def make_predictor(
         problem.roles.labels,
         members,
         cv_result.rule,
-        blend=cv_result.calibrator if len(members) > 1 else None,
-        prior_shift=problem.policy.prior_shift(data.scored),
+        final_calibrator=cv_result.calibrator if len(members) > 1 else None,
+        prior_shift=problem.policy.prior_shift(data.oof_outcomes),
         cost_columns=problem.roles.costs if problem.policy.row_costs else (),
     )
 

@@ -4,7 +4,7 @@ import warnings
 from dataclasses import dataclass, replace
 
 from mlflow_imbalance.decision.policy import Policy
-from mlflow_imbalance.evaluation.scoring import metrics_with_intervals, with_interval
+from mlflow_imbalance.evaluation.logged_metrics import metrics_with_intervals, with_interval
 from mlflow_imbalance.search.cross_validation import evaluate_scores
 from mlflow_imbalance.search.fitting import fit_trial
 from mlflow_imbalance.search.fold_data import FoldData

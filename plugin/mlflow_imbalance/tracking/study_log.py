@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric
 
-from mlflow_imbalance.evaluation.scoring import baseline_metrics, prefixed, rule_metrics
+from mlflow_imbalance.evaluation.logged_metrics import baseline_metrics, prefixed, rule_metrics
 from mlflow_imbalance.model.predictor import Predictor
 from mlflow_imbalance.model.storage import FORMAT_VERSION
 from mlflow_imbalance.production.study_metadata import final_metadata, study_metadata

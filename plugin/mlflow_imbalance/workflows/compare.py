@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from mlflow_imbalance.errors import InputError
+from mlflow_imbalance.evaluation.logged_metrics import prefixed
 from mlflow_imbalance.evaluation.permutation_test import SIGNIFICANCE
-from mlflow_imbalance.evaluation.scoring import prefixed
 from mlflow_imbalance.production.classifiers import ModelOutput
 from mlflow_imbalance.production.eval_set import (
     EvalOptions,

@@ -16,8 +16,8 @@ from mlflow_imbalance.io.files import (
     DEMO,
     load_demo_table,
     percent_columns,
-    read_cells,
     read_chunks,
+    read_raw_table,
     read_table,
 )
 from mlflow_imbalance.io.streams import open_text
@@ -106,7 +106,7 @@ class ScoringFile:
         return map(self._with_names, read_chunks(self.path, self.read_options))
 
     def source(self, name: str) -> Source:
-        table = self._with_names(read_cells(self.path, self.read_options))
+        table = self._with_names(read_raw_table(self.path, self.read_options))
         return Source(name, table, parser=self.parser)
 
     def _with_names(self, table: pd.DataFrame) -> pd.DataFrame:

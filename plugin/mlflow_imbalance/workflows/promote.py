@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from mlflow_imbalance.data.target import is_same_class
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.evaluation.scoring import prefixed
+from mlflow_imbalance.evaluation.logged_metrics import prefixed
 from mlflow_imbalance.interrupts import uninterrupted
 from mlflow_imbalance.production.alias_history import DEFAULT_ALIAS, REFUSED_ALIAS, Action
 from mlflow_imbalance.production.eval_set import EvalOptions, EvalSet, evaluate_outputs, run_model
@@ -29,7 +29,7 @@ from mlflow_imbalance.tracking.ui import DESCRIPTION_TAG, escape_markdown
 from mlflow_imbalance.workflows.input_tables import Table, read_eval_set
 from mlflow_imbalance.workflows.results import PromotionResult, RowCounts, warning_lines
 
-Outcome = Literal["passed", "forced", "refused", "unchanged"]
+PromotionStatus = Literal["passed", "forced", "refused", "unchanged"]
 
 ALIAS_MOVED = "The alias moved while the gate ran. Run it again, against the new champion."
 
@@ -128,7 +128,9 @@ class Promotion:
         Even with `force`, the model must first reproduce its predictions in a new process.
         """
         model, request, registry = self.model, self.request, self.registry
-        outcome: Outcome = "passed" if gate.passed else "forced" if request.force else "refused"
+        outcome: PromotionStatus = (
+            "passed" if gate.passed else "forced" if request.force else "refused"
+        )
         if outcome != "refused" and (error := serving_error(self.process, model, eval_set)):
             outcome, gate = "refused", replace(gate, reason=error)
         tags = {"imbalance.registered_model": request.name, "imbalance.candidate": model.shown}
@@ -150,7 +152,7 @@ class Promotion:
         return result
 
     def _result(
-        self, outcome: Outcome, gate: GateResult, version: int, run_id: str | None
+        self, outcome: PromotionStatus, gate: GateResult, version: int, run_id: str | None
     ) -> PromotionResult:
         """Returns the public result, with its printed summary."""
         models = {name.removeprefix("the "): each for name, each in gate.metrics.items()}
@@ -181,7 +183,7 @@ class Promotion:
             summary="\n".join(lines),
         )
 
-    def _headline(self, outcome: Outcome, version: int) -> str:
+    def _headline(self, outcome: PromotionStatus, version: int) -> str:
         name, alias = self.request.name, self.request.alias
         if outcome == "unchanged":
             return f"Nothing changed: version {version} is already {name}@{alias}."
@@ -206,7 +208,7 @@ class Promotion:
             "version": result.version,
             "champion": self.champion,
             "margin": criteria.margin,
-            "floors": ", ".join(f"{floor.metric}={floor.bound:g}" for floor in criteria.floors),
+            "floors": ", ".join(f"{floor.metric}={floor.bound:g}" for floor in criteria.bounds),
             "force": request.force,
             "threshold": request.threshold,
             "metric": result.metric,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.evaluation.scoring import prefixed, rule_metrics
+from mlflow_imbalance.evaluation.logged_metrics import prefixed, rule_metrics
 from mlflow_imbalance.model.rules import Rule, probability_threshold
 from mlflow_imbalance.production import retuning
 from mlflow_imbalance.production.eval_set import CONSTRAINTS, COSTS, EvalOptions
@@ -72,9 +72,7 @@ def summary_lines(old_rule: Rule, new: retuning.Retuned, recalibrated: bool) -> 
     if new.evaluation is not None:
         lines.append(f"Retuned on {new.evaluation.rows_text}.")
     if recalibrated:
-        lines.append(
-            "Its probabilities are recalibrated, which alone can change predictions."
-        )
+        lines.append("Its probabilities are recalibrated, which alone can change predictions.")
     shown = {*COSTS, *CONSTRAINTS, "objective", "prevalence"}
     options = metadata.options(DecisionOptions).items()
     flags = " ".join(f"{flag_name(k)} {v}" for k, v in options if k in shown and v is not None)

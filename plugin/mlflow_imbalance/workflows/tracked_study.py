@@ -1,4 +1,4 @@
-"""Runs a study with tracking: opens its run, logs every trial, and publishes the results."""
+"""Runs a study with tracking: opens its run, logs its trials and results, and registers it."""
 
 from collections import deque
 from collections.abc import Mapping
@@ -8,10 +8,13 @@ from functools import partial
 from typing import Any
 
 from mlflow_imbalance.data.features import Source
+from mlflow_imbalance.data.target import read_target
 from mlflow_imbalance.errors import InputError, StoreError, StudyError
-from mlflow_imbalance.evaluation.scoring import prefixed
+from mlflow_imbalance.evaluation.logged_metrics import prefixed
 from mlflow_imbalance.evaluation.subgroups import subgroup_metrics
 from mlflow_imbalance.interrupts import uninterrupted
+from mlflow_imbalance.production.alias_history import DEFAULT_ALIAS
+from mlflow_imbalance.production.eval_set import EvalSet, take_rows
 from mlflow_imbalance.report.artifacts import Artifacts
 from mlflow_imbalance.report.charts import shared_axes
 from mlflow_imbalance.report.context import ModelContext, StudyContext
@@ -26,9 +29,12 @@ from mlflow_imbalance.search.study import EveryTrialFailed, Study
 from mlflow_imbalance.search.trials import Trial
 from mlflow_imbalance.settings import Settings
 from mlflow_imbalance.tracking.leaderboard import colour_runs, save_leaderboard
+from mlflow_imbalance.tracking.model_loading import StoredModel
+from mlflow_imbalance.tracking.registry import Registry, check_names
 from mlflow_imbalance.tracking.resume import StoredStudy, restore_trial
 from mlflow_imbalance.tracking.retries import STORE_ERRORS, Retrier, failing_fast, store_error
-from mlflow_imbalance.tracking.store import ROLE_TAG, Run, Store
+from mlflow_imbalance.tracking.scoring_process import scoring_process
+from mlflow_imbalance.tracking.store import ROLE_TAG, Run, RunContext, Store
 from mlflow_imbalance.tracking.study_log import StudyLog, replacing_final_results
 from mlflow_imbalance.tracking.ui import (
     REPORT_FILE,
@@ -36,11 +42,8 @@ from mlflow_imbalance.tracking.ui import (
     set_run_description,
     study_links,
 )
-from mlflow_imbalance.workflows.registration import (
-    champion_pos_label,
-    check_registration,
-    register_study,
-)
+from mlflow_imbalance.workflows.promote import Promotion, PromotionRequest, champion_labels
+from mlflow_imbalance.workflows.results import PromotionResult
 from mlflow_imbalance.workflows.tune import StudyCallback, TuneResult
 
 MAX_VIEW_NAME_LENGTH = 60
@@ -267,3 +270,45 @@ def abort_study(study: Study, queue: TrialLogQueue, error: BaseException) -> Non
     queue.abort("FAILED" if isinstance(error, Exception) else "KILLED", error)
     if not isinstance(error, EveryTrialFailed | InputError):
         error.add_note(queue.resume_hint())
+
+
+def champion_pos_label(store: Store, settings: Settings, source: Source) -> Any:
+    """Returns the champion's positive class if the study would choose another, or else None."""
+    name, target = settings.register_as or "", settings.target
+    check_names(name, DEFAULT_ALIAS)
+    registry = Registry(store, name)
+    version = registry.aliases().get(DEFAULT_ALIAS)
+    if version is None or settings.positive is not None or target not in source.frame:
+        return None
+    # The promotion gate reports a champion that cannot be opened or has other classes.
+    with suppress(InputError):
+        labels = champion_labels(registry, version, StoredModel(registry.uri(version)))
+        read = partial(read_target, str(target), source.frame[target])
+        if labels and len(labels) == 2 and read(labels[1]) != read(None):
+            return labels[1]
+    return None
+
+
+def check_registration(store: Store, problem: Problem) -> None:
+    """Raises InputError, before any trial, if the study's model could not go through the gate."""
+    name = problem.settings.register_as or ""
+    check_names(name, DEFAULT_ALIAS)
+    if problem.test is None:
+        raise InputError(
+            "--register evaluates the model on the test set, and --test-size 0 leaves none. "
+            "Raise --test-size, or run `promote --data` with new rows afterwards."
+        )
+    Registry(store, name).aliases()  # A store without a registry fails now, not after the study.
+
+
+def register_study(study: Run, result: StudyResult, model_uri: str) -> PromotionResult:
+    """Registers the final model, and promotes it if it passes the gate on the study's test set."""
+    problem, test = result.problem, result.problem.test
+    assert test is not None
+    source = take_rows(test.source, test.rows)
+    sampling = problem.settings.seed, problem.test_source_size
+    eval_set = EvalSet(source, test.outcomes, problem.roles, problem.policy, *sampling)
+    with scoring_process() as process:
+        request = PromotionRequest(problem.settings.register_as or "")
+        context, model = RunContext(study.store, study.experiment_name()), StoredModel(model_uri)
+        return Promotion(context, model, request, process).run_on_eval_set(eval_set)
