@@ -83,7 +83,7 @@ def test_on_pure_noise_the_report_says_that_nothing_was_found(store, test_size):
     fitted = search(gaussian_table(600, 0.1, shift=0), track=True, **options)
     text = text_of(report_of(store, fitted.run_id_))
     assert "What was chosen This model is no better than chance" in text
-    assert "Did rebalancing help? No." in text
+    assert "Did rebalancing help? Not measurably." in text
     description = store.get_run(fitted.run_id_).data.tags["mlflow.note.content"]
     assert description.startswith("This model is no better than chance")
 

@@ -35,18 +35,18 @@ class Curves:
 
     @cached_property
     def operating_point(self) -> Counts:
-        """The counts of the model's own decisions."""
+        """Returns the counts of the model's own decisions."""
         (tn, fp), (fn, tp) = confusion_matrix(self.outcomes, self.prediction.decision, self.weight)
         return Counts(tp, tp + fp, tp + fn, tp + fn + tn + fp)
 
     @cached_property
     def own_cost(self) -> float:
-        """The cost per row of the model's own decisions."""
+        """Returns the cost per row of the model's own decisions."""
         return self._cost_of(self.prediction.decision)
 
     @cached_property
     def ranking(self) -> Counts:
-        """The counts at a few hundred points down the ranking, from no alerts to all rows."""
+        """Returns the counts at a few hundred points down the ranking, from no alerts to all."""
         curve = ThresholdCurve(self.scores, self.outcomes.y, self.weight)
         points = informative_points(curve)
         tp = curve.tp[points]

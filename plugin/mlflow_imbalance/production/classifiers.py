@@ -50,7 +50,7 @@ class ModelOutput:
 
 
 class Classifier(ABC):
-    """A model that can be evaluated. Only a native one has `metadata`."""
+    """Represents a model that can be evaluated. Only a native one has `metadata`."""
 
     metadata: ModelMetadata | None = None
 
@@ -71,7 +71,7 @@ class Classifier(ABC):
 
 
 class NativeModel(Classifier):
-    """A model that mlflow-imbalance trained: its predictor and its metadata."""
+    """Holds the predictor and the metadata of a model that mlflow-imbalance trained."""
 
     metadata: ModelMetadata
 

@@ -98,7 +98,7 @@ class ConvertingUnpickler(pickle.Unpickler):
             return super().find_class(module, name)
 
         class Converted:
-            """Pickle either calls this with the old fields, or makes it empty and sets them."""
+            """Becomes the new object, whether pickle calls it or sets its fields."""
 
             def __init__(self, *values: Any, **fields: Any) -> None:
                 converted = CONSTRUCTORS[name](*values, **fields)
@@ -121,7 +121,7 @@ def schema(categorical_dtypes: frozenset[str], **fields: Any) -> Schema:
 
 
 def number_statistics(with_gaps: Ints, **fields: Any) -> NumberStatistics:
-    """Format 1 did not bound numbers or mark outliers."""
+    """Adds bounds that have no effect, since format 1 did not bound numbers or mark outliers."""
     ones = np.ones(len(fields["median"]))
     unbounded = {"floor": -np.inf * ones, "ceiling": np.inf * ones, "resolution": ones}
     return NumberStatistics(

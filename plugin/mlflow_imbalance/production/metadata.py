@@ -91,7 +91,7 @@ class StoredScores:
 
 
 class Record(BaseModel):
-    """A part of card.json, which is validated when it is read."""
+    """Validates a part of card.json when it is read."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 

@@ -37,7 +37,7 @@ class ScoredRows:
 
     @property
     def threshold(self) -> float | None:
-        """The decision rule, if it is one known threshold on the probability."""
+        """Returns the decision rule, if it is one known threshold on the probability."""
         return probability_threshold(self.rule) if self.rule else None
 
     @cached_property
@@ -54,7 +54,7 @@ class ScoredRows:
 
     @cached_property
     def curves(self) -> dict[int, Curves]:
-        """The curves of the positive class, or of every class that has rows, rarest first."""
+        """Returns the curves of the positive class, or of every class with rows, rarest first."""
         classes = rarest_first(self.outcomes)
         return {k: Curves(self.outcomes, self.prediction, self.policy, k) for k in classes}
 
@@ -103,7 +103,7 @@ class ModelContext:
 
     @cached_property
     def scores(self) -> dict[str, float]:
-        """The reported rows' metrics and the ends of their intervals, without the prefix."""
+        """Returns the reported rows' metrics and interval ends, without the prefix."""
         stem = f"{self.prefix}/"
         return {k.removeprefix(stem): v for k, v in self.metrics.items() if k.startswith(stem)}
 
@@ -127,7 +127,7 @@ class LeaderboardRow:
 
     @property
     def tied(self) -> bool:
-        """Whether it meets the constraints and is not significantly worse than the best trial."""
+        """Tells whether it meets the constraints and is not significantly worse than the best."""
         unclear = self.difference is not None and self.difference.finding == "unclear"
         return unclear and not self.misses_constraints
 

@@ -10,7 +10,7 @@ from mlflow_imbalance.production.alias_history import AliasMove
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """The base class of all results. Printing one shows its summary.
+    """Holds what all results share. Printing one shows its summary.
 
     Attributes
     ----------
@@ -114,7 +114,7 @@ class Difference:
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluationResult(Result, ModelScores):
-    """The result of `evaluate`. It also has the attributes of `ModelScores`.
+    """Holds the result of `evaluate`. It also has the attributes of `ModelScores`.
 
     Attributes
     ----------
@@ -134,12 +134,12 @@ class EvaluationResult(Result, ModelScores):
 
 @dataclass(frozen=True, kw_only=True)
 class ComparedModel(ModelScores, Difference):
-    """One model of a comparison, with its `ModelScores` and its `Difference` from the first."""
+    """Holds one compared model's `ModelScores`, and its `Difference` from the first."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ComparisonResult(Result):
-    """The result of `compare`.
+    """Holds the result of `compare`.
 
     Attributes
     ----------
@@ -164,7 +164,7 @@ class ComparisonResult(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class PromotionResult(Result, Difference):
-    """The result of `promote`, with the `Difference` from the champion or else the baseline.
+    """Holds the result of `promote`, with the `Difference` from the champion or else the baseline.
 
     Attributes
     ----------
@@ -208,7 +208,7 @@ class PromotionResult(Result, Difference):
 
 @dataclass(frozen=True, kw_only=True)
 class RollbackResult(Result):
-    """The result of `rollback`.
+    """Holds the result of `rollback`.
 
     Attributes
     ----------
@@ -237,7 +237,7 @@ class RollbackResult(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class HistoryResult(Result):
-    """The result of `history`.
+    """Holds the result of `history`.
 
     Attributes
     ----------
@@ -257,7 +257,7 @@ class HistoryResult(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class RetuneResult(Result):
-    """The result of `retune`.
+    """Holds the result of `retune`.
 
     Attributes
     ----------
