@@ -10,10 +10,11 @@ from scipy import sparse
 from .array_types import Floats
 from .serialization import stored
 
-# So many pairs of a tree and a row keep the working arrays in the processor's cache.
-PATHS_AT_ONCE = 16_000
-# Dropping the paths that have reached a leaf costs about as much as one more step.
-STEPS_BETWEEN_CHECKS = 4
+# A block has at most so many pairs of a tree and a row, to stay in the processor's cache, and so
+# many cells, since a sparse block is made dense.
+MAX_PATHS, MAX_CELLS = 48_000, 4_000_000
+# Dropping the paths that have reached a leaf costs as much as several more steps.
+STEPS_BETWEEN_CHECKS = 8
 
 
 @stored("trees")
@@ -67,7 +68,8 @@ class Trees:
 
     def total(self, matrix: Any) -> Floats:
         """Sums each row's outputs over the trees. The matrix has no missing values."""
-        columns, step = self._lookups[0], max(PATHS_AT_ONCE // len(self.roots), 1)
+        columns = self._lookups[0]
+        step = max(min(MAX_PATHS // len(self.roots), MAX_CELLS // len(columns)), 1)
         matrix = matrix[:, columns].astype(np.float32)
         blocks = (matrix[start : start + step] for start in range(0, matrix.shape[0], step))
         return np.vstack([self._block_total(block) for block in blocks])
