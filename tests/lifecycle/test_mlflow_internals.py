@@ -1,15 +1,19 @@
 """Each private part of MLflow that is used, and each behaviour that MLflow does not promise."""
 
 import ast
+import logging
 import sqlite3
 from contextlib import closing
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from threading import Thread
 
 import mlflow
 import numpy as np
 import pandas as pd
 import pytest
 from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
 from mlflow.utils import autologging_utils
 from sklearn.dummy import DummyClassifier
 
@@ -87,6 +91,36 @@ def test_tables_made_in_memory_are_a_store_that_mlflow_opens(tmp_path, monkeypat
         assert not internals.has_latest_schema(made)
     client = MlflowClient(f"sqlite:///{tmp_path / 'a.db'}")
     assert client.get_experiment(client.create_experiment("new")).name == "new"
+
+
+@pytest.mark.parametrize(
+    ("status", "is_outage"), [(None, True), (429, True), (503, True), (403, False), (404, False)]
+)
+def test_an_outage_is_told_by_its_message(monkeypatch, status, is_outage):
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if status:
+                self.send_error(status)
+
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        with pytest.raises(MlflowException) as raised:
+            MlflowClient(f"http://127.0.0.1:{server.server_port}").get_experiment("1")
+        server.shutdown()
+    assert bool(internals.OUTAGE.search(str(raised.value))) == is_outage
+
+
+def test_a_database_error_is_logged_under_the_known_name(tmp_path, caplog, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(logging.getLogger(internals.DATABASE_LOGGER), "handlers", [caplog.handler])
+    with closing(sqlite3.connect("a.db")) as database:
+        internals.create_tables(database)
+        client = MlflowClient(f"sqlite:///{tmp_path / 'a.db'}")
+        database.execute("DROP TABLE experiments")
+    with pytest.raises(MlflowException, match="no such table"):
+        client.get_experiment("0")
+    assert any(record.exc_info for record in caplog.records)
 
 
 def test_the_experiment_that_the_user_set_is_used(store, monkeypatch):

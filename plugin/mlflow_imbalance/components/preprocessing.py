@@ -25,8 +25,6 @@ FEATURES = {"none": Features(None)}
 MAX_INDICATORS = 40
 MAX_TOKENS = 20_000
 STATISTICS_ROWS = 15_000
-
-
 SCALING = {"scaling": OneOf(("squashed", "standard"))}
 
 
@@ -35,14 +33,12 @@ def fit_features(
 ) -> tuple[Encoder, Floats]:
     """Returns an encoder with a fitted feature step, and that step's columns for these rows."""
     assert features.fit is not None
-    step, generated = features.fit(choice.params, replace(rows, inputs=rows.inputs.copy()))
-    if np.shape(generated) != (shape := (len(rows.inputs), len(step.names))):
-        raise ValueError(f"the feature step gave the shape {np.shape(generated)}, not {shape}")
+    step, values = features.fit(choice.params, replace(rows, inputs=rows.inputs.copy()))
+    if (generated := np.asarray(values)).shape != (shape := (len(rows.inputs), len(step.names))):
+        raise ValueError(f"the feature step gave the shape {generated.shape}, not {shape}")
     extended = replace(rows.inputs, numbers=np.hstack([rows.inputs.numbers, generated]))
     encoder = fit_encoder(rows.schema, extended, np.arange(len(extended)))
-    return replace(encoder, features=step, features_key=f"{choice.key} {fold}"), np.asarray(
-        generated
-    )
+    return replace(encoder, features=step, features_key=f"{choice.key} {fold}"), generated
 
 
 def fit_encoder(schema: Schema, inputs: Inputs, rows: Ints) -> Encoder:

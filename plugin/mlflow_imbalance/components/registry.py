@@ -14,13 +14,8 @@ from mlflow_imbalance.components.preprocessing import FEATURES
 from mlflow_imbalance.components.resamplers import RESAMPLERS
 from mlflow_imbalance.components.svm import SVC_LEARNER
 
-LEARNERS = {
-    "logistic": LOGISTIC_LEARNER,
-    "svc": SVC_LEARNER,
-    "mlp": MLP_LEARNER,
-    **BOOSTERS,
-    **FORESTS,
-}
+LEARNERS = {"logistic": LOGISTIC_LEARNER, "svc": SVC_LEARNER, "mlp": MLP_LEARNER}
+LEARNERS |= BOOSTERS | FORESTS
 SECTIONS: dict[str, tuple[str, Mapping[str, Any], type]] = {
     "learners": ("learner", LEARNERS, Learner),
     "class_weights": ("class_weight", CLASS_WEIGHTS, ClassWeight),

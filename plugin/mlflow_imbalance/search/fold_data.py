@@ -119,9 +119,8 @@ class FoldData:
     def shares(self, step: int | None) -> Floats:
         """Returns the class shares that a step's probabilities are calibrated to."""
         if not self.folds.is_time_series or self.policy.prevalence is not None:
-            return (
-                self.oof_outcomes.shares
-            )  # A stated prevalence is applied later, as a prior shift.
+            # A stated prevalence is applied later, as a prior shift.
+            return self.oof_outcomes.shares
         return base_rates.expected_shares(self.outcomes, self.rows(self.fold_of(step))[0])
 
     @cached_property

@@ -1,14 +1,20 @@
 """Holds every use of MLflow's private names and tables, for needs that no public call meets.
 
-`tests/lifecycle/test_mlflow_internals.py` tests each function, so that a change in MLflow shows
+`tests/lifecycle/test_mlflow_internals.py` tests each one, so that a change in MLflow shows
 there first. Imports are inside the functions because MLflow imports this module for every
 evaluation, and some of them load its database layer.
 """
 
+import re
 import sqlite3
 import traceback
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
+
+# Only the message tells a server that is down from other failures: the class and code are shared.
+OUTAGE = re.compile(r"failed with (exception|timeout|error code (5\d\d|429))|5\d\d Server Error")
+# It logs a database error, with its traceback, before raising it.
+DATABASE_LOGGER = "mlflow.store.db.utils"
 
 
 def set_run_status(client: Any, run_id: str, status: str, end_time: int | None) -> None:

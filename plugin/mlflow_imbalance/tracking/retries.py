@@ -17,6 +17,7 @@ from mlflow.exceptions import MlflowException, RestException
 from mlflow_imbalance.errors import InputError, StoreError
 from mlflow_imbalance.interrupts import uninterrupted
 from mlflow_imbalance.redaction import redact
+from mlflow_imbalance.tracking.mlflow_internals import DATABASE_LOGGER, OUTAGE
 
 TIMEOUT_VARIABLE = "MLFLOW_IMBALANCE_PATIENCE"
 DEFAULT_TIMEOUT = 300.0
@@ -27,8 +28,6 @@ EXIT_TIMEOUT = 3
 STORE_ERRORS = (MlflowException, OSError, sqlite3.Error)
 DISK_FULL = re.compile("No space left on device|disk is full|Disk quota exceeded|File too large")
 FATAL = re.compile("readonly database|disk I/O error|unable to open database|CERTIFICATE_VERIFY")
-# MLflow gives all of these the same class and code.
-OUTAGE = re.compile(r"failed with (exception|timeout|error code (5\d\d|429))|5\d\d Server Error")
 TRANSIENT_STATUSES = (429, 500, 502, 503, 504)
 MAX_ERROR_LENGTH = 400
 T = TypeVar("T")
@@ -86,7 +85,7 @@ def failing_fast(exiting: bool = False) -> Iterator[None]:
     }
     if exiting:
         overrides["MLFLOW_HTTP_REQUEST_TIMEOUT"] = str(EXIT_TIMEOUT)
-    database_log = logging.getLogger("mlflow.store.db.utils")
+    database_log = logging.getLogger(DATABASE_LOGGER)
     with _environment_lock:
         before = {name: os.environ[name] for name in overrides if name in os.environ}
         os.environ.update(overrides)
