@@ -10,6 +10,7 @@ learners:
   balanced_random_forest:
   balanced_bagging:
   easy_ensemble:
+features: [none, pairs, rates, relative]
 class_weights: [none, balanced, ratio]
 resamplers:
   - none

@@ -1,170 +1,231 @@
-"""A trial's own feature step: fitted inside each fold, allowed the labels, and stored."""
+"""The built-in feature steps find planted structure, learn nothing from noise, and store no row."""
 
-import pickle
-import subprocess
-import sys
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import replace
 
 import mlflow
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
+from scipy.special import expit
 
 from mlflow_imbalance.components.base import Features
-from mlflow_imbalance.components.ranges import Number
+from mlflow_imbalance.components.features import FEATURES
+from mlflow_imbalance.components.screening import BINS, ResidualScreen
+from mlflow_imbalance.model.feature_steps import level_keys
+from mlflow_imbalance.model.schema import Inputs
+from mlflow_imbalance.model.serialization import serialize
 from support import gaussian_table, search
 
-
-def rates(codes, y, levels, smoothing):
-    counts, positives = (np.bincount(codes + 1, weights, levels + 1) for weights in (None, y))
-    return (positives + smoothing * y.mean()) / (counts + smoothing)
+BOOSTER = {"lightgbm": {"learning_rate": 0.15, "num_leaves": 8, "max_rounds": 60}}
+STEPS = ["pairs", "rates", "relative"]
 
 
-def target_rate(seen=None):
-    @dataclass
-    class TargetRate:
-        by_level: np.ndarray
-        names = ("rate of shop",)
+def sales(signal=None, rows=4000, seed=0):
+    """Simulates sales whose label follows what the step named `signal` can find, or nothing."""
+    random = np.random.default_rng(seed)
+    product, seller, region = (random.integers(0, levels, rows) for levels in (150, 16, 16))
+    price, markup = np.exp(random.normal(2, 1.5, 150))[product], random.normal(0, 0.4, rows)
+    quantity, stock = np.exp(random.normal(3, 1.5, rows)), random.normal(0, 1, rows)
+    ordered = 1000 * random.normal(size=rows)
+    is_odd = {
+        None: random.random(rows) < 0.1,
+        "pairs": stock > 1.3,
+        "rates": (random.random((16, 16)) < 0.1)[seller, region],
+        "relative": markup > 0.5,
+    }[signal]
+    return pd.DataFrame(
+        {
+            "product": [f"p{each}" for each in product],
+            "seller": [f"s{each}" for each in seller],
+            "region": [f"r{each}" for each in region],
+            "quantity": quantity,
+            "value": quantity * price * np.exp(markup),
+            "ordered": ordered,
+            "shipped": ordered - stock,
+            "target": (random.random(rows) < np.where(is_odd, 0.9, 0.01)).astype(int),
+        }
+    )
 
-        def __call__(self, inputs):
-            return self.by_level[inputs.codes[:, :1] + 1]
+
+def study(table, features, **options):
+    return search(table, search_space={"learners": BOOSTER, "features": [features]}, **options)
+
+
+def training_rows(table, **options):
+    """Returns what a feature step is given in a study's last fold."""
+    seen = []
 
     def fit(params, rows):
-        if seen is not None:
-            seen.append(rows)
-        codes, y = rows.inputs.codes[:, 0], rows.outcomes.y
-        arguments = len(rows.schema.levels["shop"]), params["smoothing"]
-        values = np.full((len(y), 1), np.nan)
-        for known, own in rows.splitter.folds(rows.outcomes, 4).splits:
-            values[own, 0] = rates(codes[known], y[known], *arguments)[codes[own] + 1]
-        return TargetRate(rates(codes, y, *arguments)), values
+        seen.append(rows)
+        return FEATURES["pairs"].fit(params, rows)
 
-    return Features(fit, {"smoothing": Number(3.0, 1.0, 9.0)})
+    study(table, {"recorded": {"use": Features(fit)}}, cv=2, **options)
+    return seen[1]
 
 
-def product(first, second):
-    def step(inputs):
-        return inputs.numbers[:, [first]] * inputs.numbers[:, [second]]
-
-    step.names = [f"x{first} * x{second}"]
-    return Features(lambda params, rows: (step, step(rows.inputs)))
+@pytest.fixture(scope="module")
+def rows():
+    return training_rows(sales("rates"))
 
 
-def shops(rows=4000, signal=True, seed=0):
-    """Risky shops are too small to get a one-hot column, and no smaller than most others."""
-    random = np.random.default_rng(seed)
-    shop = random.choice(np.append(np.arange(200), 1 + np.arange(50) * 4), rows)
-    risk = np.where(shop % 10 == 0, 0.7, 0.03) if signal else 0.1
-    table = pd.DataFrame({"x": random.normal(size=rows), "shop": [f"s{n}" for n in shop]})
-    return table.assign(target=(random.random(rows) < risk).astype(int))
+def fit(name, rows, min_rows=2):
+    return FEATURES[name].fit({"min_rows": min_rows}, rows)
 
 
-def space(resampler="none", **steps):
-    features = {name: step and {"use": step} for name, step in steps.items()}
-    return {"learners": {"logistic": {"C": 1}}, "resamplers": [resampler], "features": features}
+def first_step(fitted):
+    return fitted.predictor_.members[0].models[0].encoder.features
 
 
-@pytest.mark.parametrize("resampler", ["none", "under", "smote"])
-def test_a_step_that_uses_the_labels_finds_what_the_learner_cannot(resampler):
-    plain = search(shops(), search_space=space(resampler, none=None))
-    fitted = search(shops(), search_space=space(resampler, rate=target_rate()))
-    assert "features" not in plain.best_params_
-    assert fitted.best_params_["features"] == "rate"
-    assert fitted.best_params_["features.smoothing"] == 3
-    assert fitted.metrics_["test/roc_auc"] > max(0.78, plain.metrics_["test/roc_auc"] + 0.1)
+@pytest.mark.parametrize(
+    ("step", "names"),
+    [
+        ("pairs", {"ordered - shipped", "ordered / shipped"}),
+        ("rates", {"target rate of its seller and region", "target rate of its region and seller"}),
+        (
+            "relative",
+            {f"{r}, against its product" for r in ("value / quantity", "quantity / value")},
+        ),
+    ],
+)
+def test_a_step_finds_its_kind_of_structure_and_serves_it(store, step, names):
+    table = sales(step)
+    plain, fitted = study(table, "none"), study(table, step, track=True)
+    assert fitted.metrics_["test/average_precision"] > 0.72
+    assert (
+        fitted.metrics_["test/average_precision"] > plain.metrics_["test/average_precision"] + 0.1
+    )
+    assert names & set(first_step(fitted).names)
+    assert fitted.predictor_.members[0].fit.pickles == []
+
+    new = table.drop(columns="target")[:50].assign(product=["unseen", None] * 25, quantity=0.0)
+    new = pd.concat([new, table.drop(columns="target")[50:100]])
+    model = mlflow.pyfunc.load_model(fitted.model_uri_)
+    served = model.predict(new)["probability"]
+    np.testing.assert_allclose(served, fitted.predict_proba(new)[:, 1])
+    np.testing.assert_allclose(model.predict(new[-1:])["probability"], served[-1:])
 
 
-def test_a_step_sees_only_its_folds_training_rows_so_noise_stays_at_chance():
-    table, seen = shops(signal=False).assign(x=np.arange(4000) + 0.5), []
-    fitted = search(table, search_space=space(rate=target_rate(seen)), cv=4, kinds={"x": "number"})
-
-    assert [len(rows.inputs) for rows in seen] == [2400] * 4
-    _, folds = np.unique([rows.inputs.numbers[:, 0] for rows in seen], return_counts=True)
-    assert (len(folds), set(folds)) == (3200, {3})
-    assert fitted.metrics_["cv/roc_auc"] == pytest.approx(0.5, abs=0.04)
+@pytest.mark.parametrize("step", STEPS)
+@pytest.mark.parametrize("rule", [{}, {"group": "when"}, {"time": "when"}])
+def test_noise_stays_at_chance(step, rule):
+    table = sales().assign(when=np.arange(4000) // 10)
+    fitted = study(table if rule else table.drop(columns="when"), step, test_size=0, **rule)
+    assert fitted.metrics_["cv/roc_auc"] == pytest.approx(0.5, abs=0.06)
 
 
-def test_a_steps_inner_folds_keep_the_studys_gap():
-    table, seen = shops().assign(day=np.arange(4000) // 10), []
-    search(table, search_space=space(rate=target_rate(seen)), time="day", gap=5)
-    for rows in seen:
-        for known, own in rows.splitter.folds(rows.outcomes, 2).splits:
-            assert rows.outcomes.time[own].min() - rows.outcomes.time[known].max() > 5
-    assert seen
+@pytest.mark.parametrize("step", STEPS)
+def test_a_step_helps_with_several_classes_and_weights(step):
+    table = sales(step)
+    table.loc[np.random.default_rng(1).random(len(table)) < 0.1, "target"] = 2
+    table["rows"] = 1 + np.arange(len(table)) % 3
+    plain, fitted = (study(table, each, weight="rows").metrics_ for each in ("none", step))
+    assert fitted["cv/average_precision"] > plain["cv/average_precision"] + 0.03
 
 
-def test_members_with_different_steps_are_blended_stored_and_resumed(store):
-    table = gaussian_table(3000, 0.1, shift=0)
-    odds = 2 * table["x0"] * table["x1"] + 2 * table["x2"] * table["x3"] - 3
-    table["target"] = (np.random.default_rng(1).logistic(size=3000) < odds).astype(int)
-    steps = space(first=product(0, 1), second=product(2, 3))
-    steps["learners"]["logistic"]["scaling"] = "standard"
-    options = {"search_space": steps, "sampler": "grid", "no_prune": True, "track": True}
-    begun = search(table, trials=1, **options)
-    fitted = search(table, trials=2, resume=begun.run_id_, **options)
-    rows = table.drop(columns="target")
-
-    names = [member.models[0].encoder.features.names for member in fitted.predictor_.members]
-    assert sorted(names) == [["x0 * x1"], ["x2 * x3"]]
-    assert fitted.metrics_["test/roc_auc"] > begun.metrics_["test/roc_auc"] + 0.05
-    served = mlflow.pyfunc.load_model(fitted.model_uri_).predict(rows)
-    np.testing.assert_allclose(served["probability"], fitted.predict_proba(rows)[:, 1])
+def test_a_training_rows_rates_do_not_depend_on_its_own_groups_labels(rows):
+    group = np.arange(len(rows.inputs)) // 8
+    outcomes = replace(rows.outcomes, group=group)
+    # A weight changes what a label contributes, and leaves the inner folds as they are.
+    heavier = replace(outcomes, weight=np.where(group == 5, 50.0, 1.0))
+    (step, before), (other, after) = (
+        fit("rates", replace(rows, outcomes=each)) for each in (outcomes, heavier)
+    )
+    assert step.names == other.names
+    np.testing.assert_array_equal(before[group == 5], after[group == 5])
+    assert (before != after).any()
 
 
-def test_a_users_own_pipeline_is_given_no_step():
-    steps = {"learners": {"own": {"use": make_pipeline(LogisticRegression())}}}
-    steps["features"] = {"first": {"use": product(0, 1)}}
-    assert "features" not in search(gaussian_table(400, 0.2), search_space=steps).best_params_
+def test_a_training_rows_rates_use_only_labels_older_than_the_gap(rows):
+    time = np.arange(len(rows.inputs), dtype=float)
+    timed = replace(rows, splitter=replace(rows.splitter, gap=100))
+    outcomes = replace(rows.outcomes, time=time)
+    heavier = replace(outcomes, weight=np.where(time >= 1000, 50.0, 1.0))
+    before, after = (fit("rates", replace(timed, outcomes=o))[1] for o in (outcomes, heavier))
+    np.testing.assert_array_equal(before[:1100], after[:1100])
+    assert np.isfinite(before[1099]).all()
+    assert (before[-1] != after[-1]).any()
 
 
-def test_a_step_of_the_wrong_shape_fails_its_trial():
-    step = product(0, 1).fit
-    wrong = Features(lambda params, rows: (step(params, rows)[0], rows.inputs.numbers))
-    with pytest.raises(RuntimeError, match="the feature step gave the shape"):
-        search(gaussian_table(400, 0.2), search_space=space(wrong=wrong))
+def test_rates_are_the_smoothed_weighted_rates_of_the_training_rows(rows):
+    y, weight = rows.outcomes.y, 1 + np.arange(len(rows.inputs)) % 2 * 2.0
+    step, _ = fit("rates", replace(rows, outcomes=replace(rows.outcomes, weight=weight)))
+    values = dict(zip(step.names, step(rows.inputs).T, strict=True))
+    seller = rows.inputs.codes[:, list(rows.schema.levels).index("seller")]
+    own, overall, weight = (
+        seller == seller[0],
+        np.average(y, weights=weight),
+        weight / weight.mean(),
+    )
+    rate = (weight[own] @ y[own] + 3 * overall) / (weight[own].sum() + 3)
+    assert values["target rate of its seller"][0] == pytest.approx(np.log(rate / overall), abs=1e-6)
+    assert values["frequency of its seller"][0] == pytest.approx(own.mean())
 
 
-def test_a_step_that_changes_its_input_harms_no_other_trial_and_no_other_fold():
-    def step(inputs, in_place):
-        column = inputs.numbers[:, :1] if in_place else inputs.numbers[:, :1].copy()
-        column /= 100
-        return np.tanh(column)
-
-    def fitted(in_place):
-        own = partial(step, in_place=in_place)
-        own.names = ["tanh"]
-        steps = space(own=Features(lambda params, rows: (own, own(rows.inputs))), none=None)
-        return search(gaussian_table(600, 0.2), search_space=steps, sampler="grid", trials=2)
-
-    copying, changing = fitted(False), fitted(True)
-    assert changing.metrics_ == copying.metrics_
-    assert changing.cv_results_["log_loss"] == copying.cv_results_["log_loss"]
+@pytest.mark.parametrize(
+    ("name", "field", "least"), [("rates", "statistics", 2), ("relative", "medians", 4)]
+)
+def test_nothing_is_stored_about_a_single_row(rows, name, field, least):
+    step = serialize(fit(name, rows)[0]).load()
+    counts = [
+        pd.Series(level_keys(rows.inputs, each.columns)).value_counts()[each.keys].min()
+        for each in getattr(step, field)
+    ]
+    assert min(counts) == least
 
 
-def test_folds_with_equal_statistics_keep_their_own_steps():
-    rows = np.tile([[0.0, 1.0], [1.0, 0.0]], (200, 1))
-    table = pd.DataFrame(rows, columns=["x0", "x1"]).assign(target=np.arange(400) % 2)
-    kinds = {"x0": "number", "x1": "number"}
-    fitted = search(table, search_space=space(own=product(0, 1)), kinds=kinds, cv=4)
-    assert len({model.encoder.digest for model in fitted.predictor_.members[0].models}) == 4
+def test_stored_keys_keep_their_values():
+    inputs = Inputs(
+        np.array([[0.0], [-0.0], [np.nan], [-np.nan], [7]]), np.full((5, 1), 3, np.int32)
+    )
+    assert level_keys(inputs, [0, 1]).tolist() == [
+        553334638,
+        553334638,
+        4044824630,
+        4044824630,
+        2010552816,
+    ]
 
 
-def test_the_libraries_of_a_step_in_a_script_are_recorded_and_found_in_another_process(tmp_path):
-    script = """
-import pickle, sys, yaml
-from scipy.special import expit
-from mlflow_imbalance.model.serialization import serialize
-stored = serialize(lambda text: expit(yaml.safe_load(text)))
-sys.stdout.buffer.write(pickle.dumps(stored))
-"""
-    stored = pickle.loads(subprocess.check_output([sys.executable, "-c", script]))
-    assert "yaml" in stored.modules
-    assert stored.load()("0") == 0.5
+def test_screening_gains_are_those_of_a_boosting_step_on_bins(rows):
+    screen = ResidualScreen(rows)
+    values = expit(screen.gradients[0]) + np.random.default_rng(0).normal(size=len(screen.sample))
+    position = values.argsort().argsort()
+    bins = np.searchsorted(np.arange(1, BINS) * len(values) // BINS, position)
+    sums = pd.DataFrame({"g": screen.gradients[0], "h": screen.hessians[0]}).groupby(bins).sum()
+    one_bin = sums["g"].sum() ** 2 / (sums["h"].sum() + 1)
+    gains = screen.gains(np.column_stack([values, 0 * values, np.nan * values]))
+    assert gains == pytest.approx([(sums["g"] ** 2 / (sums["h"] + 1)).sum(), one_bin, one_bin])
 
 
-def test_a_step_cannot_be_named_none():
-    with pytest.raises(ValueError, match="another name"):
-        search(gaussian_table(400, 0.2), search_space=space(none=product(0, 1)))
+def test_whole_numbers_that_are_codes_get_rates():
+    table = sales("rates")
+    table["zone"] = pd.factorize(table.pop("seller") + table.pop("region"))[0]
+    assert "target rate of its zone" in first_step(study(table, "rates")).names
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_a_step_copes_with_the_fewest_positives_allowed(step):
+    table = sales(rows=300).assign(target=(np.arange(300) < 6).astype(int))
+    fitted = study(table, step, test_size=0)
+    assert np.isfinite(fitted.predict_proba(table.drop(columns="target"))).all()
+
+
+def test_steps_that_the_table_has_no_columns_for_are_not_searched():
+    table = gaussian_table(400, 0.2)
+    space = {"learners": BOOSTER, "features": ["none", *STEPS]}
+    fitted = search(table, search_space=space, trials=6)
+    assert set(fitted.cv_results_["param_features"]) == {"none", "pairs"}
+    with pytest.raises(ValueError, match=r"no columns for the search space's features \(rates\)"):
+        study(table, "rates")
+
+
+def test_a_default_study_compares_each_step_early_and_reports_it(store):
+    table = sales("relative").rename(columns={"product": "<b>product</b>"})
+    fitted = search(table, search_space="default", trials=5, track=True)
+    assert {"none", *STEPS} == set(fitted.cv_results_["param_features"])
+    assert fitted.best_params_["features"] == "relative"
+    answer = "Yes. Numbers relative to their category significantly improved average precision."
+    assert answer in store.get_run(fitted.run_id_).data.tags["mlflow.note.content"]
+    page = mlflow.artifacts.load_text(f"runs:/{fitted.run_id_}/report.html")
+    assert answer in page
+    assert "against its &lt;b&gt;product&lt;/b&gt;</li>" in page

@@ -22,7 +22,7 @@ from mlflow_imbalance.evaluation.subgroups import break_down
 from mlflow_imbalance.report.context import ModelContext, ScoredRows
 from mlflow_imbalance.report.pages import report_page
 from mlflow_imbalance.report.study_context import repeat_command
-from mlflow_imbalance.search.ablation import measure_ablation, paired_trials
+from mlflow_imbalance.search.ablation import REBALANCING, measure_ablation, paired_trials
 from mlflow_imbalance.settings import Settings
 from mlflow_imbalance.tracking import leaderboard
 from mlflow_imbalance.tracking.store import Store
@@ -144,7 +144,7 @@ def trial(state="complete", score=0.5, shortfall=0.0, c=1, **choices):
 
 
 def test_a_resampler_that_changed_no_row_counts_as_untested():
-    assert paired_trials([trial(), trial(resampler="adasyn")], ranking_only=True) == {}
+    assert paired_trials([trial(), trial(resampler="adasyn")], REBALANCING, ranking_only=True) == {}
 
 
 def test_only_trials_that_differ_in_one_rebalancing_method_are_paired():
@@ -152,8 +152,13 @@ def test_only_trials_that_differ_in_one_rebalancing_method_are_paired():
     recalibrated = trial(resampler="over", calibration="beta")
     others = [trial(resampler="under", c=2), trial(resampler="smote", class_weight="balanced")]
     trials = [plain, smote, recalibrated, *others, trial("failed", resampler="enn")]
-    assert paired_trials(trials, ranking_only=False) == {("resampler", "smote"): [(smote, plain)]}
-    assert [name for _, name in paired_trials(trials, ranking_only=True)] == ["over", "smote"]
+    assert paired_trials(trials, REBALANCING, ranking_only=False) == {
+        ("resampler", "smote"): [(smote, plain)]
+    }
+    assert [name for _, name in paired_trials(trials, REBALANCING, ranking_only=True)] == [
+        "over",
+        "smote",
+    ]
 
 
 def test_a_gain_is_not_credited_to_survivors_or_to_a_missed_constraint():

@@ -10,7 +10,8 @@ from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.splits import Splitter
 from mlflow_imbalance.model.array_types import Floats, Ints
 from mlflow_imbalance.model.calibration import CalibrationMap
-from mlflow_imbalance.model.encoding import FeatureStep, View
+from mlflow_imbalance.model.encoding import View
+from mlflow_imbalance.model.feature_steps import FeatureStep
 from mlflow_imbalance.model.schema import Inputs, Schema
 from mlflow_imbalance.model.scorers import Scorer
 
@@ -133,6 +134,7 @@ class TrainingRows:
     inputs: Inputs
     outcomes: Outcomes
     splitter: Splitter
+    labels: tuple[Any, ...]
 
 
 @dataclass(frozen=True)
@@ -141,10 +143,17 @@ class Features:
 
     `fit` returns the step that is applied to new rows, and the training rows' own values. Where
     it uses the labels, those values must come from inner folds, as in `TargetEncoder`.
+
+    Attributes
+    ----------
+    suits : Tells whether a table has the columns that it needs. If not, it is not searched.
+    encodes_categories : Its columns replace the one-hot columns of many-level categories.
     """
 
     fit: Callable[[Params, TrainingRows], tuple[FeatureStep, Floats]] | None
     settings: Mapping[str, Range] = field(default_factory=dict)
+    suits: Callable[[Schema, Inputs], bool] | None = None
+    encodes_categories: bool = False
 
 
 @dataclass(frozen=True)

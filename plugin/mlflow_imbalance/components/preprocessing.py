@@ -21,7 +21,6 @@ from mlflow_imbalance.model.encoding import (
 )
 from mlflow_imbalance.model.schema import Inputs, Schema
 
-FEATURES = {"none": Features(None)}
 MAX_INDICATORS = 40
 MAX_TOKENS = 20_000
 STATISTICS_ROWS = 15_000
@@ -37,17 +36,22 @@ def fit_features(
     if (generated := np.asarray(values)).shape != (shape := (len(rows.inputs), len(step.names))):
         raise ValueError(f"the feature step gave the shape {generated.shape}, not {shape}")
     extended = replace(rows.inputs, numbers=np.hstack([rows.inputs.numbers, generated]))
-    encoder = fit_encoder(rows.schema, extended, np.arange(len(extended)))
+    encoder = fit_encoder(
+        rows.schema, extended, np.arange(len(extended)), features.encodes_categories
+    )
     return replace(encoder, features=step, features_key=f"{choice.key} {fold}"), generated
 
 
-def fit_encoder(schema: Schema, inputs: Inputs, rows: Ints) -> Encoder:
+def fit_encoder(
+    schema: Schema, inputs: Inputs, rows: Ints, few_levels_only: bool = False
+) -> Encoder:
     """Fits the scaling, imputation and one-hot encoding on some rows, without their labels."""
     evenly_spaced = rows[:: -(-len(rows) // STATISTICS_ROWS)]
+    sizes = [len(each) for each in schema.levels.values()]
     is_text = schema.layout != "sparse"
     return Encoder(
         number_statistics(inputs.numbers[evenly_spaced]),
-        category_statistics(inputs.codes[rows], [len(each) for each in schema.levels.values()]),
+        category_statistics(inputs.codes[rows], sizes, few_levels_only),
         None if inputs.sparse is None else sparse_statistics(inputs.sparse[rows], is_text),
         trained_on_array=schema.layout == "array",
     )
@@ -94,12 +98,14 @@ def safe_std(numbers: Floats) -> Floats:
     return np.where(span > 0, (numbers / np.where(span > 0, span, 1)).std(axis=0) * span, 1.0)
 
 
-def category_statistics(codes: Any, sizes: list[int]) -> CategoryStatistics:
+def category_statistics(codes: Any, sizes: list[int], few_levels_only: bool) -> CategoryStatistics:
     """Chooses the levels to one-hot encode, and measures how rare each level is."""
     starts = np.cumsum([0, *(size + 1 for size in sizes)])
     counts = np.bincount((codes + 1 + starts[:-1]).ravel(), minlength=starts[-1])
     encoded = []
     for start, size in zip(starts, sizes, strict=False):
+        if few_levels_only and size > MAX_INDICATORS:
+            continue
         commonest = start + np.argsort(-counts[start : start + size + 1], kind="stable")
         seen = commonest[counts[commonest] > 0]
         # Two levels need only one indicator.

@@ -7,10 +7,10 @@ from mlflow_imbalance.components.base import Calibrator, ClassWeight, Features, 
 from mlflow_imbalance.components.boosting import BOOSTERS
 from mlflow_imbalance.components.calibrators import CALIBRATORS
 from mlflow_imbalance.components.class_weights import CLASS_WEIGHTS
+from mlflow_imbalance.components.features import FEATURES
 from mlflow_imbalance.components.forests import FORESTS
 from mlflow_imbalance.components.linear import LOGISTIC_LEARNER
 from mlflow_imbalance.components.mlp import MLP_LEARNER
-from mlflow_imbalance.components.preprocessing import FEATURES
 from mlflow_imbalance.components.resamplers import RESAMPLERS
 from mlflow_imbalance.components.svm import SVC_LEARNER
 

@@ -8,8 +8,9 @@ from typing import Any
 from mlflow_imbalance.components.ranges import OneOf, Params, Range
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.array_types import Ints
+from mlflow_imbalance.model.schema import Inputs, Schema
 
-KINDS = ("learner", "class_weight", "resampler", "calibration")
+KINDS = ("learner", "class_weight", "resampler", "calibration", "features")
 Suggest = Callable[[str, Range], Any]
 
 # A ratio barely above the present one would add or remove almost no rows.
@@ -64,7 +65,7 @@ class TrialConfig:
     def flat(self) -> dict[str, Any]:
         """Returns the config as flat parameters, such as `learner` and `learner.C`."""
         params: dict[str, Any] = {}
-        for kind in KINDS if self.features == NONE else (*KINDS, "features"):
+        for kind in KINDS:
             choice = getattr(self, kind)
             params[kind] = choice.name
             params |= {f"{kind}.{name}": value for name, value in choice.params.items()}
@@ -144,7 +145,7 @@ class SearchSpace:
 def proposal_values(config: TrialConfig) -> dict[str, Any]:
     """Returns a config's values under the names that `SearchSpace.sample` asks for."""
     values: dict[str, Any] = {"max_negatives": config.max_negatives}
-    for kind in (*KINDS, "features"):
+    for kind in KINDS:
         choice = getattr(config, kind)
         values[kind] = choice.name
         values |= {f"{kind}.{choice.name}.{name}": value for name, value in choice.params.items()}
@@ -171,6 +172,22 @@ def restrict_to_table(space: SearchSpace, fold_counts: list[Ints]) -> tuple[Sear
                 f"Add another, such as {example}."
             )
     return SearchSpace(entries, usable_caps(space.max_negatives, fold_counts)), left_out
+
+
+def restrict_features(space: SearchSpace, schema: Schema, inputs: Inputs) -> SearchSpace:
+    """Removes the feature steps for which the table has no columns."""
+    listed = space.entries["features"]
+    suited = {
+        name: entry
+        for name, entry in listed.items()
+        if entry.component.suits is None or entry.component.suits(schema, inputs)
+    }
+    if not suited:
+        raise InputError(
+            f"The table has no columns for the search space's features ({', '.join(listed)}). "
+            "Add none to that list."
+        )
+    return replace(space, entries={**space.entries, "features": suited})
 
 
 def usable_resamplers(resamplers: Mapping[str, Entry], present_ratio: float) -> Narrowed:

@@ -206,7 +206,7 @@ def paired_effect(gain: float, draws: Floats, sign: int, family: int) -> Effect:
 
 @dataclass(frozen=True)
 class Ablation:
-    """Compares a class weight, resampler or calibrator with none, all else being equal.
+    """Compares a component, such as a resampler, with none, all else being equal.
 
     `control_value` is the metric without it. `pruned` counts the pairs of trials that were pruned,
     and so are not in `effect`.

@@ -1,15 +1,15 @@
 """Turns `Inputs` into a learner's matrix, using statistics of one fold's training rows."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
 
 from .array_types import Floats, Ints
+from .feature_steps import FeatureStep
 from .schema import Inputs
 from .serialization import stored
 
@@ -145,15 +145,6 @@ class SparseStatistics:
             rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
             matrix.data /= np.sqrt(np.bincount(rows, matrix.data**2))[rows]
         return matrix
-
-
-class FeatureStep(Protocol):
-    """Generates number columns, one for each of its `names`, once it has been fitted."""
-
-    @property
-    def names(self) -> Sequence[str]: ...
-
-    def __call__(self, inputs: Inputs) -> Floats: ...
 
 
 @stored("encoder")

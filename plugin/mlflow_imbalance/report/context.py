@@ -140,6 +140,7 @@ class StudyContext:
     ----------
     leaderboard : The best comes first.
     blend : The weight of each member, if the blend was chosen.
+    generated : The names of the final model's generated features.
     untested : The rebalancing methods that no pair of trials measured.
     data : The result of `Problem.describe`.
     """
@@ -148,6 +149,8 @@ class StudyContext:
     trial_counts: Mapping[str, int]
     leaderboard: Sequence[LeaderboardRow]
     blend: Mapping[str, float]
+    features: Sequence[Ablation]
+    generated: Sequence[str]
     rebalancing: Sequence[Ablation]
     untested: Sequence[str]
     calibrations: Sequence[Ablation]

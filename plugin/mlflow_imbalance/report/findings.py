@@ -197,6 +197,11 @@ def rebalancing_sentence(ablations: Sequence[Ablation], metric: str) -> str:
     """Answers the question "Did rebalancing help?"."""
     if not ablations:
         return "Not measured: no two complete trials differ only in class weight or resampler."
+    return effects_sentence(ablations, metric)
+
+
+def effects_sentence(ablations: Sequence[Ablation], metric: str) -> str:
+    """Says which of some methods, each compared with using none, helped or hurt."""
     better, worse = methods_found(ablations, "better"), methods_found(ablations, "worse")
     harm = f" {capital(worse)} made it worse." if worse else ""
     if better:
@@ -224,8 +229,10 @@ def description_lines(model: ModelContext, study: StudyContext) -> list[str]:
     else:
         chosen = f"Chosen: {model.name}. Its {title(metric)} is {against_baseline(model, metric)}."
     warned = f" Warnings in the report: {len(model.warnings)}." if model.warnings else ""
+    features = [effects_sentence(study.features, metric)] if study.features else []
     return [
         chosen,
         f"{confusion_sentence(model)} {cost_sentence(model)}".strip(),
+        *(f"Did generated features help? {answer}" for answer in features),
         f"Did rebalancing help? {rebalancing_sentence(study.rebalancing, metric)}{warned}",
     ]

@@ -3,6 +3,7 @@
 import json
 import shlex
 import warnings
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
 from mlflow_imbalance.evaluation.importance import Importances, permutation_importance
 from mlflow_imbalance.evaluation.intervals import paired_effect
+from mlflow_imbalance.model.predictor import Predictor
 from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.report import findings
 from mlflow_imbalance.report.charts import history_chart, report_charts
@@ -19,9 +21,10 @@ from mlflow_imbalance.report.pages import Overview
 from mlflow_imbalance.report.summary import model_context
 from mlflow_imbalance.report.text import component_title
 from mlflow_imbalance.search.ablation import (
+    REBALANCING,
     calibration_effects,
+    method_effects,
     ranks_only,
-    rebalancing_effects,
     untested_methods,
 )
 from mlflow_imbalance.search.cross_validation import CVResult
@@ -52,7 +55,7 @@ def study_context(result: StudyResult, fold_data: FoldData) -> tuple[ModelContex
     """Returns the report's inputs, including the ablations and importances that only it needs."""
     problem, selection = result.problem, result.selection
     versions = {name: each.probability for name, (_, each) in selection.calibrations.items()}
-    rebalancing = rebalancing_effects(fold_data, result.trials)
+    rebalancing = method_effects(fold_data, result.trials, REBALANCING)
     members = selection.blend.members if selection.blend and selection.serves_blend else []
     # Arrays and frames given in Python have no name to show.
     unnamed = problem.settings.data is None
@@ -61,6 +64,8 @@ def study_context(result: StudyResult, fold_data: FoldData) -> tuple[ModelContex
         trial_counts=result.trial_counts,
         leaderboard=leaderboard(result),
         blend={each.trial.name: each.weight for each in members},
+        features=method_effects(fold_data, result.trials, ["features"]),
+        generated=generated_features(result.final.predictor),
         rebalancing=rebalancing,
         untested=[component_title(*each) for each in untested_methods(problem.space, rebalancing)],
         calibrations=calibration_effects(fold_data, versions, selection.best.config.learner.name),
@@ -70,6 +75,13 @@ def study_context(result: StudyResult, fold_data: FoldData) -> tuple[ModelContex
         command=repeat_command(problem.settings, len(result.trials)),
         data=problem.describe(),
     )
+
+
+def generated_features(predictor: Predictor) -> list[str]:
+    """Names the model's generated features, with those that more folds chose first."""
+    steps = [model.encoder.features for member in predictor.members for model in member.models]
+    chosen = Counter(name for step in steps if step is not None for name in step.names)
+    return [name for name, _ in chosen.most_common()]
 
 
 def leaderboard(result: StudyResult) -> list[LeaderboardRow]:

@@ -24,6 +24,11 @@ COMPONENT_TITLES = {
         "smote_tomek": "SMOTE with Tomek links",
         "smote_enn": "SMOTE with edited nearest neighbours",
     },
+    "features": {
+        "pairs": "pairs of numbers",
+        "rates": "target rates of categories",
+        "relative": "numbers relative to their category",
+    },
     "calibration": {"isotonic": "isotonic regression", "temperature": "temperature scaling"},
 }
 
@@ -34,7 +39,7 @@ def title(metric: str) -> str:
 
 
 def component_title(kind: str, name: str) -> str:
-    """Returns a class weight's, resampler's or calibrator's name as it is written in a sentence."""
+    """Returns a component's name as it is written in a sentence."""
     return COMPONENT_TITLES[kind].get(name, f"{name} {kind.replace('_', ' ')}")
 
 

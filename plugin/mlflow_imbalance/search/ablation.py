@@ -1,9 +1,10 @@
-"""Measures the effect of each class weight, resampler and calibrator against using none."""
+"""Measures the effect of each kind of component, other than the learner, against using none."""
 
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -29,8 +30,10 @@ def ranks_only(objective: Objective, classes: int) -> bool:
     return METRICS[objective.metric].ranks_only and classes == 2
 
 
-def paired_trials(trials: Sequence[Trial], ranking_only: bool) -> dict[tuple[str, str], list[Pair]]:
-    """Pairs each trial that uses one rebalancing method with its control, which uses none.
+def paired_trials(
+    trials: Sequence[Trial], kinds: Sequence[str], ranking_only: bool
+) -> dict[tuple[str, str], list[Pair]]:
+    """Pairs each trial that uses one method of these kinds with its control, which uses none.
 
     The two are otherwise equal; with `ranking_only` their calibrators may differ. The result is
     keyed by the method's kind and name.
@@ -43,30 +46,30 @@ def paired_trials(trials: Sequence[Trial], ranking_only: bool) -> dict[tuple[str
     distinct = {key(trial.config): trial for trial in trials if trial.state != "failed"}
     pairs = defaultdict(list)
     for trial in distinct.values():
-        control = distinct.get(key(replace(trial.config, class_weight=NONE, resampler=NONE)))
-        if control is None or control.state != "complete" or had_no_effect(trial, control):
+        nones: dict[str, Any] = dict.fromkeys(kinds, NONE)
+        control = distinct.get(key(replace(trial.config, **nones)))
+        used = [kind for kind in kinds if getattr(trial.config, kind).name != "none"]
+        if len(used) != 1 or control is None or control.state != "complete":
             continue
-        for kind, other in (REBALANCING, REBALANCING[::-1]):
-            name = getattr(trial.config, kind).name
-            if name != "none" and getattr(trial.config, other).name == "none":
-                pairs[kind, name].append((trial, control))
+        if used != ["resampler"] or not had_no_effect(trial, control):
+            pairs[used[0], getattr(trial.config, used[0]).name].append((trial, control))
     return dict(sorted(pairs.items()))
 
 
 def had_no_effect(trial: Trial, control: Trial) -> bool:
     """Returns whether a resampler changed no class count, as when subsampling passed its ratio."""
-    if trial.config.resampler.name == "none" or trial.stats is None or control.stats is None:
+    if trial.stats is None or control.stats is None:
         return False
     return trial.stats.counts_after == control.stats.counts_after
 
 
-def rebalancing_effects(data: FoldData, trials: Sequence[Trial]) -> list[Ablation]:
-    """Returns the effect on the objective of each rebalancing method that has a complete pair."""
+def method_effects(data: FoldData, trials: Sequence[Trial], kinds: Sequence[str]) -> list[Ablation]:
+    """Returns the effect on the objective of each method of these kinds with a complete pair."""
     objective = data.policy.objective
     ranking_only = ranks_only(objective, data.outcomes.classes)
     found = {
         method: pairs
-        for method, pairs in paired_trials(trials, ranking_only).items()
+        for method, pairs in paired_trials(trials, kinds, ranking_only).items()
         if any(trial.state == "complete" for trial, _ in pairs)
     }
     return [

@@ -205,7 +205,7 @@ class FoldData:
 
         def fit() -> tuple[Encoder, Floats]:
             parts = self.inputs.take(rows), self.outcomes.take(rows)
-            training = TrainingRows(self.schema, *parts, self.splitter)
+            training = TrainingRows(self.schema, *parts, self.splitter, self.labels)
             return fit_features(component, features, training, fold)
 
         return self._cached(("features", fold, features.key), fit)

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from mlflow_imbalance.components.boosting import BOOSTERS
+from mlflow_imbalance.components.forests import FORESTS
 from mlflow_imbalance.components.preprocessing import MAX_INDICATORS
 from mlflow_imbalance.components.search_space import NONE, Choice, SearchSpace, TrialConfig
 from mlflow_imbalance.model.array_types import Ints
@@ -19,6 +21,9 @@ FIRST_ROW_ROUNDS = 8_000_000
 MIN_PAIRED_RATIO = 0.3
 # Values of `max_negatives`.
 FEW, SOME, MANY = 5_000, 20_000, 80_000
+TREE_LEARNERS = {*BOOSTERS, *FORESTS}
+# The trials that compare feature steps follow this many others.
+BEFORE_FEATURES = 2
 Values = dict[str, Any]
 
 RANDOM_SPLITS: Values = {
@@ -104,10 +109,14 @@ def starting_configs(data: FoldData) -> Iterator[TrialConfig]:
         rows = len(data.outcomes)
         configs = for_large_tables(rows) if rows > LARGE_ROWS else for_small_tables()
     many_levels = any(len(levels) > MAX_INDICATORS for levels in data.schema.levels.values())
-    for each in configs:
-        if many_levels and each.learner.name == "lightgbm" and "extra_trees" in each.learner.params:
-            params = {**each.learner.params, "categories": "native"}
-            each = replace(each, learner=Choice("lightgbm", params))
+    has_rates = "rates" in data.space.entries["features"]
+    for position, each in enumerate(configs):
+        name, params = each.learner.name, each.learner.params
+        if many_levels and has_rates and position > 0 and name in TREE_LEARNERS:
+            # Trees are slow on the one-hot columns that rates replace.
+            each = replace(each, features=Choice("rates", {}))
+        elif many_levels and name == "lightgbm" and "extra_trees" in params:
+            each = replace(each, learner=Choice(name, {**params, "categories": "native"}))
         yield each
 
 
@@ -128,7 +137,9 @@ def plan(data: FoldData) -> tuple[list[TrialConfig], list[TrialConfig]]:
     wanted = [each for each in starting_configs(data) if each.learner.name in learners]
     covered = {each.learner.name for each in wanted}
     wanted += [starting_config(name, FEW) for name in learners if name not in covered]
-    wanted[0] = replace(wanted[0], class_weight=NONE)
+    wanted[0] = replace(wanted[0], class_weight=NONE, features=NONE)
+    with_features = [replace(wanted[0], features=Choice(f, {})) for f in space.entries["features"]]
+    wanted[BEFORE_FEATURES:BEFORE_FEATURES] = with_features
     calibration = Choice(next(iter(space.entries["calibration"])), {})
     starts = [
         space.nearest(replace(each, calibration=calibration, max_negatives=cap_for(space, each)))

@@ -9,7 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from mlflow_imbalance.components.search_space import SearchSpace, restrict_to_table
+from mlflow_imbalance.components.search_space import (
+    SearchSpace,
+    restrict_features,
+    restrict_to_table,
+)
 from mlflow_imbalance.components.search_space_file import Defaults, parse_space, space_document
 from mlflow_imbalance.data.column_checks import (
     CHECKED_ROWS,
@@ -174,7 +178,7 @@ def define_problem(
             "all periods. Name the column that orders the rows with time=."
         )
     counts = [train.outcomes.take(fitted).counts for fitted, _ in folds.splits]
-    space, left_out = restrict_to_table(space, counts)
+    space, left_out = restrict_to_table(restrict_features(space, schema, train.inputs), counts)
     if left_out:
         warnings.append(f"Left out of the search: {'; '.join(left_out)}.")
     return Problem(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mlflow_imbalance.components.calibrators import CALIBRATORS
+from mlflow_imbalance.evaluation.intervals import paired_effect
 from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.model.predictor import Member, Predictor
 from mlflow_imbalance.search.blend import Blend, blend_trials
@@ -46,7 +47,7 @@ class Selection:
 
 
 def select(data: FoldData, trials: list[Trial], fit_cache: FitCache, may_blend: bool) -> Selection:
-    """Picks the best trial and its calibrator, and serves a blend if that does at least as well."""
+    """Picks the best trial and its calibrator, and serves a blend unless that is clearly worse."""
     complete = rank_trials(trials)
     best = complete[0]
     scores = fit_cache.scores(best.fit_key)
@@ -59,9 +60,21 @@ def select(data: FoldData, trials: list[Trial], fit_cache: FitCache, may_blend: 
     # The chosen model must be among the candidates, or its real lead would count as bias.
     rank_keys = [*(trial.result.rank_key for trial in complete), single]
     rank_keys += [blend.cv_result.rank_key] if blend else []
-    serves_blend = blend is not None and rank_keys[-1].sort_key[:2] <= single.sort_key[:2]
+    serves_blend = blend is not None and not is_clearly_worse(rank_keys[-1], single)
     bias = optimism(rank_keys, rank_keys[-1] if serves_blend else single)
     return Selection(best, calibrations, calibration, blend, serves_blend, bias)
+
+
+def is_clearly_worse(blend: RankKey, single: RankKey) -> bool:
+    """Tells whether a blend is further from the constraints, or significantly behind a trial.
+
+    A small lead means little, as the best trial was picked on these same rows.
+    """
+    if blend.shortfall != single.shortfall:
+        return blend.shortfall > single.shortfall
+    gain = blend.score - single.score
+    effect = paired_effect(gain, blend.in_bag - single.in_bag, sign=1, family=1)
+    return not effect.high >= 0
 
 
 def best_calibration(

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from mlflow_imbalance.components.preprocessing import FEATURES
+from mlflow_imbalance.components.features import FEATURES
 from mlflow_imbalance.components.ranges import OneOf, Range
 from mlflow_imbalance.components.search_space import proposal_values
 from mlflow_imbalance.components.search_space_file import Defaults, space_as_json, space_document
