@@ -164,7 +164,7 @@ def test_rates_are_the_smoothed_weighted_rates_of_the_training_rows(rows):
 @pytest.mark.parametrize(
     ("name", "field", "least"), [("rates", "statistics", 2), ("relative", "medians", 4)]
 )
-def test_nothing_is_stored_about_a_single_row(rows, name, field, least):
+def test_levels_of_too_few_rows_are_not_stored(rows, name, field, least):
     step = serialize(fit(name, rows)[0]).load()
     counts = [
         pd.Series(level_keys(rows.inputs, each.columns)).value_counts()[each.keys].min()
@@ -203,11 +203,47 @@ def test_whole_numbers_that_are_codes_get_rates():
     assert "target rate of its zone" in first_step(study(table, "rates")).names
 
 
-@pytest.mark.parametrize("step", STEPS)
-def test_a_step_copes_with_the_fewest_positives_allowed(step):
-    table = sales(rows=300).assign(target=(np.arange(300) < 6).astype(int))
-    fitted = study(table, step, test_size=0)
-    assert np.isfinite(fitted.predict_proba(table.drop(columns="target"))).all()
+@pytest.mark.parametrize(("positives", "options"), [(6, {}), (300, {"time": "when", "gap": 550})])
+def test_a_step_is_fitted_on_every_fold_or_is_not_searched(positives, options):
+    table = sales(rows=3000).assign(when=np.arange(3000))
+    table["target"] = (np.arange(3000) % (3000 // positives) == 0).astype(int)
+    space = {"learners": BOOSTER, "features": ["none", *STEPS]}
+    fitted = search(table, search_space=space, trials=5, test_size=0, cv=2, **options)
+    assert set(fitted.cv_results_["state"]) == {"complete"}
+    assert set(fitted.cv_results_["param_features"]) == {"none", "pairs"}
+
+
+def test_only_categories_with_rates_lose_their_indicator_columns():
+    table = sales("rates").assign(shop=[f"s{n // 50}" for n in range(4000)])
+    table["when"] = np.arange(4000) // 50
+    plain, fitted = (study(table, each, group="when") for each in ("none", "rates"))
+    encoders = [each.predictor_.members[0].models[0].encoder for each in (plain, fitted)]
+    assert "target rate of its product" in encoders[1].features.names
+    assert encoders[0].categories.width - encoders[1].categories.width == 40
+
+
+@pytest.mark.parametrize("name", ["rates", "relative"])
+def test_a_category_nested_in_the_groups_gets_no_statistics(name):
+    rows = training_rows(sales("relative"))
+    product = rows.inputs.codes[:, list(rows.schema.levels).index("product")].astype(np.int64)
+    grouped = replace(rows, outcomes=replace(rows.outcomes, group=product))
+    assert any("product" in each for each in fit(name, rows)[0].names)
+    assert not any("product" in each for each in fit(name, grouped)[0].names)
+
+
+def test_with_time_few_training_rows_lack_rates(rows):
+    outcomes = replace(rows.outcomes, time=np.arange(len(rows.inputs), dtype=float))
+    assert 0 < np.isnan(fit("rates", replace(rows, outcomes=outcomes))[1]).mean() < 0.15
+
+
+@pytest.mark.parametrize("name", ["pairs", "relative"])
+def test_a_generated_columns_stored_extremes_are_no_rows_values(name):
+    table = sales(name)
+    fitted = study(table, name)
+    model = fitted.predictor_.members[0].models[0]
+    values = model.encoder.features(fitted.predictor_.schema.read(table))
+    for extremes in (model.encoder.numbers.lowest, model.encoder.numbers.highest):
+        assert not (values == extremes[-values.shape[1] :]).any()
 
 
 def test_steps_that_the_table_has_no_columns_for_are_not_searched():

@@ -39,6 +39,7 @@ STORED_FIELDS = """
     forest trees floor;
     isolation_forest trees;
     isotonic scores probabilities;
+    level_statistics columns keys values;
     lightgbm model;
     member fit calibrator weight;
     minimum_cost_rule costs;
@@ -46,10 +47,13 @@ STORED_FIELDS = """
     number_statistics lowest highest median spread mean deviation squashed_mean
         squashed_deviation with_missing floor ceiling with_outliers resolution;
     one_vs_rest maps;
+    pair_features names left right operations;
     predictor schema labels members rule final_calibrator prior_shift cost_columns;
     profile missing quantiles magnitudes decimals level_counts patterns advances_with_time
         is_cyclic outliers;
+    rate_features names statistics;
     rbf_kernel support coefficients intercept gamma;
+    relative_features names quantities medians as_ratio;
     schema columns levels layout sparse_width keeps_raw categorical_dtypes numeric_categories;
     sigmoid slope intercept;
     sparse_statistics kept scale is_text;

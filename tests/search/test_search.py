@@ -14,10 +14,12 @@ from sklearn.metrics import average_precision_score
 from mlflow_imbalance.components.search_space import Choice, TrialConfig
 from mlflow_imbalance.data.features import Source
 from mlflow_imbalance.search.budget import Budget
+from mlflow_imbalance.search.cross_validation import RankKey
 from mlflow_imbalance.search.fitting import FitStats, FoldFit, fit_trial
 from mlflow_imbalance.search.fold_data import FoldData
 from mlflow_imbalance.search.portfolio import plan
 from mlflow_imbalance.search.problem import define_problem
+from mlflow_imbalance.search.selection import is_clearly_worse
 from mlflow_imbalance.search.trials import Trial, run_trial
 from mlflow_imbalance.settings import Settings
 from support import gaussian_table, search
@@ -120,17 +122,31 @@ def test_a_blend_of_complementary_trials_is_served_and_is_as_good_as_it_says():
     assert blended.metrics_["cv/average_precision"] == pytest.approx(blended_ap, abs=0.06)
 
 
-def test_on_noise_a_blend_is_seldom_chosen_and_never_with_a_worse_score():
-    chosen = 0
-    for seed in range(6):
-        table = gaussian_table(800, 0.1, shift=0, seed=seed)
-        options = {"sampler": "grid", "trials": 5, "test_size": 0, "no_prune": True}
-        fitted = search(table, search_space=by_column(range(5)), **options)
-        chosen += len(fitted.predictor_.members) > 1
-        assert fitted.metrics_["cv/average_precision"] >= max(
-            fitted.cv_results_["average_precision"]
-        )
-    assert chosen <= 1
+def test_on_noise_the_blend_is_served_and_its_score_is_at_chance():
+    options = {"sampler": "grid", "trials": 5, "test_size": 0, "no_prune": True}
+    tables = [gaussian_table(800, 0.1, shift=0, seed=seed) for seed in range(6)]
+    studies = [search(each, search_space=by_column(range(5)), **options) for each in tables]
+    blends = [each for each in studies if len(each.predictor_.members) > 1]
+    scores = [each.metrics_["cv/average_precision"] for each in blends]
+    assert len(blends) >= 3
+    assert np.mean(scores) == pytest.approx(0.1, abs=0.015)
+
+
+@pytest.mark.parametrize(
+    ("gain", "shortfall", "expected"),
+    [
+        (0.01, 0.1, False),
+        (-0.015, 0.1, False),
+        (-0.03, 0.1, True),
+        (0.1, 0.2, True),
+        (-1, 0, False),
+    ],
+)
+def test_a_blend_is_clearly_worse_beyond_the_noise_or_by_constraints(gain, shortfall, expected):
+    draws, noise = np.linspace(0.4, 0.6, 50), np.resize([-0.01, 0.01], 50)
+    single = RankKey(0.5, 0.1, 0.3, draws, draws, draws)
+    blend = replace(single, score=0.5 + gain, shortfall=shortfall, in_bag=draws + gain + noise)
+    assert is_clearly_worse(blend, single) == expected
 
 
 def test_the_budget_waits_for_one_model_then_keeps_time_to_score_the_held_out_rows():

@@ -147,13 +147,13 @@ class Features:
     Attributes
     ----------
     suits : Tells whether a table has the columns that it needs. If not, it is not searched.
-    encodes_categories : Its columns replace the one-hot columns of many-level categories.
+    needs_inner_folds : It is not searched if a fold's training rows are too few to split again.
     """
 
     fit: Callable[[Params, TrainingRows], tuple[FeatureStep, Floats]] | None
     settings: Mapping[str, Range] = field(default_factory=dict)
-    suits: Callable[[Schema, Inputs], bool] | None = None
-    encodes_categories: bool = False
+    suits: Callable[[TrainingRows], bool] | None = None
+    needs_inner_folds: bool = False
 
 
 @dataclass(frozen=True)

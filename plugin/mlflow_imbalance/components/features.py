@@ -1,6 +1,7 @@
 """Defines the built-in feature steps, and the columns that each can use."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain, combinations, islice
 from typing import Any
 
@@ -13,7 +14,7 @@ from mlflow_imbalance.components.screening import ResidualScreen, best_varied
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.splits import Split
 from mlflow_imbalance.errors import InputError
-from mlflow_imbalance.model.array_types import Floats, Ints
+from mlflow_imbalance.model.array_types import Floats, Ints, Mask
 from mlflow_imbalance.model.feature_steps import (
     LevelStatistics,
     PairFeatures,
@@ -22,7 +23,6 @@ from mlflow_imbalance.model.feature_steps import (
     level_keys,
     relative_to,
 )
-from mlflow_imbalance.model.schema import Inputs, Schema
 
 # 64 columns make about 6,000 ratios, differences and products.
 MAX_PAIRED_COLUMNS, CANDIDATES_AT_ONCE = 64, 60
@@ -31,58 +31,99 @@ MAX_CROSSED_COLUMNS, MAX_CROSSES = 10, 48
 MAX_RELATIVE_COLUMNS, MAX_RELATIVE_CATEGORIES = 6, 5
 # Bounds rows times crosses, and the rows that relative values are screened on.
 MAX_CELLS, MAX_SCREENED_ROWS = 2_000_000, 30_000
-# A statistic of a single row would store that row's values and label.
+# The rate of a level with one row would be that row's label.
 RATE_SETTINGS = {"min_rows": Number(2, 2, 2, least=1)}
 MIN_MEDIAN_ROWS, MEDIAN_BITS = 4, 12
 # A level's target rate is shrunk as if it had this many more rows, at the overall rate.
 SMOOTHING = 3
-INNER_FOLDS = 5
+INNER_FOLDS, EARLIER_SPLITS = 5, 2
+MIN_KNOWN_SHARE, EXTREME_ROWS = 0.05, 4
 MIN_CODE_LEVELS, MIN_ROWS_PER_CODE = 20, 5
 Pair = tuple[int, str, int]
 
 
-def column_names(schema: Schema, inputs: Inputs) -> dict[int, str]:
+def column_names(rows: TrainingRows) -> dict[int, str]:
     """Names the number and category columns, by position among the numbers and then the codes.
 
-    Columns that advance with time are left out: what is learnt of them would not hold later.
+    With time, columns that advance with it are left out: what is learnt of them would not last.
     """
+    schema = rows.schema
     names = dict(enumerate(schema.names("number")))
-    names |= dict(enumerate(schema.levels, inputs.numbers.shape[1]))
+    names |= dict(enumerate(schema.levels, rows.inputs.numbers.shape[1]))
+    if rows.outcomes.time is None:
+        return names
     clocks = {c.name for c in schema.columns if c.profile and c.profile.advances_with_time}
     return {column: name for column, name in names.items() if name not in clocks}
 
 
-def distinct_values(inputs: Inputs, column: int) -> Floats:
-    values = inputs.numbers[:: -(-len(inputs) // MAX_SCREENED_ROWS), column]
-    return pd.unique(values[np.isfinite(values)])
+def screened_rows(rows: TrainingRows) -> Ints:
+    """Returns the positions of at most `MAX_SCREENED_ROWS` random rows."""
+    random, size = np.random.default_rng(rows.splitter.seed), len(rows.inputs)
+    return np.sort(random.choice(size, min(size, MAX_SCREENED_ROWS), replace=False))
 
 
-def quantity_columns(schema: Schema, inputs: Inputs) -> list[int]:
+def distinct_numbers(rows: TrainingRows) -> dict[int, Floats]:
+    """Returns the distinct finite values of each usable number column, in a sample of rows."""
+    numbers = rows.inputs.numbers[screened_rows(rows)].T
+    values = {each: pd.unique(numbers[each]) for each in column_names(rows) if each < len(numbers)}
+    return {column: each[np.isfinite(each)] for column, each in values.items()}
+
+
+def quantity_columns(rows: TrainingRows) -> list[int]:
     """Lists the number columns that have more than two values."""
-    numbers = (each for each in column_names(schema, inputs) if each < inputs.numbers.shape[1])
-    return [column for column in numbers if len(distinct_values(inputs, column)) > 2]
+    return [column for column, values in distinct_numbers(rows).items() if len(values) > 2]
 
 
-def category_columns(schema: Schema, inputs: Inputs) -> list[int]:
+def category_columns(rows: TrainingRows) -> list[int]:
     """Lists the categories of more than two levels, and whole numbers that may be codes."""
-    names, width = column_names(schema, inputs), inputs.numbers.shape[1]
-    most = min(len(inputs), MAX_SCREENED_ROWS) / MIN_ROWS_PER_CODE
-
-    def is_category(column: int) -> bool:
-        if column >= width:
-            return len(schema.levels[names[column]]) > 2
-        values = distinct_values(inputs, column)
-        return MIN_CODE_LEVELS <= len(values) <= most and bool((values % 1 == 0).all())
-
-    return list(filter(is_category, names))
+    most = min(len(rows.inputs), MAX_SCREENED_ROWS) / MIN_ROWS_PER_CODE
+    codes = [
+        column
+        for column, values in distinct_numbers(rows).items()
+        if MIN_CODE_LEVELS <= len(values) <= most and (values % 1 == 0).all()
+    ]
+    levels = rows.schema.levels
+    return codes + [c for c, name in column_names(rows).items() if len(levels.get(name, ())) > 2]
 
 
-def inner_splits(rows: TrainingRows) -> Sequence[Split]:
-    """Returns inner folds under the study's rules, or none if a class has too few rows."""
-    try:
-        return rows.splitter.folds(rows.outcomes, INNER_FOLDS).splits
-    except InputError:
-        return []
+def inner_splits(rows: TrainingRows) -> list[Split]:
+    """Returns inner folds under the study's rules.
+
+    Time-series folds score none of the earliest rows, whose missing values would then tell a
+    learner the time. So those rows are split again, for as long as they can be.
+    """
+    outcomes, splitter = rows.outcomes, rows.splitter
+    splits = list(splitter.folds(outcomes, INNER_FOLDS).splits)
+    if (time := outcomes.time) is None:
+        return splits
+    with suppress(InputError):
+        for _ in range(EARLIER_SPLITS):
+            early = np.flatnonzero(time < time[splits[0][1]].min())
+            folds = splitter.folds(outcomes.take(early), INNER_FOLDS)
+            splits[:0] = [(early[known], early[own]) for known, own in folds.splits]
+    return splits
+
+
+def is_often_known(known: Mask, splits: Sequence[Split]) -> bool:
+    """Tells whether enough rows have a level that their inner fold knows, to learn its use from.
+
+    None does if a category is nested in the groups. Its column would then be empty in training and
+    in validation, and take values only when a known group is served.
+    """
+    return bool(known.sum() >= MIN_KNOWN_SHARE * sum(len(own) for _, own in splits))
+
+
+def without_extremes(values: Floats) -> Floats:
+    """Clips each column to the mean of its few lowest, and its few highest, training values.
+
+    Encoders and boosters store each column's extremes. Those of `a` and of `a - b` often come from
+    one row, and would give away its `b`.
+    """
+    for column in values.T:
+        if len(ordered := np.sort(column[~np.isnan(column)])):
+            low, high = ordered[:EXTREME_ROWS].mean(), ordered[-EXTREME_ROWS:].mean()
+            np.clip(column, low, high, out=column)
+    return values
 
 
 def pair_features(pairs: Sequence[Pair], names: dict[int, str]) -> PairFeatures:
@@ -93,8 +134,8 @@ def pair_features(pairs: Sequence[Pair], names: dict[int, str]) -> PairFeatures:
 
 def fit_pairs(params: Params, rows: TrainingRows) -> tuple[PairFeatures, Floats]:
     """Keeps the ratios, differences and products that best explain a first model's errors."""
-    names, screen = column_names(rows.schema, rows.inputs), ResidualScreen(rows)
-    columns = screen.most_important(quantity_columns(rows.schema, rows.inputs), MAX_PAIRED_COLUMNS)
+    names, screen = column_names(rows), ResidualScreen(rows)
+    columns = screen.most_important(quantity_columns(rows), MAX_PAIRED_COLUMNS)
     pairs = [(a, op, b) for a, b in combinations(sorted(columns), 2) for op in "/-*"]
     gains = np.zeros(len(pairs))
     for start in range(0, len(pairs), CANDIDATES_AT_ONCE):
@@ -102,7 +143,7 @@ def fit_pairs(params: Params, rows: TrainingRows) -> tuple[PairFeatures, Floats]
         gains[part] = screen.gains(pair_features(pairs[part], names)(screen.inputs))
     kept = best_varied(gains, [pair[::2] for pair in pairs], KEPT_PAIRS, KEPT_PER_COLUMN)
     step = pair_features([pairs[index] for index in kept], names)
-    return step, step(rows.inputs)
+    return step, without_extremes(step(rows.inputs))
 
 
 def level_rates(level: Ints, levels: int, outcomes: Outcomes, min_rows: int) -> Any:
@@ -138,7 +179,7 @@ def crossed_columns(rows: TrainingRows) -> list[tuple[int, ...]]:
         freedom = max(len(counts) - 1, 1) * (outcomes.classes - 1)
         return float((statistic - freedom) / np.sqrt(2 * freedom))
 
-    columns = sorted(category_columns(rows.schema, rows.inputs), key=association, reverse=True)
+    columns = sorted(category_columns(rows), key=association, reverse=True)
     crosses = (combinations(columns[:MAX_CROSSED_COLUMNS], size) for size in (2, 3))
     most = min(MAX_CROSSES, max(MAX_CELLS // len(outcomes), MAX_CROSSED_COLUMNS))
     return list(islice(chain(combinations(columns, 1), *crosses), most))
@@ -149,25 +190,25 @@ def fit_rates(params: Params, rows: TrainingRows) -> tuple[RateFeatures, Floats]
 
     scikit-learn's `TargetEncoder` takes no row weights, and keeps levels of a single row.
     """
-    names, splits = column_names(rows.schema, rows.inputs), inner_splits(rows)
+    names, splits = column_names(rows), inner_splits(rows)
     kinds = [f"class {label} rate" for label in rows.labels]
     kinds = ["frequency", *(kinds if len(kinds) > 2 else ["target rate"])]
     folds = [(known, own, rows.outcomes.take(known)) for known, own in splits]
     size, min_rows = len(rows.inputs), params["min_rows"]
     titles, statistics, generated = [], [], [np.empty((size, 0), np.float32)]
-    for columns in crossed_columns(rows) if splits else []:
+    for columns in crossed_columns(rows):
         level, keys = pd.factorize(level_keys(rows.inputs, columns), sort=True)
+        own_values = np.full((size, len(kinds)), np.nan, np.float32)
+        for known, own, outcomes in folds:
+            own_values[own] = level_rates(level[known], len(keys), outcomes, min_rows)[level[own]]
+        if not is_often_known(own_values[:, 0] > 0, splits):
+            continue
         values = level_rates(level, len(keys), rows.outcomes, min_rows)
         kept = np.flatnonzero(values[:, 0])
         statistics.append(LevelStatistics(columns, keys[kept], values[[*kept, -1]]))
         cross = " and ".join(names[column] for column in columns)
         titles += [f"{kind} of its {cross}" for kind in kinds]
-        # With time, the earliest rows are in no inner fold, and stay missing.
-        generated.append(np.full((size, len(kinds)), np.nan, np.float32))
-        for known, own, outcomes in folds:
-            generated[-1][own] = level_rates(level[known], len(keys), outcomes, min_rows)[
-                level[own]
-            ]
+        generated.append(own_values)
     return RateFeatures(titles, statistics), np.hstack(generated)
 
 
@@ -182,25 +223,28 @@ def level_medians(values: Floats, level: Ints, levels: int) -> Floats:
 
 def fit_relative(params: Params, rows: TrainingRows) -> tuple[RelativeFeatures, Floats]:
     """Keeps the numbers and ratios that say most when compared with their category's median."""
-    schema, inputs = rows.schema, rows.inputs
-    names, splits = column_names(schema, inputs), inner_splits(rows)
-    candidates = screen_relative(rows, names) if splits else []
-    quantities = pair_features([pair for pair, _ in candidates], names)
-    values = quantities(inputs)
-    medians, statistics = np.full(values.shape, np.nan), []
-    for index, (_, category) in enumerate(candidates):
+    inputs, names, splits = rows.inputs, column_names(rows), inner_splits(rows)
+    pairs, titles, statistics, medians = [], [], [], [np.empty((len(inputs), 0))]
+    for pair, category in screen_relative(rows, names):
+        quantity = pair_features([pair], names)
+        values = quantity(inputs)
         level, keys = pd.factorize(level_keys(inputs, [category]), sort=True)
-        overall = level_medians(values[:, [index]], level, len(keys))
-        kept = np.flatnonzero(~np.isnan(overall[:, 0]))
-        statistics.append(LevelStatistics([category], keys[kept], overall[[*kept, -1]]))
         # No label is used, but a row's own level must be as often unknown as a new row's is.
+        own_medians = np.full((len(inputs), 1), np.nan)
         for known, own in splits:
-            inner = level_medians(values[known, index, None], level[known], len(keys))
-            medians[own, index] = inner[level[own], 0]
-    titles = zip(quantities.names, candidates, strict=True)
-    titled = [f"{quantity}, against its {names[category]}" for quantity, (_, category) in titles]
-    step = RelativeFeatures(titled, quantities, statistics, are_amounts(values))
-    return step, relative_to(values, medians, step.as_ratio)
+            own_medians[own] = level_medians(values[known], level[known], len(keys))[level[own]]
+        if not is_often_known(~np.isnan(own_medians), splits):
+            continue
+        overall = level_medians(values, level, len(keys))
+        kept = np.flatnonzero(~np.isnan(overall))
+        statistics.append(LevelStatistics([category], keys[kept], overall[[*kept, -1]]))
+        titles.append(f"{quantity.names[0]}, against its {names[category]}")
+        pairs.append(pair)
+        medians.append(own_medians)
+    quantities = pair_features(pairs, names)
+    values = quantities(inputs)
+    step = RelativeFeatures(titles, quantities, statistics, are_amounts(values))
+    return step, without_extremes(relative_to(values, np.hstack(medians), step.as_ratio))
 
 
 def are_amounts(values: Floats) -> Any:
@@ -210,14 +254,13 @@ def are_amounts(values: Floats) -> Any:
 
 def screen_relative(rows: TrainingRows, names: dict[int, str]) -> list[tuple[Pair, int]]:
     """Returns the best candidates, each a quantity and the category to compare it within."""
-    schema, inputs, screen = rows.schema, rows.inputs, ResidualScreen(rows)
-    numbers = screen.most_important(quantity_columns(schema, inputs), MAX_RELATIVE_COLUMNS)
+    inputs, screen = rows.inputs, ResidualScreen(rows)
+    numbers = screen.most_important(quantity_columns(rows), MAX_RELATIVE_COLUMNS)
     pairs = [(a, "", a) for a in numbers] + [(a, "/", b) for a, b in combinations(numbers, 2)]
     # True categories come before whole numbers, which are more often quantities than codes.
-    ranked = screen.most_important(category_columns(schema, inputs), len(names))
+    ranked = screen.most_important(category_columns(rows), len(names))
     categories = sorted(ranked, key=lambda column: column < inputs.numbers.shape[1])
-    others = np.arange(0, len(inputs), -(-len(inputs) // MAX_SCREENED_ROWS))
-    used = np.union1d(others, screen.sample)
+    used = np.union1d(screened_rows(rows), screen.sample)
     sample, own = inputs.take(used), np.searchsorted(used, screen.sample)
     values = pair_features(pairs, names)(sample)
     candidates, gains = [], []
@@ -234,22 +277,22 @@ def screen_relative(rows: TrainingRows, names: dict[int, str]) -> list[tuple[Pai
     return [candidates[index] for index in kept]
 
 
-def has_pairs(schema: Schema, inputs: Inputs) -> bool:
-    return len(quantity_columns(schema, inputs)) > 1
+def has_pairs(rows: TrainingRows) -> bool:
+    return len(quantity_columns(rows)) > 1
 
 
-def has_categories(schema: Schema, inputs: Inputs) -> bool:
-    return bool(category_columns(schema, inputs))
+def has_categories(rows: TrainingRows) -> bool:
+    return bool(category_columns(rows))
 
 
-def has_number_and_category(schema: Schema, inputs: Inputs) -> bool:
-    numbers, categories = quantity_columns(schema, inputs), category_columns(schema, inputs)
+def has_number_and_category(rows: TrainingRows) -> bool:
+    numbers, categories = quantity_columns(rows), category_columns(rows)
     return bool(numbers and categories) and len({*numbers, *categories}) > 1
 
 
 FEATURES = {
     "none": Features(None),
     "pairs": Features(fit_pairs, suits=has_pairs),
-    "rates": Features(fit_rates, RATE_SETTINGS, suits=has_categories, encodes_categories=True),
-    "relative": Features(fit_relative, suits=has_number_and_category),
+    "rates": Features(fit_rates, RATE_SETTINGS, suits=has_categories, needs_inner_folds=True),
+    "relative": Features(fit_relative, suits=has_number_and_category, needs_inner_folds=True),
 }

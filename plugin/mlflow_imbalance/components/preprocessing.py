@@ -1,6 +1,7 @@
 """Fits a fold's feature step and encoder on that fold's training rows."""
 
 import warnings
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +20,7 @@ from mlflow_imbalance.model.encoding import (
     View,
     fences,
 )
+from mlflow_imbalance.model.feature_steps import RateFeatures
 from mlflow_imbalance.model.schema import Inputs, Schema
 
 MAX_INDICATORS = 40
@@ -36,14 +38,16 @@ def fit_features(
     if (generated := np.asarray(values)).shape != (shape := (len(rows.inputs), len(step.names))):
         raise ValueError(f"the feature step gave the shape {generated.shape}, not {shape}")
     extended = replace(rows.inputs, numbers=np.hstack([rows.inputs.numbers, generated]))
-    encoder = fit_encoder(
-        rows.schema, extended, np.arange(len(extended)), features.encodes_categories
-    )
+    # Many-level categories that have rates need no one-hot columns, which are slow to learn from.
+    singles = [each.columns for each in step.statistics] if isinstance(step, RateFeatures) else []
+    width = rows.inputs.numbers.shape[1]
+    with_rates = [columns[0] - width for columns in singles if len(columns) == 1]
+    encoder = fit_encoder(rows.schema, extended, np.arange(len(extended)), with_rates)
     return replace(encoder, features=step, features_key=f"{choice.key} {fold}"), generated
 
 
 def fit_encoder(
-    schema: Schema, inputs: Inputs, rows: Ints, few_levels_only: bool = False
+    schema: Schema, inputs: Inputs, rows: Ints, with_rates: Collection[int] = ()
 ) -> Encoder:
     """Fits the scaling, imputation and one-hot encoding on some rows, without their labels."""
     evenly_spaced = rows[:: -(-len(rows) // STATISTICS_ROWS)]
@@ -51,7 +55,7 @@ def fit_encoder(
     is_text = schema.layout != "sparse"
     return Encoder(
         number_statistics(inputs.numbers[evenly_spaced]),
-        category_statistics(inputs.codes[rows], sizes, few_levels_only),
+        category_statistics(inputs.codes[rows], sizes, with_rates),
         None if inputs.sparse is None else sparse_statistics(inputs.sparse[rows], is_text),
         trained_on_array=schema.layout == "array",
     )
@@ -98,13 +102,15 @@ def safe_std(numbers: Floats) -> Floats:
     return np.where(span > 0, (numbers / np.where(span > 0, span, 1)).std(axis=0) * span, 1.0)
 
 
-def category_statistics(codes: Any, sizes: list[int], few_levels_only: bool) -> CategoryStatistics:
+def category_statistics(
+    codes: Any, sizes: list[int], with_rates: Collection[int]
+) -> CategoryStatistics:
     """Chooses the levels to one-hot encode, and measures how rare each level is."""
     starts = np.cumsum([0, *(size + 1 for size in sizes)])
     counts = np.bincount((codes + 1 + starts[:-1]).ravel(), minlength=starts[-1])
     encoded = []
-    for start, size in zip(starts, sizes, strict=False):
-        if few_levels_only and size > MAX_INDICATORS:
+    for column, (start, size) in enumerate(zip(starts, sizes, strict=False)):
+        if column in with_rates and size > MAX_INDICATORS:
             continue
         commonest = start + np.argsort(-counts[start : start + size + 1], kind="stable")
         seen = commonest[counts[commonest] > 0]

@@ -2,13 +2,16 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
+from mlflow_imbalance.components.base import Features, TrainingRows
 from mlflow_imbalance.components.ranges import OneOf, Params, Range
+from mlflow_imbalance.data.splits import Folds
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.model.array_types import Ints
-from mlflow_imbalance.model.schema import Inputs, Schema
 
 KINDS = ("learner", "class_weight", "resampler", "calibration", "features")
 Suggest = Callable[[str, Range], Any]
@@ -174,18 +177,25 @@ def restrict_to_table(space: SearchSpace, fold_counts: list[Ints]) -> tuple[Sear
     return SearchSpace(entries, usable_caps(space.max_negatives, fold_counts)), left_out
 
 
-def restrict_features(space: SearchSpace, schema: Schema, inputs: Inputs) -> SearchSpace:
-    """Removes the feature steps for which the table has no columns."""
+def restrict_features(space: SearchSpace, rows: TrainingRows, folds: Folds) -> SearchSpace:
+    """Removes the feature steps for which the table has no columns, or too few rows."""
+
+    @cache
+    def has_inner_folds() -> bool:
+        with suppress(InputError):
+            return all(rows.splitter.folds(rows.outcomes.take(own), 2) for own, _ in folds.splits)
+        return False
+
+    def suits(step: Features) -> bool:
+        has_columns = step.suits is None or step.suits(rows)
+        return has_columns and (not step.needs_inner_folds or has_inner_folds())
+
     listed = space.entries["features"]
-    suited = {
-        name: entry
-        for name, entry in listed.items()
-        if entry.component.suits is None or entry.component.suits(schema, inputs)
-    }
+    suited = {name: entry for name, entry in listed.items() if suits(entry.component)}
     if not suited:
         raise InputError(
-            f"The table has no columns for the search space's features ({', '.join(listed)}). "
-            "Add none to that list."
+            f"The table has no columns for the search space's features ({', '.join(listed)}), or "
+            "too few rows of a class for their inner folds. Add none to that list."
         )
     return replace(space, entries={**space.entries, "features": suited})
 

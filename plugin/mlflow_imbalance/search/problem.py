@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mlflow_imbalance.components.base import TrainingRows
 from mlflow_imbalance.components.search_space import (
     SearchSpace,
     restrict_features,
@@ -178,7 +179,8 @@ def define_problem(
             "all periods. Name the column that orders the rows with time=."
         )
     counts = [train.outcomes.take(fitted).counts for fitted, _ in folds.splits]
-    space, left_out = restrict_to_table(restrict_features(space, schema, train.inputs), counts)
+    training = TrainingRows(schema, train.inputs, train.outcomes, splitter, roles.labels)
+    space, left_out = restrict_to_table(restrict_features(space, training, folds), counts)
     if left_out:
         warnings.append(f"Left out of the search: {'; '.join(left_out)}.")
     return Problem(
