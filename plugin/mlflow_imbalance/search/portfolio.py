@@ -109,7 +109,8 @@ def starting_configs(data: FoldData) -> Iterator[TrialConfig]:
         rows = len(data.outcomes)
         configs = for_large_tables(rows) if rows > LARGE_ROWS else for_small_tables()
     many_levels = any(len(levels) > MAX_INDICATORS for levels in data.schema.levels.values())
-    has_rates = "rates" in data.space.entries["features"]
+    # Over time, rates also tell a learner the period, so they must win their place.
+    has_rates = "rates" in data.space.entries["features"] and not data.folds.is_time_series
     for position, each in enumerate(configs):
         name, params = each.learner.name, each.learner.params
         if many_levels and has_rates and position > 0 and name in TREE_LEARNERS:
