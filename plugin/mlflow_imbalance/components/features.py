@@ -90,7 +90,7 @@ def inner_splits(rows: TrainingRows) -> list[Split]:
     """Returns inner folds under the study's rules.
 
     Time-series folds score none of the earliest rows, whose missing values would then tell a
-    learner the time. So those rows are split again, for as long as they can be.
+    learner the time. So those rows are split again, up to `EARLIER_SPLITS` times.
     """
     outcomes, splitter = rows.outcomes, rows.splitter
     splits = list(splitter.folds(outcomes, INNER_FOLDS).splits)
@@ -117,7 +117,7 @@ def without_extremes(values: Floats) -> Floats:
     """Clips each column to the mean of its few lowest, and its few highest, training values.
 
     Encoders and boosters store each column's extremes. Those of `a` and of `a - b` often come from
-    one row, and would give away its `b`.
+    one row, and would give away its `b`. A subsample of the rows still has extremes of its own.
     """
     for column in values.T:
         if len(ordered := np.sort(column[~np.isnan(column)])):
@@ -166,16 +166,15 @@ def level_rates(level: Ints, levels: int, outcomes: Outcomes, min_rows: int) -> 
 def crossed_columns(rows: TrainingRows) -> list[tuple[int, ...]]:
     """Chooses single categories, then crosses of two and three, the most telling columns first."""
     outcomes = rows.outcomes
-    residuals = np.eye(outcomes.classes)[outcomes.y] - outcomes.counts / len(outcomes)
+    shares = outcomes.counts / len(outcomes)
+    residuals = np.eye(outcomes.classes)[outcomes.y] - shares
 
     def association(column: int) -> float:
         """Returns Pearson's chi-squared beyond its expected value, in standard deviations."""
         level = pd.factorize(level_keys(rows.inputs, [column]))[0]
-        sums, counts = (
-            np.array([np.bincount(level, each) for each in residuals.T]),
-            np.bincount(level),
-        )
-        statistic = np.sum(sums**2 / np.outer(outcomes.counts / len(outcomes), counts))
+        counts = np.bincount(level)
+        sums = np.array([np.bincount(level, each) for each in residuals.T])
+        statistic = np.sum(sums**2 / np.outer(shares, counts))
         freedom = max(len(counts) - 1, 1) * (outcomes.classes - 1)
         return float((statistic - freedom) / np.sqrt(2 * freedom))
 
@@ -263,11 +262,12 @@ def screen_relative(rows: TrainingRows, names: dict[int, str]) -> list[tuple[Pai
     used = np.union1d(screened_rows(rows), screen.sample)
     sample, own = inputs.take(used), np.searchsorted(used, screen.sample)
     values = pair_features(pairs, names)(sample)
+    as_ratio = are_amounts(values)
     candidates, gains = [], []
     for category in categories[:MAX_RELATIVE_CATEGORIES]:
         level, keys = pd.factorize(level_keys(sample, [category]))
         medians = level_medians(values, level, len(keys))[level[own]]
-        scores = screen.gains(relative_to(values[own], medians, are_amounts(values)))
+        scores = screen.gains(relative_to(values[own], medians, as_ratio))
         for pair, gain in zip(pairs, scores, strict=True):
             if category not in pair[::2]:
                 candidates.append((pair, category))

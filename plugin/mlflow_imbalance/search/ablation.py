@@ -44,9 +44,9 @@ def paired_trials(
         return json.dumps(compared.flat(), default=repr, sort_keys=True)
 
     distinct = {key(trial.config): trial for trial in trials if trial.state != "failed"}
+    nones: dict[str, Any] = dict.fromkeys(kinds, NONE)
     pairs = defaultdict(list)
     for trial in distinct.values():
-        nones: dict[str, Any] = dict.fromkeys(kinds, NONE)
         control = distinct.get(key(replace(trial.config, **nones)))
         used = [kind for kind in kinds if getattr(trial.config, kind).name != "none"]
         if len(used) != 1 or control is None or control.state != "complete":
