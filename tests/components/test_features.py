@@ -9,7 +9,7 @@ import pytest
 from scipy.special import expit
 
 from mlflow_imbalance.components.base import Features
-from mlflow_imbalance.components.features import FEATURES
+from mlflow_imbalance.components.features import FEATURES, microaggregate
 from mlflow_imbalance.components.screening import BINS, ResidualScreen
 from mlflow_imbalance.model.feature_steps import level_keys
 from mlflow_imbalance.model.schema import Inputs
@@ -236,9 +236,17 @@ def test_with_time_few_training_rows_lack_rates(rows):
     assert 0 < np.isnan(fit("rates", replace(rows, outcomes=outcomes))[1]).mean() < 0.15
 
 
+def test_microaggregation_averages_neighbours_and_keeps_ties_and_missing_values():
+    column = [9, 1, 2, np.nan, 3, 4, *[5] * 8, 6, 7, 8, 10]
+    values = microaggregate(np.column_stack([column, np.full(18, np.nan)]))
+    np.testing.assert_array_equal(values[:, 0], [8, 2.5, 2.5, np.nan, 2.5, 2.5, *[5] * 8, *[8] * 4])
+    assert np.isnan(values[:, 1]).all()
+
+
+@pytest.mark.parametrize("size", [4000, 60_000])
 @pytest.mark.parametrize("name", ["pairs", "relative"])
-def test_a_generated_columns_stored_extremes_are_no_rows_values(name):
-    table = sales(name)
+def test_a_generated_columns_stored_extremes_are_no_rows_values(name, size):
+    table = sales(name, rows=size)
     fitted = study(table, name)
     model = fitted.predictor_.members[0].models[0]
     values = model.encoder.features(fitted.predictor_.schema.read(table))

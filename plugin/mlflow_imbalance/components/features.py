@@ -37,7 +37,7 @@ MIN_MEDIAN_ROWS, MEDIAN_BITS = 4, 12
 # A level's target rate is shrunk as if it had this many more rows, at the overall rate.
 SMOOTHING = 3
 INNER_FOLDS, EARLIER_SPLITS = 5, 2
-MIN_KNOWN_SHARE, EXTREME_ROWS = 0.05, 4
+MIN_KNOWN_SHARE, AVERAGED_ROWS = 0.05, 4
 MIN_CODE_LEVELS, MIN_ROWS_PER_CODE = 20, 5
 Pair = tuple[int, str, int]
 
@@ -113,16 +113,21 @@ def is_often_known(known: Mask, splits: Sequence[Split]) -> bool:
     return bool(known.sum() >= MIN_KNOWN_SHARE * sum(len(own) for _, own in splits))
 
 
-def without_extremes(values: Floats) -> Floats:
-    """Clips each column to the mean of its few lowest, and its few highest, training values.
+def microaggregate(values: Floats) -> Floats:
+    """Replaces each training value by the mean of a few values that are next to it in order.
 
-    Encoders and boosters store each column's extremes. Those of `a` and of `a - b` often come from
-    one row, and would give away its `b`. A subsample of the rows still has extremes of its own.
+    Encoders and boosters store each column's extremes, often those of a subsample. The extremes of
+    `a` and of `a - b` tend to come from one row, and would give away its `b`.
     """
     for column in values.T:
-        if len(ordered := np.sort(column[~np.isnan(column)])):
-            low, high = ordered[:EXTREME_ROWS].mean(), ordered[-EXTREME_ROWS:].mean()
-            np.clip(column, low, high, out=column)
+        known = ~np.isnan(column)
+        _, rank, counts = np.unique(column[known], return_inverse=True, return_counts=True)
+        ordered, middle = np.sort(column[known]), np.cumsum(counts) - (counts + 1) // 2
+        blocks = max(len(ordered) // AVERAGED_ROWS, 1)
+        block = np.minimum(np.arange(len(ordered)) // AVERAGED_ROWS, blocks - 1)
+        means = np.bincount(block, ordered) / np.bincount(block)
+        # Equal values take one block's mean, so that they stay equal.
+        column[known] = means[block[middle]][rank]
     return values
 
 
@@ -143,7 +148,7 @@ def fit_pairs(params: Params, rows: TrainingRows) -> tuple[PairFeatures, Floats]
         gains[part] = screen.gains(pair_features(pairs[part], names)(screen.inputs))
     kept = best_varied(gains, [pair[::2] for pair in pairs], KEPT_PAIRS, KEPT_PER_COLUMN)
     step = pair_features([pairs[index] for index in kept], names)
-    return step, without_extremes(step(rows.inputs))
+    return step, microaggregate(step(rows.inputs))
 
 
 def level_rates(level: Ints, levels: int, outcomes: Outcomes, min_rows: int) -> Any:
@@ -243,7 +248,7 @@ def fit_relative(params: Params, rows: TrainingRows) -> tuple[RelativeFeatures, 
     quantities = pair_features(pairs, names)
     values = quantities(inputs)
     step = RelativeFeatures(titles, quantities, statistics, are_amounts(values))
-    return step, without_extremes(relative_to(values, np.hstack(medians), step.as_ratio))
+    return step, microaggregate(relative_to(values, np.hstack(medians), step.as_ratio))
 
 
 def are_amounts(values: Floats) -> Any:
