@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import psutil
 from sklearn.model_selection import train_test_split
@@ -18,6 +19,7 @@ OFFLINE = {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
 os.environ.update(OFFLINE)
+TEST_SHARE = 0.4
 PRODUCT = [sys.executable, "-m", "mlflow_imbalance"]
 
 
@@ -36,20 +38,28 @@ def card_fraud_file(work):
     return work / "creditcard.csv"
 
 
-def write_split(table, folder):
+def write_split(table, folder, seed=0):
     """Writes the stratified 60/40 split that every system gets."""
     folder.mkdir(parents=True, exist_ok=True)
-    parts = train_test_split(table, test_size=0.4, stratify=table["target"], random_state=0)
+    table = table.reset_index(drop=True)
+    parts = train_test_split(
+        table, test_size=TEST_SHARE, stratify=table["target"], random_state=seed
+    )
+    np.save(folder / "test_rows.npy", parts[1].index)
     for name, part in zip(("train", "test"), parts, strict=True):
         part.reset_index(drop=True).to_parquet(folder / f"{name}.parquet")
     return folder
 
 
-def real_tables(collection, work):
-    for path in sorted((data_folder() / collection).glob("*.parquet")):
-        yield path.stem, pd.read_parquet(path)
-    if collection == "check":
-        yield "card_fraud", pd.read_csv(card_fraud_file(work)).rename(columns={"Class": "target"})
+def table_names(collection):
+    names = sorted(path.stem for path in (data_folder() / collection).glob("*.parquet"))
+    return [*names, "card_fraud"] if collection == "check" else names
+
+
+def real_table(name, work):
+    if name == "card_fraud":
+        return pd.read_csv(card_fraud_file(work)).rename(columns={"Class": "target"})
+    return pd.read_parquet(next(data_folder().glob(f"*/{name}.parquet")))
 
 
 @dataclass
@@ -68,10 +78,14 @@ def resident_megabytes(process):
         return 0.0
 
 
-def run_timed(command, folder):
+def run_timed(command, folder, **variables):
     """Runs a whole process in `folder`, which also holds its MLflow store."""
     folder.mkdir(parents=True, exist_ok=True)
-    environment = {**os.environ, "MLFLOW_TRACKING_URI": f"sqlite:///{folder / 'mlflow.db'}"}
+    environment = {
+        **os.environ,
+        **variables,
+        "MLFLOW_TRACKING_URI": f"sqlite:///{folder / 'mlflow.db'}",
+    }
     with open(folder / "stdout", "w") as out, open(folder / "stderr", "w") as err:
         started_at, peak = time.time(), 0.0
         process = psutil.Popen(

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 from sklearn.metrics import average_precision_score
 
-from common import PRODUCT, data_folder, run_timed, write_split
+from common import PRODUCT, data_folder, real_table, run_timed, write_split
 
 CLASSIC = "--search-space classic --sampler grid --no-prune --no-blend --test-size 0 --json"
 
@@ -31,7 +31,7 @@ def average_precision_on_test(folder, test, model_uri=None):
 
 
 def compare(name, work, styles):
-    split = write_split(pd.read_parquet(next(data_folder().glob(f"*/{name}.parquet"))), work / name)
+    split = write_split(real_table(name, work), work / name)
     train, test = split / "train.parquet", pd.read_parquet(split / "test.parquet")
     ours = run_timed(
         [*PRODUCT, "tune", train, "--target", "target", *CLASSIC.split()], split / "ours"

@@ -1,6 +1,6 @@
-"""Test quality at equal time, against AutoGluon and FLAML, and the time that scoring takes.
+"""Test quality at equal time against AutoML peers, and the time that scoring takes.
 
-usage: quality.py WORK_FOLDER [--tables check|tuning] [--only NAME...] [--systems NAME...]
+usage: quality.py WORK_FOLDER [--tables NAME...] [--systems NAME...] [--no-scoring]
 
 Each result is kept in WORK_FOLDER, so an interrupted run resumes where it stopped.
 """
@@ -15,11 +15,16 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import average_precision_score, confusion_matrix_at_thresholds, log_loss
 
-from common import PRODUCT, real_tables, run_timed, write_split
+from common import PRODUCT, TEST_SHARE, real_table, run_timed, table_names, write_split
 
 HERE = Path(__file__).resolve().parent
-SYSTEMS = ["autogluon-60", "flaml-60", "ours-15", "ours-60"]
+PEER, SYSTEMS = "autogluon-60", ["autogluon-60", "ours-15", "ours-60"]
+# The feature steps were designed on these, so they stay out of the means.
+DESIGNED_ON = ["amazon_access", "polish_bankruptcy"]
+RELEASE = "53c3d6c"
 FALSE_NEGATIVE_COSTS = (5, 20, 100)
+FEW_POSITIVES, SPLITS_IF_FEW = 100, 5
+RESAMPLES = 200
 
 
 def peer_python(work):
@@ -31,39 +36,58 @@ def peer_python(work):
     return python
 
 
+def release_packages(work):
+    """Returns a folder in which the last release is installed, to compare scoring times with."""
+    source, packages = work / "release_source", work / "release"
+    if not packages.exists():
+        subprocess.run(["git", "clone", "--quiet", HERE.parent, source], check=True)
+        subprocess.run(["git", "-C", source, "checkout", "--quiet", RELEASE], check=True)
+        install = ["pip", "install", "--quiet", "--no-deps", "--target", packages, source]
+        subprocess.run([sys.executable, "-m", *install], check=True)
+    return packages
+
+
 def run_peer(peer, seconds, split, folder):
-    command = [peer_python(split.parent), HERE / "fit_peer.py", peer, split, seconds, folder]
+    command = [peer_python(split.parents[1]), HERE / "fit_peer.py", peer, split, seconds, folder]
     timed = run_timed(command, folder)
     fitted_at = float(np.load(folder / "scores.npz")["fitted_at"])
     return {"seconds": fitted_at - timed.started_at, "peak_megabytes": timed.peak_megabytes}
 
 
-def run_ours(seconds, split, folder):
-    """The test file is never shown to the study, so it holds nothing out, like the peers."""
+def run_study(seconds, split, folder, **variables):
+    """Runs a study with default settings. It is never shown the split's test file."""
     import mlflow
 
-    options = ["--target", "target", "--test-size", 0, "--time-budget", seconds, "--json"]
-    timed = run_timed([*PRODUCT, "tune", split / "train.parquet", *options], folder)
+    options = ["--target", "target", "--time-budget", seconds, "--json"]
+    timed = run_timed([*PRODUCT, "tune", split / "train.parquet", *options], folder, **variables)
     study = json.loads(timed.output)
     written = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
     mlflow.set_tracking_uri(f"sqlite:///{folder / 'mlflow.db'}")
+    model = mlflow.artifacts.download_artifacts(study["model_uri"], dst_path=folder / "model")
     test = pd.read_parquet(split / "test.parquet").drop(columns="target")
-
-    def probability(uri, name):
-        model = mlflow.artifacts.download_artifacts(uri, dst_path=folder / name)
-        return mlflow.pyfunc.load_model(model).get_raw_model().predict(test)["probability"]
-
-    blends = mlflow.search_runs([study["experiment_id"]], "tags.imbalance.role = 'blend'")
-    blend = blends["tags.imbalance.model_uri"][0] if len(blends) else study["model_uri"]
-    final = probability(study["model_uri"], "model")
-    np.savez(folder / "scores.npz", probability=final, blend=probability(blend, "blend"))
+    output = mlflow.pyfunc.load_model(model).get_raw_model().predict(test)
+    np.savez(folder / "scores.npz", probability=output["probability"])
     return {
         "seconds": timed.seconds,
         "peak_megabytes": timed.peak_megabytes,
-        "serves_blend": study["chosen"].startswith("blend"),
         "trials": sum(study["trials"].values()),
         "written_megabytes": written / 1e6,
     }
+
+
+def fit(system, split):
+    """Fits a system on a split unless that is done, and returns its timings."""
+    (name, seconds), folder = system.split("-"), split / system
+    if not (record := folder / "timing.json").exists():
+        if name == "ours":
+            timing = run_study(seconds, split, folder)
+        elif name == "release":
+            packages = str(release_packages(split.parents[1]))
+            timing = run_study(seconds, split, folder, PYTHONPATH=packages)
+        else:
+            timing = run_peer(name, seconds, split, folder)
+        record.write_text(json.dumps(timing))
+    return json.loads(record.read_text())
 
 
 def relative_cost(y, alerts, cost_fn):
@@ -81,79 +105,91 @@ def cost_at(y, probability, scores, cost_fn):
     return min(relative_cost(y, probability >= threshold, cost_fn) for threshold in thresholds)
 
 
-def quality(y, probability, scores):
-    costs = {
-        f"cost_1_{cost_fn}": cost_at(y, probability, scores, cost_fn)
-        for cost_fn in FALSE_NEGATIVE_COSTS
-    }
+def labels(split):
+    return pd.read_parquet(split / "test.parquet", columns=["target"])["target"].to_numpy()
+
+
+def quality(system, split):
+    y, scores = labels(split), np.load(split / system / "scores.npz")
+    probability = scores["probability"].astype(float)
     return {
         "ap": average_precision_score(y, probability),
-        "cost": np.mean(list(costs.values())),
+        "cost": np.mean([cost_at(y, probability, scores, each) for each in FALSE_NEGATIVE_COSTS]),
         "log_loss": log_loss(y, probability) / log_loss(y, np.full(len(y), y.mean())),
-        **costs,
     }
 
 
-def measure(system, split):
-    """A study also gives a row for its logged blend, whether or not that is the final model."""
-    name, seconds = system.split("-")
-    folder = split / system
-    record = folder / "timing.json"
-    if not record.exists():
-        timing = (
-            run_ours(seconds, split, folder)
-            if name == "ours"
-            else run_peer(name, seconds, split, folder)
+def resampled_ap(system, splits):
+    """Returns the mean AP over the splits, on each bootstrap resample of the table's rows.
+
+    A row has one weight in all splits and for all systems, so differences are paired, and
+    overlapping test sets do not pass for independent ones.
+    """
+    by_split = []
+    for split in splits:
+        y, rows = labels(split), np.load(split / "test_rows.npy")
+        probability = np.load(split / system / "scores.npz")["probability"]
+        draws = (np.random.default_rng(k).poisson(size=rows.max() + 1) for k in range(RESAMPLES))
+        by_split.append(
+            [average_precision_score(y, probability, sample_weight=w[rows]) for w in draws]
         )
-        record.write_text(json.dumps(timing))
-    y = pd.read_parquet(split / "test.parquet")["target"].to_numpy()
-    scores = np.load(folder / "scores.npz")
-    final = quality(y, scores["probability"].astype(float), scores)
-    yield {"table": split.name, "system": system, **final, **json.loads(record.read_text())}
-    if "blend" in scores:
-        blend = quality(y, scores["blend"], scores)
-        yield {"table": split.name, "system": f"{system} blend", **blend}
+    return np.mean(by_split, axis=0)
 
 
-def scoring_times(split):
-    models = {
-        "autogluon": (peer_python(split.parent), split / "autogluon-60" / "model"),
-        "pyfunc": (sys.executable, split / "ours-60" / "model"),
-    }
-    for kind, (python, model) in models.items():
-        command = [python, HERE / "time_scoring.py", kind, model, split / "test.parquet"]
-        timed = run_timed(command, split / "scoring")
-        yield {"table": split.name, "model": kind, **json.loads(timed.output)}
+def measure(name, systems, work):
+    """Yields a row of results for each system. The systems take turns on each split."""
+    table = real_table(name, work)
+    positives = round(TEST_SHARE * table["target"].sum())
+    seeds = range(SPLITS_IF_FEW if positives < FEW_POSITIVES else 1)
+    splits = [write_split(table, work / name / f"split_{seed}", seed) for seed in seeds]
+    rows = [{"system": s, **fit(s, each), **quality(s, each)} for each in splits for s in systems]
+    by_system = pd.DataFrame(rows).groupby("system")
+    means, peer = by_system.mean(), resampled_ap(PEER, splits) if PEER in systems else None
+    for system, values in means.iterrows():
+        row = {"table": name, "system": system, **values}
+        row["longest_seconds"] = by_system["seconds"].max()[system]
+        if peer is not None and system != PEER:
+            row["ap_minus_peer"] = values["ap"] - means["ap"][PEER]
+            row["standard_error"] = np.std(resampled_ap(system, splits) - peer)
+        yield row
 
 
-def show(results, by, measures):
-    for name in measures:
-        table = results.pivot(index="table", columns=by, values=name).dropna(axis=1, how="all")
-        table = table.astype(float)
-        table.loc["mean"] = table.mean()
-        print(f"\n{name}\n{table.round(3).to_string()}")
+def scoring_times(name, work):
+    split = work / name / "split_0"
+    for system in (PEER, "release-60", "ours-60"):
+        fit(system, split)
+        python, kind = (
+            (peer_python(work), "autogluon") if system == PEER else (sys.executable, "pyfunc")
+        )
+        model, test = split / system / "model", split / "test.parquet"
+        timed = run_timed([python, HERE / "time_scoring.py", kind, model, test], split / "scoring")
+        yield {"table": name, "system": system, **json.loads(timed.output)}
+
+
+def show(results):
+    for name in results.columns[2:]:
+        table = results.pivot(index="table", columns="system", values=name).dropna(
+            axis=1, how="all"
+        )
+        counted = table.drop(DESIGNED_ON, errors="ignore")
+        of_mean = np.sqrt((counted**2).mean() / len(counted))
+        table.loc["mean"] = of_mean if name == "standard_error" else counted.mean()
+        print(f"\n{name}\n{table.round(4).to_string()}", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=lambda text: Path(text).resolve())
-    parser.add_argument("--tables", choices=["check", "tuning"], default="check")
-    parser.add_argument("--only", nargs="+")
-    parser.add_argument("--systems", nargs="+", default=SYSTEMS)
+    parser.add_argument("--tables", nargs="+", default=table_names("check") + DESIGNED_ON)
+    parser.add_argument("--systems", nargs="+", default=SYSTEMS, help="flaml-60 is another")
     parser.add_argument("--no-scoring", action="store_true")
     args = parser.parse_args()
-    splits = [
-        write_split(table, args.work / name)
-        for name, table in real_tables(args.tables, args.work)
-        if not args.only or name in args.only
-    ]
-    results = pd.DataFrame(
-        row for split in splits for system in args.systems for row in measure(system, split)
+    show(
+        pd.DataFrame(row for name in args.tables for row in measure(name, args.systems, args.work))
     )
-    show(results, "system", results.columns[2:])
     if not args.no_scoring:
-        times = pd.DataFrame(row for split in splits for row in scoring_times(split))
-        show(times, "model", ["one_row", "many_rows"])
+        timed = [name for name in args.tables if name not in DESIGNED_ON]
+        show(pd.DataFrame(row for name in timed for row in scoring_times(name, args.work)))
 
 
 if __name__ == "__main__":

@@ -291,6 +291,8 @@ class Settings(DecisionOptions, TableOptions, ReadOptions):
     """Do not stop unpromising trials early."""
     no_blend: bool = option(False, "")
     """Use the best single trial, never an ensemble of the best."""
+    no_refit: bool = option(False, "", "may_change")
+    """Serve the tested model itself, and do not fit it again on all rows."""
     seed: int = option(0, "N", parameter="random_state", ge=0, lt=2**32)
     """The random seed for splits, the sampler and training."""
     jobs: int | None = option(None, "N", "may_change", parameter="n_jobs", ge=1)

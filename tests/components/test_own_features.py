@@ -81,6 +81,7 @@ def test_a_step_sees_only_its_folds_training_rows_so_noise_stays_at_chance():
     table, seen = shops(signal=False).assign(x=np.arange(4000) + 0.5), []
     fitted = search(table, search_space=space(rate=target_rate(seen)), cv=4, kinds={"x": "number"})
 
+    assert len(seen.pop().inputs) == 4000, "the refit comes last"
     assert [len(rows.inputs) for rows in seen] == [2400] * 4
     _, folds = np.unique([rows.inputs.numbers[:, 0] for rows in seen], return_counts=True)
     assert (len(folds), set(folds)) == (3200, {3})
@@ -148,7 +149,7 @@ def test_folds_with_equal_statistics_keep_their_own_steps():
     rows = np.tile([[0.0, 1.0], [1.0, 0.0]], (200, 1))
     table = pd.DataFrame(rows, columns=["x0", "x1"]).assign(target=np.arange(400) % 2)
     kinds = {"x0": "number", "x1": "number"}
-    fitted = search(table, search_space=space(own=product(0, 1)), kinds=kinds, cv=4)
+    fitted = search(table, search_space=space(own=product(0, 1)), kinds=kinds, cv=4, no_refit=True)
     assert len({model.encoder.digest for model in fitted.predictor_.members[0].models}) == 4
 
 

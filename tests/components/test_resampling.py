@@ -134,7 +134,7 @@ def test_row_weights_reach_everything_and_class_weights_only_the_learner(
     fitted = search(table, search_space=space, weight="w")
 
     assert [totals[1] / totals.sum() for totals in Recorder.seen] == pytest.approx(
-        [learners_share] * 5
+        [learners_share] * (5 + 1)
     )
     served = fitted.predict_proba(table.drop(columns="target"))[:, 1]
     assert np.average(served, weights=table["w"]) == pytest.approx(0.25, abs=0.015)

@@ -205,7 +205,7 @@ def test_the_users_own_folds(options, arguments):
 
 
 def test_time_series_split_holds_out_the_last_rows():
-    found = quick(cv=TimeSeriesSplit(3, gap=10)).fit(X, Y)
+    found = quick(cv=TimeSeriesSplit(3, gap=10), no_refit=True).fit(X, Y)
     assert found.metrics_["test/average_precision"] == pytest.approx(found.score(X[400:], Y[400:]))
 
 

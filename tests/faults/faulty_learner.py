@@ -9,6 +9,7 @@ from pathlib import Path
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import LogisticRegression
 
+ROWS = 300
 ACTIONS = {
     "raise": lambda: 1 / 0,
     "hang": lambda: time.sleep(3600),
@@ -23,13 +24,16 @@ ACTIONS = {
 
 
 class FaultyLearner(ClassifierMixin, BaseEstimator):
-    """Notes each fit in `folder`, and waits there while the file `hold-<action>` exists."""
+    """Notes each fit in `folder`, and waits there while the file `hold-<action>` exists.
+
+    Refits, which have all `ROWS`, are noted in a file of their own.
+    """
 
     def __init__(self, action=0, folder=None):
         self.action, self.folder = action, folder
 
     def fit(self, X, y):
-        with open(Path(self.folder) / "fits", "a") as fits:
+        with open(Path(self.folder) / ("refits" if len(y) == ROWS else "fits"), "a") as fits:
             fits.write(f"{self.action} {os.getpid()} {os.getppid()}\n")
         while (Path(self.folder) / f"hold-{self.action}").exists():
             time.sleep(0.05)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import yaml
+from faults.faulty_learner import ROWS
 
 from support import COMMAND, gaussian_table
 
@@ -20,7 +21,7 @@ class GridStudy:
 
     def __init__(self, folder, actions):
         self.folder, self.data, self.space = folder, folder / "table.csv", folder / "space.yaml"
-        gaussian_table(300, 0.2).to_csv(self.data, index=False)
+        gaussian_table(ROWS, 0.2).to_csv(self.data, index=False)
         learner = {
             "use": "faults.faulty_learner:FaultyLearner",
             "action": list(actions),

@@ -4,11 +4,11 @@ import uuid
 import pytest
 from lifecycle.tables import write
 
-from mlflow_imbalance.production.study_metadata import final_metadata, study_metadata
+from mlflow_imbalance.production.study_metadata import study_metadata
 from mlflow_imbalance.search.problem import define_problem
 from mlflow_imbalance.settings import Settings
-from mlflow_imbalance.tracking.model_logging import log_model
 from mlflow_imbalance.tracking.store import Store
+from mlflow_imbalance.tracking.study_log import log_served_and_tested
 from mlflow_imbalance.workers import InlineWorkers
 from mlflow_imbalance.workflows import aliases, promote
 from mlflow_imbalance.workflows.input_tables import read_study_sources
@@ -38,8 +38,8 @@ def train(store, trained_so_far, tmp_path_factory):
             problem = define_problem(settings, *read_study_sources(settings))
             final = run_study(problem, InlineWorkers(), time.time(), track=False).result.final
             study = Store().start_run(None, "study", {})
-            metadata = final_metadata(study_metadata(problem, study.id), problem, final)
-            trained_so_far[key] = log_model(study, "chosen", final.predictor, metadata)
+            metadata = study_metadata(problem, study.id)
+            trained_so_far[key], _ = log_served_and_tested(study, metadata, final)
             study.end()
         return trained_so_far[key]
 

@@ -230,7 +230,7 @@ def test_a_level_named_none_beside_missing_values(cli, train, file, informative)
 
 def test_an_odd_number_is_never_rescaled_for_its_size_alone(cli, trained_on, file):
     uri, model, _ = trained_on("european")
-    row = spelt(LATER[:1], "plain")
+    row = spelt(LATER.dropna(subset="dose")[:1], "plain")
     small = model.predict(row.assign(price=4.99))["probability"]
     assert small.tolist() == model.predict(row.assign(price="4,99"))["probability"].tolist()
     for changes in ({"rate": 0.3}, {"income": 45.5}):

@@ -115,9 +115,10 @@ def test_hashed_levels_are_learnt_and_read_in_any_letter_case():
     )
 
 
-def test_a_level_that_only_held_out_rows_have_is_not_stored():
+def test_a_level_that_only_held_out_rows_have_is_stored_only_by_the_refit():
     table = gaussian_table(500, 0.2).assign(day=np.arange(500))
     table["region"] = np.where(
         table["day"] > 450, "atlantis", np.where(table["x1"] > 0, "north", "south")
     )
-    assert b"atlantis" not in pickle.dumps(search(table, time="day").predictor_)
+    assert b"atlantis" not in pickle.dumps(search(table, time="day", no_refit=True).predictor_)
+    assert "atlantis" in search(table, time="day").predictor_.schema.levels["region"]

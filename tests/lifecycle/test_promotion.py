@@ -198,7 +198,7 @@ def test_the_champion_may_be_an_external_model(train, promote, store, name, tmp_
     found = promote(train(worded(TABLE)))
     assert found["verdict"] == "better"
     assert found["metrics"]["champion/roc_auc"] > 0.6
-    assert "training rows of the champion are unknown" in found["warnings"][0]
+    assert "training rows of the champion are unknown" in found["warnings"][1]
 
 
 @pytest.mark.slow

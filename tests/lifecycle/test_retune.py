@@ -86,7 +86,7 @@ def test_recalibration_follows_drift_and_keeps_the_ranking(train, retune, file):
     old, recent = train(TABLE), gaussian_table(3000, 0.03, seed=3)
     data = file(pd.concat([TABLE, recent]))
     found = retune(old, "--data", data)
-    assert found["data"]["excluded"] == 1200
+    assert found["data"]["excluded"] == len(TABLE)
     before, after = (predictions(uri, recent)["probability"] for uri in (old, found["model_uri"]))
     assert before.mean() > 0.07
     assert after.mean() == pytest.approx(0.033, abs=0.005)

@@ -77,7 +77,7 @@ def test_equivalent_trials_share_one_fit_and_log_loss_breaks_their_tie():
     trials = pd.DataFrame(fitted.cv_results_)
 
     assert len(trials) == 6
-    assert Counted.fits == 5
+    assert Counted.fits == 5 + 1, "one for each fold, and the refit"
     assert trials["average_precision"].nunique() == 1
     assert trials.sort_values("rank")["log_loss"].is_monotonic_increasing
 

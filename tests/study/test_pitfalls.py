@@ -58,18 +58,19 @@ def test_test_labels_choose_nothing(options):
     assert honest.metrics_[key] > 2 * shuffled.metrics_[key]
 
 
-def test_isotonic_calibration_keeps_the_ranking():
+# A refit's rows tie only by rounding. Averaging five calibrated folds reorders a few close rows.
+@pytest.mark.parametrize(("no_refit", "ties", "tolerance"), [(False, 2, 1e-5), (True, 0, 0.01)])
+def test_isotonic_calibration_keeps_the_ranking(no_refit, ties, tolerance):
     table, new = gaussian_table(2000, 0.03), gaussian_table(8000, 0.03, seed=1)
     plain, isotonic = (
-        search(table, search_space=LOGISTIC | {"calibrations": name})
+        search(table, search_space=LOGISTIC | {"calibrations": name}, no_refit=no_refit)
         for name in ("none", "isotonic")
     )
     assert isotonic.metrics_["cv/average_precision"] == plain.metrics_["cv/average_precision"]
     served = [each.predict_proba(features(new))[:, 1] for each in (plain, isotonic)]
-    assert len(np.unique(served[1])) == len(new)
-    # The served model averages five calibrated folds, which reorders a few close rows.
+    assert len(np.unique(served[1])) >= len(new) - ties
     assert average_precision_score(new["target"], served[1]) == pytest.approx(
-        average_precision_score(new["target"], served[0]), abs=0.01
+        average_precision_score(new["target"], served[0]), abs=tolerance
     )
 
 

@@ -31,9 +31,9 @@ def tune(config: str | None, as_json: bool, **values: Any) -> None:
     """Search for the best classifier for DATA, and log the study to MLflow.
 
     DATA is a table's path or MLflow artifact URI. A study cross-validates one configuration in each
-    trial, then calibrates the best model, sets its threshold and evaluates it on a test set. Only
-    --target is required. The file's format is detected, so options such as --separator are needed
-    only where it is ambiguous.
+    trial, then calibrates the best model, sets its threshold and evaluates it on a test set. The
+    model that is served is a refit on all rows. Only --target is required. The file's format is
+    detected, so options such as --separator are needed only where it is ambiguous.
     """
     started_at = time.time()
     settings = study_settings(read_config(config) | drop_none(values))
@@ -76,10 +76,17 @@ def print_study(tuned: "TuneResult", as_json: bool) -> None:
 
     published = tuned.published
     assert published is not None
-    ids = {name: getattr(published, name) for name in ("run_id", "experiment_id", "model_uri")}
+    names = "run_id", "experiment_id", "model_uri", "tested_model_uri"
+    ids = {name: getattr(published, name) for name in names}
+    is_refit = published.model_uri != published.tested_model_uri
     ending = [
         "",
         f"Model: {published.model_uri}",
+        *(
+            [f"       A refit of the tested model, {published.tested_model_uri}"]
+            if is_refit
+            else []
+        ),
         f"Run:   {published.run_id}",
         f"View:  {published.view_hint}",
     ]

@@ -65,6 +65,8 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         Whether to finish even the trials whose first folds score badly.
     no_blend : bool, default=False
         Whether to always serve a single trial's model, and never a blend of the best.
+    no_refit : bool, default=False
+        Whether to serve the tested model itself, and not its refit on all rows.
     objective : str or callable, optional
         What trials are compared on: "ap", "cost", "roc_auc", "f1", "f_beta", "log_loss", "brier",
         "balanced_accuracy", "precision_at_k", or a function of ``(y_true, probability)`` to
@@ -145,7 +147,7 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     feature_names_in_ : ndarray
         Their names, if they had any.
     predictor_ : Predictor
-        The served model, which is the best trial's or a blend.
+        The served model, which is the best trial or a blend, refitted on all rows.
     threshold_ : float or None
         The decision threshold on the positive class's probability. It is None with per-row costs
         or more than two classes.
@@ -171,6 +173,9 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         The summary and charts that a notebook shows.
     run_id_, model_uri_ : str or None
         The study's run and the served model in MLflow; None with ``track=False``.
+    tested_model_uri_ : str or None
+        The model that the ``"test/"`` metrics measure. It is `model_uri_` unless a refit has learnt
+        the test set.
 
     Examples
     --------
@@ -196,6 +201,7 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         trial_timeout: float | None = None,
         no_prune: bool = False,
         no_blend: bool = False,
+        no_refit: bool = False,
         objective: str | Callable[..., float] | None = None,
         beta: float = 2.0,
         k: int | None = None,
@@ -336,6 +342,7 @@ class ImbalancedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.overview_ = overview(result, published.links if published else None)
         self.run_id_ = published and published.run_id
         self.model_uri_ = published and published.model_uri
+        self.tested_model_uri_ = published and published.tested_model_uri
 
     def _probability(self, X: Any) -> tuple[Floats, Any]:
         """Returns the predictor's probabilities, and the validated features."""

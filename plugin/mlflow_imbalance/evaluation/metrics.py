@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -40,6 +41,12 @@ class Prediction:
     def take(self, rows: Ints | Mask) -> "Prediction":
         ranking = None if self.ranking is None else self.ranking[rows]
         return Prediction(self.probability[rows], self.decision[rows], ranking)
+
+    def where(self, rows: Mask, other: "Prediction") -> "Prediction":
+        """Returns this prediction for `rows`, and `other` for the rest."""
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        merged: list[Any] = [None if a is None else np.where(rows, a.T, b.T).T for a, b in pairs]
+        return Prediction(*merged)
 
 
 def rank_metrics(sums: WeightedSums, score: Floats, positive: Mask) -> tuple[Floats, Floats]:

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from importlib import import_module, metadata
-from pathlib import Path
+from importlib.resources.abc import Traversable
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,7 @@ def predictor_files(
     return {**files, PREDICTOR_FILE: json.dumps(document).encode()}, list(libraries.values())
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Traversable) -> dict[str, Any]:
     """Reads one of a model's JSON files, and refuses a format that is newer than this code."""
     document = json.loads(path.read_bytes())
     if document["format_version"] > FORMAT_VERSION:
@@ -52,7 +52,7 @@ def read_json(path: Path) -> dict[str, Any]:
     return document
 
 
-def read_predictor(folder: Path) -> Predictor:
+def read_predictor(folder: Traversable) -> Predictor:
     """Loads every part of a predictor, so that none can fail later, at a prediction.
 
     Under another version of a library, the model must reproduce its example predictions.
@@ -76,7 +76,7 @@ def read_predictor(folder: Path) -> Predictor:
     return predictor
 
 
-def load_parts(folder: Path, parts: list[dict[str, Any]]) -> Predictor:
+def load_parts(folder: Traversable, parts: list[dict[str, Any]]) -> Predictor:
     """Joins the first part, which is the predictor, with its members' fold models."""
     first, *fits = (
         Serialized(**part, arrays=(folder / ARRAYS_FILE.format(place)).read_bytes())

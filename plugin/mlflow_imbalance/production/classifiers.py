@@ -1,8 +1,12 @@
 """Gives native and external models one interface, in the labels of the evaluation data."""
 
+import io
+import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib.resources.abc import Traversable
 from typing import Any, Literal
 
 import numpy as np
@@ -21,7 +25,8 @@ from mlflow_imbalance.model.parsing import matching_names, unambiguous_cells
 from mlflow_imbalance.model.predictor import Predictor
 from mlflow_imbalance.model.rules import Rule
 from mlflow_imbalance.model.schema import Inputs, numbered_names
-from mlflow_imbalance.production.metadata import ModelMetadata
+from mlflow_imbalance.model.storage import METADATA_FILE, read_json, read_predictor
+from mlflow_imbalance.production.metadata import TESTED_MODEL_FILE, ModelMetadata
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,7 @@ class ModelOutput:
     rule : Its decision rule, where that is known and is for the same positive class.
     threshold_source : Whether its decisions are its own, follow from the costs alone, or use a
         threshold that would make a comparison unfair, such as a library's default of 0.5.
+    refit_prediction : A refit's own prediction, if its tested model scored some of the rows.
     """
 
     prediction: Prediction
@@ -44,6 +50,11 @@ class ModelOutput:
     rule: Rule | None = None
     notes: Sequence[str] = ()
     threshold_source: Literal["own", "costs", "unfair"] = "own"
+    refit_prediction: Prediction | None = None
+
+    def take(self, rows: Ints) -> "ModelOutput":
+        refit = self.refit_prediction and self.refit_prediction.take(rows)
+        return replace(self, prediction=self.prediction.take(rows), refit_prediction=refit)
 
     def with_note(self, note: str) -> "ModelOutput":
         return replace(self, notes=[*self.notes, note])
@@ -77,6 +88,18 @@ class NativeModel(Classifier):
 
     def __init__(self, predictor: Predictor, metadata: ModelMetadata) -> None:
         self.predictor, self.metadata = predictor, metadata
+
+    @classmethod
+    def read(cls, folder: Traversable) -> "NativeModel":
+        """Loads and checks a data folder of the current format."""
+        card = read_json(folder / METADATA_FILE)
+        return cls(read_predictor(folder), ModelMetadata.from_card(card, folder))
+
+    @cached_property
+    def tested(self) -> "NativeModel | None":
+        """Returns the model that its study tested, if this is a refit that learnt the test set."""
+        packed = self.metadata.files.get(TESTED_MODEL_FILE)
+        return None if packed is None else NativeModel.read(zipfile.Path(io.BytesIO(packed)))
 
     @property
     def columns(self) -> list[Column]:

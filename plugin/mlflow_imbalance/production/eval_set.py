@@ -84,7 +84,7 @@ class EvalSet:
     """Holds labelled rows, and the objective, costs and constraints to evaluate models by.
 
     `source` holds only the labelled rows. For a study's test set, `seed` and `table_rows` reproduce
-    the confidence intervals that the study reported.
+    the confidence intervals that the study reported, and `study_digest` is the study's data digest.
     """
 
     source: Source
@@ -93,6 +93,7 @@ class EvalSet:
     policy: Policy
     seed: int = 0
     table_rows: int | None = None
+    study_digest: str | None = None
     notes: tuple[str, ...] = ()
 
     @classmethod
@@ -214,15 +215,43 @@ def take_rows(source: Source, rows: Ints) -> Source:
     return replace(source, frame=source.frame.iloc[rows].reset_index(drop=True), sparse=sparse)
 
 
-def run_model(eval_set: EvalSet, model: Classifier, threshold: float | None = None) -> ModelOutput:
+def run_model(
+    eval_set: EvalSet, model: Classifier, threshold: float | None = None, all_rows: bool = False
+) -> ModelOutput:
     """Runs a model on the evaluation set.
 
-    `threshold` applies only to an external model, whose own decisions it replaces.
+    `threshold` applies only to an external model, whose own decisions it replaces. With `all_rows`,
+    a refit scores even the rows that it has learnt.
     """
     output = model.predict_output(eval_set.source, eval_set.roles, eval_set.outcomes.y)
-    if model.metadata is not None:
+    if not isinstance(model, NativeModel):
+        return with_fair_threshold(output, eval_set.outcomes, eval_set.policy, threshold)
+    return output if all_rows else with_tested_scores(eval_set, model, output)
+
+
+def with_tested_scores(eval_set: EvalSet, model: NativeModel, output: ModelOutput) -> ModelOutput:
+    """Lets a refit's tested model score the rows that only the refit has learnt."""
+    assert output.trained_on is not None
+    # Hashes cannot always tell a test row from a new row with the same values.
+    learnt = output.trained_on | (eval_set.study_digest == model.metadata.data_digest)
+    if not learnt.any() or model.tested is None:
         return output
-    return with_fair_threshold(output, eval_set.outcomes, eval_set.policy, threshold)
+    tested = model.tested.predict_output(eval_set.source, eval_set.roles, eval_set.outcomes.y)
+    assert tested.trained_on is not None
+    held_out = learnt & ~tested.trained_on
+    output = replace(output, trained_on=tested.trained_on)
+    if not held_out.any():
+        return output
+    refit, only_tested = output.prediction, (held_out | tested.trained_on).all()
+    return replace(
+        output,
+        prediction=tested.prediction.where(held_out, refit),
+        rule=tested.rule if only_tested or tested.rule == output.rule else None,
+        refit_prediction=refit,
+    ).with_note(
+        f"It is a refit that has learnt {held_out.sum():,} of these rows, so they are scored by "
+        "the model that its study tested, which has not."
+    )
 
 
 def exclude_training_rows(
@@ -247,7 +276,7 @@ def evaluate_outputs(
     """Returns the models' outputs on the rows that none was trained on, or on `all_rows`."""
     trained_on = {name: each.trained_on for name, each in output.items()}
     evaluation = exclude_training_rows(eval_set, trained_on, all_rows)
-    kept = {n: replace(o, prediction=o.prediction.take(evaluation.kept)) for n, o in output.items()}
+    kept = {name: each.take(evaluation.kept) for name, each in output.items()}
     return replace(evaluation, output=kept)
 
 

@@ -6,15 +6,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+import numpy as np
+import pandas as pd
+
 from mlflow_imbalance.decision.constraints import Constraint
 from mlflow_imbalance.decision.metric_properties import METRICS, SHORT_NAMES, metric_name
 from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.calibration import is_constant
 from mlflow_imbalance.evaluation.intervals import paired_difference
 from mlflow_imbalance.evaluation.logged_metrics import baseline_prediction
-from mlflow_imbalance.evaluation.metrics import Prediction
+from mlflow_imbalance.evaluation.metrics import Metrics, Prediction
 from mlflow_imbalance.evaluation.permutation_test import SIGNIFICANCE, permutation_p_value
 from mlflow_imbalance.evaluation.subgroups import break_down, safe_keys, subgroup_metrics
+from mlflow_imbalance.production.classifiers import ModelOutput
 from mlflow_imbalance.production.eval_set import EvalSet, Evaluation
 from mlflow_imbalance.report.text import capital, number, signed, title
 
@@ -27,6 +31,8 @@ NO_DIFFERENCE = 1e-9
 CHALLENGER, CHAMPION = "the challenger", "the champion"
 # The permutation test is exact however few the rows are.
 MIN_WITHOUT_CHAMPION = 3
+# The share of the tested model's log loss by which its refit's may be higher.
+MAX_REFIT_LOSS, MIN_REFIT_CORRELATION = 0.1, 0.5
 BOUND_PATTERN = re.compile(r"\s*([\w/-]+)\s*([<>]?)=\s*([-+]?\d*\.?\d+(?:e[-+]?\d+)?)\s*")
 MetricValues = Mapping[str, float]
 
@@ -176,7 +182,8 @@ class GateResult:
 def run_gate(evaluation: Evaluation, criteria: GateCriteria) -> GateResult:
     """Decides whether the challenger may take the alias.
 
-    It must beat the champion, or chance if there is none, and meet the constraints and floors.
+    It must beat the champion, or chance if there is none, and meet the constraints and floors. A
+    refit must also agree with its tested model.
     """
     has_champion = CHAMPION in evaluation.output
     hint = "Supply --data with more labelled rows that no model here was trained on."
@@ -197,11 +204,38 @@ def run_gate(evaluation: Evaluation, criteria: GateCriteria) -> GateResult:
     if output.kind == "probabilities" and is_constant(output.prediction.probability):
         failures.append("It gives practically the same probability to every row.")
     failures += filter(None, (bound.violation(metrics[CHALLENGER]) for bound in criteria.bounds))
+    failures += filter(None, [refit_disagreement(evaluation.eval_set, output)])
     if failures:
         reasons = failures if result.passed else [result.reason, *failures]
         result = replace(result, passed=False, reason=" ".join(reasons))
     notes = [*evaluation.notes, *result.notes]
     return replace(result, evaluation=evaluation, metrics=metrics, notes=notes)
+
+
+def refit_disagreement(eval_set: EvalSet, output: ModelOutput) -> str | None:
+    """Returns why the tested model's results should not be trusted for its refit, if so.
+
+    The refit has learnt these rows, so doing better on them proves nothing. But its scores should
+    follow the tested model's, and it should not do clearly worse.
+    """
+    refit, tested = output.refit_prediction, output.prediction
+    if refit is None:
+        return None
+    start, hint = "Its refit disagrees with the tested model", "Promote that model instead."
+    loss = paired_comparison(eval_set, refit, tested, "log_loss")
+    tested_loss = float(Metrics(eval_set.outcomes, tested, eval_set.policy)["log_loss"][0])
+    if loss.low > MAX_REFIT_LOSS * tested_loss:
+        return f"{start}: its log loss is higher by {number(loss.difference)}. {hint}"
+    # A refit that has memorised the rows' labels says nothing here of how it scores other rows.
+    if loss.high < -MAX_REFIT_LOSS * tested_loss or is_constant(tested.probability):
+        return None
+    # Ranks are noise where most rows are sure negatives, and a few learnt positives can dominate
+    # the probabilities, so either kind of correlation is enough.
+    a, b = (pd.DataFrame(each.probability) for each in (refit, tested))
+    correlation = np.nan_to_num(np.fmax(a.corrwith(b), a.rank().corrwith(b.rank()))).mean()
+    if correlation < MIN_REFIT_CORRELATION:
+        return f"{start}: their probabilities correlate by only {correlation:.2f}. {hint}"
+    return None
 
 
 def bounded_subgroup_metrics(

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
+from importlib.resources.abc import Traversable
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,7 @@ from mlflow_imbalance.settings import DecisionOptions, Options, json_default
 ROW_INDEX_FILE = "training_rows_{}.npz"
 HELD_OUT_FILE = "held_out.npz"
 TUNING_SCORES_FILE, THRESHOLD_SCORES_FILE = "tuning_scores.npz", "threshold_scores.npz"
+TESTED_MODEL_FILE = "tested_model.zip"
 SINGLE_ROLES = ("weight", "group", "time")
 
 ROWS = 16
@@ -132,7 +133,8 @@ class ModelMetadata(Record):
     rows_for_k : The number of rows among which `--k` counts alerts.
     limits : Whether the constraints are met, as `Guarantee.as_dict` gives it.
     tuning_rows_were_new : Whether the tuning scores are of rows that the study never saw.
-    files : The training-row hashes, the scores and the example predictions, by file name.
+    files : The training-row hashes, the scores, the example predictions and a refit's tested model,
+        by file name.
     """
 
     format_version: int = FORMAT_VERSION
@@ -158,7 +160,7 @@ class ModelMetadata(Record):
         return json.dumps({**self.model_dump(), "files": checksums}, indent=1).encode()
 
     @classmethod
-    def from_card(cls, card: dict[str, Any], folder: Path) -> "ModelMetadata":
+    def from_card(cls, card: dict[str, Any], folder: Traversable) -> "ModelMetadata":
         """Reads the files that a card lists. Without one, training rows could pass for new ones."""
         files = {name: (folder / name).read_bytes() for name in card["files"]}
         for name, content in files.items():

@@ -41,6 +41,7 @@ from mlflow_imbalance.production.eval_set import (
 )
 from mlflow_imbalance.production.metadata import (
     ROW_INDEX_FILE,
+    TESTED_MODEL_FILE,
     THRESHOLD_SCORES_FILE,
     TUNING_SCORES_FILE,
     ModelMetadata,
@@ -76,12 +77,16 @@ class TuningData:
 
 @dataclass(frozen=True)
 class Retuned:
-    """Holds a retuned model. `metrics` are from the rows that chose its rule, so are optimistic."""
+    """Holds a retuned model. `metrics` are from the rows that chose its rule, so are optimistic.
+
+    `tested` is a refit's tested model, retuned alike, which the model is still to be given.
+    """
 
     model: NativeModel
     policy: Policy
     metrics: dict[str, float]
     evaluation: Evaluation | None
+    tested: NativeModel | None
 
 
 def retune(
@@ -111,7 +116,16 @@ def retune(
         decided = rule.decide(tuning.probability, tuning.outcomes.amounts)
         metrics = compute_metrics(tuning.outcomes, Prediction(tuning.probability, decided), policy)
     metadata = new_metadata(data, predictor, decision, guarantee)
-    return Retuned(NativeModel(predictor, metadata), policy, metrics, data.evaluation)
+    tested = None
+    if model.tested is not None:
+        # It gets the same rows, so that the study's test set stays new to it.
+        rows = data.evaluation.eval_set.source if data.evaluation else None
+        try:
+            tested = retune(model.tested, options, rows, recalibrate, unset).model
+        except InputError:
+            # Its own threshold set is too small, so only new rows can test the retuned model.
+            metadata = metadata.updated(held_out=None)
+    return Retuned(NativeModel(predictor, metadata), policy, metrics, data.evaluation, tested)
 
 
 def stored_tuning_data(model: NativeModel, decision: DecisionOptions) -> TuningData:
@@ -188,7 +202,9 @@ def unseen_rows(model: NativeModel, eval_set: EvalSet) -> tuple[Evaluation, Inpu
     inputs, metadata = model.inputs(eval_set.source, eval_set.roles), model.metadata
     hashes = metadata.row_hashes(eval_set.source, inputs, eval_set.outcomes.y, eval_set.roles)
     evaluation = exclude_training_rows(eval_set, {"the model": metadata.was_trained_on(hashes)})
-    evaluation.require_rows(MIN_TO_RETUNE, f"{SUPPLY_DATA}.")
+    is_refit = TESTED_MODEL_FILE in metadata.files and evaluation.excluded
+    hint = " It is a refit, which has also learnt its study's test set." if is_refit else ""
+    evaluation.require_rows(MIN_TO_RETUNE, f"{SUPPLY_DATA}.{hint}")
     return evaluation, inputs.take(evaluation.kept)
 
 
@@ -271,7 +287,7 @@ def new_metadata(
     old, policy = data.model.metadata, data.policy
     # The study's cost columns stay, since the digest of its test set covers them.
     costs = {column.name: column for column in (*old.roles.costs, *data.roles.costs)}
-    renewed = (TUNING_SCORES_FILE, THRESHOLD_SCORES_FILE, EXAMPLES_FILE)
+    renewed = (TUNING_SCORES_FILE, THRESHOLD_SCORES_FILE, EXAMPLES_FILE, TESTED_MODEL_FILE)
     files = {name: content for name, content in old.files.items() if name not in renewed}
     keep_time = policy.capacity is not None or data.evaluation is None
     if data.tuning is not None:

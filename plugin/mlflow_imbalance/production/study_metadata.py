@@ -23,7 +23,7 @@ from mlflow_imbalance.production.metadata import (
 )
 from mlflow_imbalance.production.training_rows import RowHashes
 from mlflow_imbalance.redaction import redact
-from mlflow_imbalance.search.final_model import FinalModel
+from mlflow_imbalance.search.final_model import FinalModel, FittedModel
 from mlflow_imbalance.search.fold_data import FoldData
 from mlflow_imbalance.search.problem import Problem
 from mlflow_imbalance.settings import ReadOptions, TableOptions
@@ -53,19 +53,26 @@ def study_metadata(problem: Problem, study_run_id: str) -> ModelMetadata:
     return metadata.updated(files=files)
 
 
-def final_metadata(shared: ModelMetadata, problem: Problem, final: FinalModel) -> ModelMetadata:
-    """Adds what only the final model keeps: scores to retune on, and example predictions."""
-    scores = {TUNING_SCORES_FILE: StoredScores(final.validation.outcomes, final.tuning_probability)}
-    if problem.threshold_set is not None and final.threshold_probability is not None:
+def final_metadata(shared: ModelMetadata, final: FinalModel, model: FittedModel) -> ModelMetadata:
+    """Adds what only the served and the tested model keep: scores to retune on, and examples."""
+    problem = model.problem
+    scores = {TUNING_SCORES_FILE: StoredScores(final.validation.outcomes, model.tuning_probability)}
+    if problem.threshold_set is not None and model.threshold_probability is not None:
         outcomes = problem.threshold_set.outcomes
-        scores[THRESHOLD_SCORES_FILE] = StoredScores(outcomes, final.threshold_probability)
+        scores[THRESHOLD_SCORES_FILE] = StoredScores(outcomes, model.threshold_probability)
     timed = problem.policy.capacity is not None
     files = {name: each.as_bytes(keep_time=timed) for name, each in scores.items()}
-    rows = synthetic_rows(final.predictor, problem.train.inputs)
-    if examples := record_predictions(final.predictor, rows):
+    rows = synthetic_rows(model.predictor, problem.train.inputs)
+    if examples := record_predictions(model.predictor, rows):
         files[EXAMPLES_FILE] = examples
-    constraints = final.guarantee and final.guarantee.as_dict(problem.roles)
-    return shared.updated(name=final.name, limits=constraints, files=shared.files | files)
+    if model is not final.tested:
+        files[ROW_INDEX_FILE.format(0)] = training_row_index(problem, shared)
+    return shared.updated(
+        name=final.name,
+        class_shares=FoldData.of(problem).shares(None).tolist(),
+        limits=model.guarantee and model.guarantee.as_dict(problem.roles),
+        files=shared.files | files,
+    )
 
 
 def held_out(problem: Problem, test: Subset) -> HeldOut:
@@ -101,5 +108,5 @@ def training_row_index(problem: Problem, metadata: ModelMetadata) -> bytes:
     }
     # A separate test file may repeat the training rows, which would then pass for chance matches.
     test = problem.test
-    unseen = row_hashes(test) if test and test.source is problem.train.source else None
+    unseen = row_hashes(test) if test and problem.splits_off_test else None
     return metadata.pack_row_index(RowHashes(**joined), unseen)

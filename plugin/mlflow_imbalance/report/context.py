@@ -77,6 +77,7 @@ class ModelContext:
     tuning : The rows on which thresholds may be tried. They are `reported` if there are no others.
     uncalibrated : The probabilities of the `tuning` rows before calibration.
     notes : Sentences about the decision rule and its constraints.
+    refit : Says that the served model is a refit of the one measured here; otherwise empty.
     """
 
     name: str
@@ -87,6 +88,7 @@ class ModelContext:
     tuning: ScoredRows
     uncalibrated: Floats | None = None
     notes: Sequence[str] = ()
+    refit: str = ""
     warnings: Sequence[str] = ()
 
     @property

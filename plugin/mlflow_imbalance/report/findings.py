@@ -232,7 +232,7 @@ def description_lines(model: ModelContext, study: StudyContext) -> list[str]:
     features = [effects_sentence(study.features, metric)] if study.features else []
     return [
         chosen,
-        f"{confusion_sentence(model)} {cost_sentence(model)}".strip(),
+        " ".join(filter(None, [confusion_sentence(model), cost_sentence(model), model.refit])),
         *(f"Did generated features help? {answer}" for answer in features),
         f"Did rebalancing help? {rebalancing_sentence(study.rebalancing, metric)}{warned}",
     ]

@@ -44,8 +44,10 @@ FIT_ARGUMENTS = {"(groups)": "groups", "(sample_weight)": "sample_weight"}
 def overview(result: StudyResult, links: Mapping[str, str] | None = None) -> Overview:
     """Returns what a fitted estimator keeps in order to display itself. It holds no rows."""
     model = model_context(result)
-    sentences = [findings.confusion_sentence(model), findings.cost_sentence(model), *model.notes]
-    sentences = list(filter(None, [*sentences, findings.selection_bias_sentence(model)]))
+    sentences = [findings.confusion_sentence(model), findings.cost_sentence(model), model.refit]
+    sentences = list(
+        filter(None, [*sentences, *model.notes, findings.selection_bias_sentence(model)])
+    )
     history = history_chart(leaderboard(result), model.policy.objective)
     metrics, charts = findings.headline_metrics(model), report_charts(model) | {"history": history}
     return Overview(model.name, sentences, model.warnings, metrics, charts, links or {})
@@ -78,7 +80,7 @@ def study_context(result: StudyResult, fold_data: FoldData) -> tuple[ModelContex
 
 
 def generated_features(predictor: Predictor) -> list[str]:
-    """Names the model's generated features, with those that more folds chose first."""
+    """Names the model's generated features, with those that more of its fits chose first."""
     steps = [model.encoder.features for member in predictor.members for model in member.models]
     chosen = Counter(name for step in steps if step is not None for name in step.names)
     return [name for name, _ in chosen.most_common()]
@@ -137,7 +139,7 @@ def column_importance(result: StudyResult) -> Importances:
     part = problem.test or problem.train
     seconds = MIN_SHUFFLING_SECONDS + SHUFFLING_SECONDS_PER_ROW * problem.counts.sum()
     return permutation_importance(
-        result.final.predictor,
+        result.final.tested.predictor,
         part,
         problem.policy.weights(part.outcomes),
         min(seconds, MAX_SHUFFLING_SECONDS),

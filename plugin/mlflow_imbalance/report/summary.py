@@ -31,7 +31,7 @@ NOTABLE_WEIGHT_RATIO = 0.1
 
 def model_context(result: StudyResult) -> ModelContext:
     """Returns the final model's results, from which the summary and the report are written."""
-    final, problem, rule = result.final, result.problem, result.final.predictor.rule
+    final, problem, rule = result.final, result.problem, result.final.tested.predictor.rule
 
     def rows(name: str, scored: Scored) -> ScoredRows:
         return ScoredRows(name, scored.outcomes, scored.prediction, problem.policy, rule)
@@ -46,6 +46,7 @@ def model_context(result: StudyResult) -> ModelContext:
         tuning=tuning,
         uncalibrated=result.selection.calibrations["none"][1].probability,
         notes=rule_lines(result),
+        refit=refit_sentence(result),
         warnings=list(map(redact, study_warnings(result))),
     )
 
@@ -55,6 +56,21 @@ def rule_lines(result: StudyResult) -> list[str]:
     guarantee = result.final.guarantee
     met = [guarantee.describe(result.problem.roles)] if guarantee and guarantee.met else []
     return [rule_sentence(result), *met]
+
+
+def refit_sentence(result: StudyResult) -> str:
+    """Says which model the test metrics measure. It is empty if that is the served model."""
+    served, tested = result.final.served, result.final.tested
+    if served is tested:
+        return ""
+    threshold = probability_threshold(tested.predictor.rule)
+    differs = threshold is not None and threshold != probability_threshold(served.predictor.rule)
+    own = f" and has the threshold {threshold:.3g}" if differs else ""
+    return (
+        f"The test metrics are those of the tested model, which was trained on "
+        f"{len(tested.problem.train.rows):,} rows{own}. The served model is its refit on "
+        f"{len(served.problem.train.rows):,} rows."
+    )
 
 
 def rule_sentence(result: StudyResult) -> str:
@@ -87,6 +103,8 @@ def score_lines(model: ModelContext) -> Iterator[str]:
         [[title(name), findings.against_baseline(model, name)] for name in names]
     )
     yield findings.BASELINE
+    if model.refit:
+        yield model.refit
     if not model.binary:
         yield "Average precision, precision, recall and F1 are means over the classes."
     if policy.prevalence is not None:
@@ -148,6 +166,8 @@ def study_warnings(result: StudyResult) -> list[str]:
     if failed := [trial for trial in result.trials if trial.state == "failed"]:
         first = failed[0]
         found.append(f"{len(failed)} trials failed. The first, {first.name}: {first.reason}")
+    if final.refit_error is not None:
+        found.append(f"The model is served without a refit, which failed: {final.refit_error}")
     found += [*constraint_warnings(result), *weight_warnings(result), *entity_warnings(result)]
     savings = final.metrics.get(f"{final.prefix}/savings", 0.0)
     probability = final.test.prediction.probability if final.test else None

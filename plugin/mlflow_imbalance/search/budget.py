@@ -7,6 +7,7 @@ from joblib import cpu_count
 
 from mlflow_imbalance.model.predictor import BLOCK_ROWS
 from mlflow_imbalance.search.problem import Problem
+from mlflow_imbalance.search.refit import will_refit
 from mlflow_imbalance.search.trials import BestTrials, Trial
 
 MAX_TIMEOUT = 3600.0
@@ -23,7 +24,7 @@ LIKELY_MEMBERS = 8
 
 
 class Budget:
-    """Tracks a study's limits, and reserves time for blending, final scoring and the report."""
+    """Tracks a study's limits, and reserves time for the blend, the refit and the report."""
 
     def __init__(self, problem: Problem, started_at: float) -> None:
         self.settings, self.started_at = problem.settings, started_at
@@ -34,7 +35,8 @@ class Budget:
         self._evaluation_seconds: deque[float] = deque(maxlen=15)
         self._best = BestTrials(LIKELY_MEMBERS)
         self._failures = 0
-        self._refits = problem.entity is not None
+        self._checks_entities = problem.entity is not None
+        self._refit_share = refit_share(problem)
         binary = len(problem.counts) == 2
         self._evaluations = BINARY_EVALUATIONS if binary else MULTICLASS_EVALUATIONS
 
@@ -52,9 +54,12 @@ class Budget:
         model_per_row = per_row[0] + blended * sum(per_row) / len(per_row)
         scoring = self._rows_per_core * model_per_row
         best = self._best.trials[0].stats
-        refitting = best.seconds if best and self._refits else 0.0
+        checking = best.seconds if best and self._checks_entities else 0.0
+        fits = [each.stats.seconds for each in self._best.trials if each.stats]
+        all_fits = fits[0] + blended * sum(fits) / len(fits)
+        refitting = self._refit_share * max(fits[0], all_fits / cpu_count())
         evaluating = self._evaluations * min(self._evaluation_seconds)
-        return FIXED_CLOSING_SECONDS + evaluating + scoring + refitting
+        return FIXED_CLOSING_SECONDS + evaluating + scoring + checking + refitting
 
     def seconds_left(self) -> float | None:
         """Returns the time left for trials; None without a limit, or until a trial completes."""
@@ -78,3 +83,11 @@ class Budget:
         if self.settings.time_limit is None or number == 0:
             return MAX_TIMEOUT
         return max(self.settings.time_limit / 2, MIN_TIMEOUT)
+
+
+def refit_share(problem: Problem) -> float:
+    """Returns the rows that a refit is trained on, as a share of those in all of a trial's fits."""
+    if not will_refit(problem):
+        return 0.0
+    last_fit = len(problem.train.rows) if problem.folds.is_time_series else 0
+    return problem.counts.sum() / (sum(len(train) for train, _ in problem.folds.splits) + last_fit)

@@ -141,6 +141,16 @@ def rule_for(data: FoldData, outcomes: Outcomes, rows: Ints, probability: Floats
     )
 
 
+def fit_calibrator_and_rule(
+    data: FoldData, method: Calibrator, scores: Floats
+) -> tuple[CalibrationMap, ChosenRule]:
+    """Fits the calibrator and the decision rule to serve, on all out-of-fold scores."""
+    outcomes = data.calibration_outcomes(None, scores)
+    calibrator = calibrate(method, scores, outcomes.y, outcomes.weight)
+    served = at_prevalence(data, calibrator(scores))
+    return calibrator, rule_for(data, outcomes, data.calibration_rows(None), served)
+
+
 def evaluate_cross_fit(
     data: FoldData,
     method: Calibrator,
@@ -160,10 +170,7 @@ def evaluate_cross_fit(
         ranks = fold_ranks(data.fold_ids[data.folds.evaluated], prediction.scores)
         prediction = replace(prediction, ranking=ranks)
     metrics = compute_metrics(evaluated, prediction, policy)
-    outcomes = data.calibration_outcomes(None, scores)
-    calibrator = calibrate(method, scores, outcomes.y, outcomes.weight)
-    served = at_prevalence(data, calibrator(scores))
-    chosen = rule_for(data, outcomes, data.calibration_rows(None), served)
+    calibrator, chosen = fit_calibrator_and_rule(data, method, scores)
     compared = prediction
     if policy.constraints:
         metrics["limit_shortfall"] = chosen.shortfall

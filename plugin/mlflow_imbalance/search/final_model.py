@@ -1,4 +1,4 @@
-"""Builds the final model, sets its guaranteed threshold, and scores it once on the test set."""
+"""Builds the models to test and to serve, sets their thresholds, and scores the test set once."""
 
 import math
 from dataclasses import dataclass, replace
@@ -10,6 +10,7 @@ from mlflow_imbalance.decision.guarantees import (
     empirical_threshold,
     guaranteed_threshold,
 )
+from mlflow_imbalance.errors import InputError
 from mlflow_imbalance.evaluation.intervals import paired_difference
 from mlflow_imbalance.evaluation.logged_metrics import (
     baseline_metrics,
@@ -24,13 +25,17 @@ from mlflow_imbalance.evaluation.metrics import Prediction
 from mlflow_imbalance.evaluation.permutation_test import SIGNIFICANCE, permutation_p_value
 from mlflow_imbalance.model.array_types import Floats
 from mlflow_imbalance.model.predictor import Predictor
-from mlflow_imbalance.search.blend import blended_scores
-from mlflow_imbalance.search.cross_validation import on_served_scale
+from mlflow_imbalance.model.serialization import Serialized
+from mlflow_imbalance.search.cross_validation import fit_calibrator_and_rule, on_served_scale
+from mlflow_imbalance.search.fit_cache import FitCache
+from mlflow_imbalance.search.fold_data import FoldData
 from mlflow_imbalance.search.problem import Problem
-from mlflow_imbalance.search.selection import Selection, blend_predictor, select, trial_predictor
+from mlflow_imbalance.search.refit import refit_data, refit_trials, will_refit, with_all_rows
+from mlflow_imbalance.search.selection import Selection, make_predictor, select
 from mlflow_imbalance.search.study import Study
 from mlflow_imbalance.search.trials import Trial
 from mlflow_imbalance.search.unseen_entities import NewEntityScore, score_new_entities
+from mlflow_imbalance.workers.base import describe_error
 
 
 @dataclass(frozen=True)
@@ -42,26 +47,51 @@ class Scored:
 
 
 @dataclass(frozen=True)
-class FinalModel:
-    """Holds the model that a study serves, and its results.
+class FittedModel:
+    """Holds a predictor with its final threshold, and what that was set on.
 
     Attributes
     ----------
-    validation : The cross-fitted prediction of the training rows.
-    tuning_probability : Those rows' probabilities on the scale of the served calibrator.
-    threshold_probability : The model's probabilities for the threshold set.
-    metrics : All that the parent run logs, under their logged names.
+    problem : Has the rows that it was trained on, and its threshold set.
+    tuning_probability : The cross-validated rows' probabilities, on the scale of its calibrator.
+    threshold_probability : Its probabilities for the threshold set.
     """
 
-    name: str
+    problem: Problem
     predictor: Predictor
-    validation: Scored
-    test: Scored | None
     guarantee: Guarantee | None
     tuning_probability: Floats
     threshold_probability: Floats | None
+
+
+@dataclass(frozen=True)
+class FinalModel:
+    """Holds the model that a study serves, the one that it tested, and the results.
+
+    Attributes
+    ----------
+    served, tested : They are one model, unless a refit has learnt the test set.
+    validation : The cross-fitted prediction of the training rows.
+    metrics : All that the parent run logs, under their logged names.
+    refit_error : Why a refit that was due could not be made.
+    """
+
+    name: str
+    served: FittedModel
+    tested: FittedModel
+    validation: Scored
+    test: Scored | None
     metrics: dict[str, float]
     new_entities: NewEntityScore | None
+    refit_error: str | None
+
+    @property
+    def predictor(self) -> Predictor:
+        return self.served.predictor
+
+    @property
+    def guarantee(self) -> Guarantee | None:
+        return self.served.guarantee
 
     @property
     def headline(self) -> Scored:
@@ -79,51 +109,75 @@ class FinalModel:
         return self.metrics["chance_p_value"] <= SIGNIFICANCE
 
 
-def chosen_model(
-    problem: Problem, study: Study, selection: Selection
-) -> tuple[str, Predictor, Floats]:
-    """Returns the name, predictor and out-of-fold scores of the blend or trial to serve."""
-    data, cache, best, blend = study.fold_data, study.fit_cache, selection.best, selection.blend
-    if blend is not None and selection.serves_blend:
-        scores = blended_scores(data, cache, blend.members, None)
-        return blend.name, blend_predictor(problem, data, cache, blend), scores
-    calibration = replace(best.config.calibration, name=selection.calibration)
-    name = replace(best, config=replace(best.config, calibration=calibration)).name
-    predictor = trial_predictor(problem, data, cache, best, selection.chosen[0])
-    return name, predictor, data.align(cache.scores(best.fit_key), None)
-
-
-def finalize(
-    problem: Problem, study: Study, trials: list[Trial], selection: Selection
-) -> FinalModel:
-    """Sets the selected model's threshold, and computes the metrics that the study reports."""
-    data, policy, seed = study.fold_data, problem.policy, problem.settings.seed
-    evaluated = data.evaluated
-    cv_result, prediction = selection.chosen
-    name, predictor, scores = chosen_model(problem, study, selection)
+def fitted_model(
+    problem: Problem, data: FoldData, cache: FitCache, selection: Selection, fits: list[Serialized]
+) -> FittedModel:
+    """Joins the chosen trials' `fits` into one model, and sets any constrained threshold."""
+    policy, evaluated, (cv_result, prediction) = problem.policy, data.evaluated, selection.chosen
+    scores = selection.scores(data, cache)
+    if data.folds.is_time_series:
+        # A refit's later rows move the base rate that its probabilities are calibrated to.
+        calibrator, chosen = fit_calibrator_and_rule(data, selection.method, scores)
+        cv_result = replace(cv_result, calibrator=calibrator, rule=chosen.rule)
+    predictor = make_predictor(problem, data, selection.members, fits, cv_result)
     tuning = on_served_scale(data, cv_result.calibrator, scores, prediction)
     guarantee = probability = None
     if (subset := problem.threshold_set) is not None:
         probability = predictor.probability(subset.inputs)
         guarantee = guaranteed_threshold(policy, evaluated, tuning, subset.outcomes, probability)
-        predictor = replace(predictor, rule=guarantee.rule)
-        decision = guarantee.rule.decide(tuning, evaluated.amounts)
-        prediction = replace(prediction, decision=decision)
     elif policy.constraints:
         guarantee = empirical_threshold(policy, evaluated, tuning)
-        predictor = replace(predictor, rule=guarantee.rule)
+    predictor = replace(predictor, rule=guarantee.rule) if guarantee else predictor
+    return FittedModel(problem, predictor, guarantee, tuning, probability)
+
+
+def refitted_model(problem: Problem, study: Study, selection: Selection) -> FittedModel:
+    """Fits the chosen trials on all rows that may be learnt, and returns them as one model."""
+    problem, cache = with_all_rows(problem), study.fit_cache
+    data, trials = refit_data(problem, study.fold_data), [m.trial for m in selection.members]
+    fits = refit_trials(data, study.fold_data, trials, cache, problem.settings.jobs)
+    return fitted_model(problem, data, cache, selection, fits)
+
+
+def served_and_tested(
+    problem: Problem, study: Study, selection: Selection
+) -> tuple[FittedModel, FittedModel, str | None]:
+    """Returns the model to serve, the model to test, and why a refit failed, if it did."""
+    refit = error = None
+    if will_refit(problem):
+        try:
+            refit = refitted_model(problem, study, selection)
+        except Exception as failure:  # noqa: BLE001 (the tested model can still be served)
+            error = str(failure) if isinstance(failure, InputError) else describe_error(failure)
+    if refit is not None and not problem.splits_off_test:
+        return refit, refit, None
+    fits = [study.fit_cache.models(each.trial.fit_key) for each in selection.members]
+    tested = fitted_model(problem, study.fold_data, study.fit_cache, selection, fits)
+    return refit or tested, tested, error
+
+
+def finalize(
+    problem: Problem, study: Study, trials: list[Trial], selection: Selection
+) -> FinalModel:
+    """Builds the selected model, and computes the metrics that the study reports."""
+    data, policy, seed = study.fold_data, problem.policy, problem.settings.seed
+    evaluated, prediction = data.evaluated, selection.chosen[1]
+    served, tested, refit_error = served_and_tested(problem, study, selection)
+    if problem.threshold_set is not None:
+        decision = tested.predictor.rule.decide(tested.tuning_probability, evaluated.amounts)
+        prediction = replace(prediction, decision=decision)
 
     validation = Scored(evaluated, prediction)
-    test = predict_subset(predictor, problem.test) if problem.test else None
+    test = predict_subset(tested.predictor, problem.test) if problem.test else None
     cv = metrics_with_intervals(evaluated, prediction, policy, seed, int(problem.counts.sum()))
     cv |= correct_for_selection(cv, problem, selection.optimism)
     new_entities = score_new_entities(problem, data, selection.best)
     cv |= new_entities.metrics if new_entities else {}
-    metrics = prefixed("cv", cv) | rule_metrics(predictor)
+    metrics = prefixed("cv", cv) | rule_metrics(served.predictor)
     if test is not None:
         size = problem.test_source_size
-        tested = metrics_with_intervals(test.outcomes, test.prediction, policy, seed, size)
-        metrics |= prefixed("test", tested)
+        on_test = metrics_with_intervals(test.outcomes, test.prediction, policy, seed, size)
+        metrics |= prefixed("test", on_test)
     headline = test or validation
     metrics |= compare_to_baseline(problem, headline)
     tries = 1 if test else len({trial.fit_key for trial in trials}) + selection.serves_blend
@@ -131,7 +185,7 @@ def finalize(
         headline.outcomes, headline.prediction.scores, seed, tries
     )
     return FinalModel(
-        name, predictor, validation, test, guarantee, tuning, probability, metrics, new_entities
+        selection.name, served, tested, validation, test, metrics, new_entities, refit_error
     )
 
 

@@ -27,6 +27,7 @@ from mlflow_imbalance.search.pruning import FOLDS_BEFORE_PRUNING, prune_if_behin
 MIN_IMPROVEMENT = 5e-4
 # Late progress is slow, so patience grows by one stage for every this many before the best.
 PATIENCE_GROWTH = 6
+MAX_SLOPE = 1.5
 TIMED_ROWS = 1000
 
 
@@ -50,7 +51,7 @@ class FitStats:
 
 @dataclass(frozen=True)
 class Fit:
-    """Holds a fit's uncalibrated out-of-fold scores, and the models to serve."""
+    """Holds a fit's uncalibrated out-of-fold scores, and its models."""
 
     scores: Scores
     models: Serialized
@@ -63,9 +64,11 @@ class FoldFit:
     def __init__(self, data: FoldData, config: TrialConfig, fold: int) -> None:
         learner: Learner = data.space.component("learner", config.learner)
         self.fold, self.view = fold, learner.view_for(config.learner.params)
-        self.encoder, generated = data.preprocessing(fold, config.features)
+        with data.lock:
+            self.encoder, generated = data.preprocessing(fold, config.features)
+            sample = data.training_sample(fold, config, self.encoder, generated)
+            validation = data.validation_matrix(fold, self.encoder, self.view)
         original = data.outcomes.take(data.rows(fold)[0])
-        sample = data.training_sample(fold, config, self.encoder, generated)
         self.counts_before, self.counts_after = original.counts, np.bincount(sample.y)
 
         totals = np.bincount(sample.y, sample.weight)
@@ -79,7 +82,6 @@ class FoldFit:
         self.offset = prior_offset(original.shares, effective) if learner.gives_log_odds else 0.0
 
         matrix = self.encoder.matrix(sample.inputs, self.view)
-        validation = data.validation_matrix(fold, self.encoder, self.view)
         numbers, codes = sample.inputs.numbers.shape[1], sample.inputs.codes.shape[1]
         categorical = range(numbers, numbers + codes) if self.view == "native" else range(0)
         width, seed = np.prod(matrix.shape[1:], dtype=int), (data.seed + fold) % 2**31
@@ -137,9 +139,15 @@ def pool_scores(fits: Sequence[FoldFit], stage: int) -> Scores:
 
 
 def stage_loss(scores: Floats, y: Ints, weight: Floats) -> float:
-    """Returns log loss after Platt scaling, so that miscalibration does not stop a learner."""
+    """Returns log loss after Platt scaling, so that miscalibration does not stop a learner.
+
+    A steep slope is penalised. It would magnify the chance differences between the fold models and
+    a refit, whose probabilities would then be far off.
+    """
     calibrator = fit_sigmoid(scores, y, weight) if scores.ndim == 1 else Temperature(1, np.zeros(1))
-    return float(weight @ row_log_loss(calibrator(scores), y))
+    return float(weight @ row_log_loss(calibrator(scores), y)) * max(
+        calibrator.slope / MAX_SLOPE, 1
+    )
 
 
 def best_stage(data: FoldData, fits: Sequence[FoldFit], first: int = 1) -> int:
@@ -165,9 +173,9 @@ def best_stage(data: FoldData, fits: Sequence[FoldFit], first: int = 1) -> int:
 
 
 def fit_trial(data: FoldData, config: TrialConfig, best_scores: Scores | None) -> Fit:
-    """Fits a config on every fold, and returns its out-of-fold scores and the models to serve.
+    """Fits a config on every fold, and returns its out-of-fold scores and the trial's models.
 
-    The fold models are served, except with time-series folds, where one more model is fitted on all
+    Those are the fold models, except with time-series folds, where one more model is fitted on all
     rows. Raises `TrialPruned` if the first folds are clearly behind `best_scores`.
     """
     started, count = time.perf_counter(), len(data.folds.splits)
@@ -183,7 +191,8 @@ def fit_trial(data: FoldData, config: TrialConfig, best_scores: Scores | None) -
     scores, models = pool_scores(fits, stage), [fit.model(stage) for fit in fits]
     if data.folds.is_time_series:
         last = FoldFit(data, config, count).model(stage)
-        shifts = base_rate_shifts(data, [*models, last])
+        first_level = upper_half_mean(models[0].score(data.reference_inputs(None), {}))
+        shifts = base_rate_shifts(data, [*models, last], first_level)
         scores = (scores + shifts[data.fold_ids]).astype(np.float32)
         models = [replace(last, offset=last.offset + shifts[-1])]
     packed, per_row = serialize(models), scoring_time(data, models[0]) * len(models)
@@ -197,18 +206,19 @@ def fit_trial(data: FoldData, config: TrialConfig, best_scores: Scores | None) -
     return Fit(scores, packed, stats)
 
 
-def base_rate_shifts(data: FoldData, models: Sequence[FoldModel]) -> Floats:
+def base_rate_shifts(data: FoldData, models: Sequence[FoldModel], first_level: Any) -> Floats:
     """Returns the shift that makes each forward model's scores match its training base rate.
 
     A model whose training rows end in a burst would otherwise score all later rows as part of the
     burst, which a calibrator fitted on the other models' scores cannot correct. The models are
-    compared by how high they score the same reference rows.
+    compared by how high they score the same reference rows, which is `first_level` for the first
+    fold's model.
     """
-    reference, rise = data.reference_inputs(None), data.prior_scores - data.prior_scores[0]
+    reference = data.reference_inputs(None)
+    rise = data.prior_scores[[model.fold for model in models]] - data.prior_scores[0]
     moved = [data.reference_inputs(model.fold) for model in models]
     scores = [model.score(rows, {}) for model, rows in zip(models, moved, strict=True)]
-    wanted = upper_half_mean(models[0].score(reference, {})) + rise
-    shifts = wanted - np.array([upper_half_mean(each) for each in scores])
+    shifts = first_level + rise - np.array([upper_half_mean(each) for each in scores])
     if all(np.array_equal(each.numbers, reference.numbers, equal_nan=True) for each in moved):
         # With no clock column, a model's scores have followed the base rate fully, partly or not
         # at all. A shift outside that range is noise, and so is a small change in the base rate.

@@ -1,5 +1,6 @@
 """Holds the training rows and folds that each worker is sent once. No held-out row is included."""
 
+import threading
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter
@@ -40,8 +41,10 @@ class FoldData:
     """Gives each fold's rows and preprocessed matrices, which it keeps in a bounded cache.
 
     A `fold` argument is a fold's number; `len(folds.splits)` means the final fit on all rows, which
-    time-series folds need. A `step` argument is an index into `folds.steps`, the steps of
-    cross-fitting (see `cross_validation`); None means the served model.
+    time-series folds and the refit need. A `step` argument is an index into `folds.steps`, the
+    steps of cross-fitting (see `cross_validation`); None means the served model.
+
+    `growth` multiplies the limits on a fit's rows. Threads that share this object hold its `lock`.
     """
 
     schema: Schema
@@ -52,8 +55,10 @@ class FoldData:
     policy: Policy
     space: SearchSpace
     splitter: Splitter
+    growth: float = 1.0
 
     def __post_init__(self) -> None:
+        self.lock = threading.Lock()
         self._cache: LRUCache[Any, Any] = LRUCache(CACHE_BYTES, getsizeof=size_in_bytes)
         # Values that are small and expensive are never evicted.
         self._permanent: dict[Any, Any] = {}
@@ -222,7 +227,9 @@ class FoldData:
         """Returns a fold's training rows, subsampled and resampled as the config says."""
         learner: Learner = self.space.component("learner", config.learner)
         resampler: Resampler = self.space.component("resampler", config.resampler)
-        cap, seed = self.space.negatives_cap(config), (self.seed + fold) % 2**32
+        limits = self.space.negatives_cap(config), learner.max_rows
+        cap, max_rows = (each and round(each * self.growth) for each in limits)
+        seed = (self.seed + fold) % 2**32
 
         def draw() -> Sample:
             kept, weight = self._subsample(fold, cap, learner.weighs_rows, seed)
@@ -233,9 +240,9 @@ class FoldData:
 
         key = (fold, encoder.digest, cap, learner.weighs_rows, config.resampler.key)
         sample = self._cached(key, draw) if resampler.steps else draw()
-        if learner.max_rows is None or len(sample.y) <= learner.max_rows:
+        if max_rows is None or len(sample.y) <= max_rows:
             return sample
-        per_class = per_class_cap(np.bincount(sample.y), learner.max_rows)
+        per_class = per_class_cap(np.bincount(sample.y), max_rows)
         return sample.take(subsample(sample.y, per_class, seed))
 
     def _subsample(

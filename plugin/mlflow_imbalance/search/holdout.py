@@ -163,6 +163,27 @@ def split_threshold_set(
     return kept[train], kept[threshold_set]
 
 
+def split_for_refit(
+    policy: Policy, splitter: Splitter, outcomes: Outcomes, train: Ints, threshold_set: Ints | None
+) -> tuple[Ints, Ints | None]:
+    """Returns the rows to refit on, which start with `train`, and the refit's threshold set.
+
+    With time, that set moves to the latest rows, since a model that has learnt what came after its
+    threshold set scores it too well. Raises InputError if those rows are too few.
+    """
+    kept = np.arange(len(outcomes))
+    if threshold_set is not None and outcomes.time is None:
+        kept = np.setdiff1d(kept, threshold_set)
+    elif threshold_set is not None:
+        kept, latest = split_threshold_set(policy, splitter, outcomes, kept)
+        assert latest is not None
+        unit = np.arange(len(outcomes)) if outcomes.group is None else outcomes.group
+        later = outcomes.time[latest] > outcomes.time[train].max() + splitter.gap  # type: ignore[index]
+        threshold_set = latest[later & ~np.isin(unit[latest], unit[train])]
+        require_enough_rows(policy, outcomes.take(threshold_set), where="among the latest rows")
+    return np.concatenate([train, np.setdiff1d(kept, train)]), threshold_set
+
+
 def rows_to_test(test_share: float) -> int:
     """Returns the fewest rows of a class from which a stratified split can test enough."""
     return int((MIN_TEST_POSITIVES - 0.5) / test_share) + 1 if test_share else 0

@@ -105,10 +105,14 @@ class Problem:
         return hashlib.sha256(joined.encode()).hexdigest()[:32]
 
     @property
+    def splits_off_test(self) -> bool:
+        """Tells whether there is a test set that comes from the training table."""
+        return self.test is not None and self.test.source is self.train.source
+
+    @property
     def test_source_size(self) -> int | None:
         """Returns the size of the table that the test set was split from; None for a test file."""
-        own_file = self.test is not None and self.test.source is not self.train.source
-        return None if own_file else int(self.counts.sum())
+        return int(self.counts.sum()) if self.test is None or self.splits_off_test else None
 
     def describe(self) -> dict[str, Any]:
         """Returns the summary of the data that is stored with the study, as JSON values."""

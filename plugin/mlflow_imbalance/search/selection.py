@@ -1,15 +1,24 @@
 """Selects the model to serve, and estimates the selection bias in its cross-validated score."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mlflow_imbalance.components.base import Calibrator
 from mlflow_imbalance.components.calibrators import CALIBRATORS
 from mlflow_imbalance.evaluation.intervals import paired_effect
 from mlflow_imbalance.evaluation.metrics import Prediction
+from mlflow_imbalance.model.array_types import Floats
 from mlflow_imbalance.model.predictor import Member, Predictor
-from mlflow_imbalance.search.blend import Blend, blend_trials
+from mlflow_imbalance.model.serialization import Serialized
+from mlflow_imbalance.search.blend import (
+    FINAL_CALIBRATOR,
+    Blend,
+    BlendMember,
+    blend_trials,
+    blended_scores,
+)
 from mlflow_imbalance.search.cross_validation import CVResult, RankKey, evaluate_scores
 from mlflow_imbalance.search.fit_cache import FitCache
 from mlflow_imbalance.search.fold_data import FoldData
@@ -29,12 +38,14 @@ class Selection:
     ----------
     calibrations : The best trial's results under every calibrator of the space, and under none.
     calibration : The name of the calibrator that did best.
+    method : The chosen model's last calibrator: that one, or the blend's own.
     optimism : The selection bias: how much picking the best of many raised the chosen score.
     """
 
     best: Trial
     calibrations: Mapping[str, Evaluated]
     calibration: str
+    method: Calibrator
     blend: Blend | None
     serves_blend: bool
     optimism: float
@@ -44,6 +55,26 @@ class Selection:
         if self.blend is not None and self.serves_blend:
             return self.blend.cv_result, self.blend.prediction
         return self.calibrations[self.calibration]
+
+    @property
+    def members(self) -> Sequence[BlendMember]:
+        """Returns the trials of the chosen model, which is one trial unless it is the blend."""
+        if self.blend is not None and self.serves_blend:
+            return self.blend.members
+        return [BlendMember(self.best, self.chosen[0].calibrator, 1.0)]
+
+    @property
+    def name(self) -> str:
+        if self.blend is not None and self.serves_blend:
+            return self.blend.name
+        calibration = replace(self.best.config.calibration, name=self.calibration)
+        return replace(self.best, config=replace(self.best.config, calibration=calibration)).name
+
+    def scores(self, data: FoldData, fit_cache: FitCache) -> Floats:
+        """Returns the chosen model's out-of-fold scores, before its last calibrator."""
+        if self.serves_blend:
+            return blended_scores(data, fit_cache, self.members, None)
+        return data.align(fit_cache.scores(self.best.fit_key), None)
 
 
 def select(data: FoldData, trials: list[Trial], fit_cache: FitCache, may_blend: bool) -> Selection:
@@ -62,7 +93,8 @@ def select(data: FoldData, trials: list[Trial], fit_cache: FitCache, may_blend: 
     rank_keys += [blend.cv_result.rank_key] if blend else []
     serves_blend = blend is not None and not is_clearly_worse(rank_keys[-1], single)
     bias = optimism(rank_keys, rank_keys[-1] if serves_blend else single)
-    return Selection(best, calibrations, calibration, blend, serves_blend, bias)
+    method = FINAL_CALIBRATOR if serves_blend else methods[calibration]
+    return Selection(best, calibrations, calibration, method, blend, serves_blend, bias)
 
 
 def is_clearly_worse(blend: RankKey, single: RankKey) -> bool:
@@ -114,33 +146,24 @@ def optimism(candidates: Sequence[RankKey], chosen: RankKey) -> float:
 
 
 def make_predictor(
-    problem: Problem, data: FoldData, members: Sequence[Member], cv_result: CVResult
+    problem: Problem,
+    data: FoldData,
+    chosen: Sequence[BlendMember],
+    fits: Sequence[Serialized],
+    cv_result: CVResult,
 ) -> Predictor:
+    """Returns the models in `fits` as a predictor, with the calibrator and rule of `cv_result`."""
+    is_blend = len(chosen) > 1
+    members = [
+        Member(fit, each.calibrator if is_blend else cv_result.calibrator, each.weight)
+        for each, fit in zip(chosen, fits, strict=True)
+    ]
     return Predictor(
         problem.schema,
         problem.roles.labels,
         members,
         cv_result.rule,
-        final_calibrator=cv_result.calibrator if len(members) > 1 else None,
+        final_calibrator=cv_result.calibrator if is_blend else None,
         prior_shift=problem.policy.prior_shift(data.oof_outcomes),
         cost_columns=problem.roles.costs if problem.policy.row_costs else (),
     )
-
-
-def trial_predictor(
-    problem: Problem, data: FoldData, fit_cache: FitCache, trial: Trial, cv_result: CVResult
-) -> Predictor:
-    """Returns a trial's models as a predictor, with the calibrator and rule of `cv_result`."""
-    member = Member(fit_cache.models(trial.fit_key), cv_result.calibrator)
-    return make_predictor(problem, data, [member], cv_result)
-
-
-def blend_predictor(
-    problem: Problem, data: FoldData, fit_cache: FitCache, blend: Blend
-) -> Predictor:
-    """Returns a blend's members as one predictor."""
-    members = [
-        Member(fit_cache.models(each.trial.fit_key), each.calibrator, each.weight)
-        for each in blend.members
-    ]
-    return make_predictor(problem, data, members, blend.cv_result)

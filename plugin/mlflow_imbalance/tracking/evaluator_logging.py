@@ -70,7 +70,7 @@ def evaluate_dataset(
         # The caller has already arranged the features as the model expects them.
         rows = eval_set.roles.read(source.frame, eval_set.source.parser)[0]
         classifier.fixed_features = getattr(features, "iloc", features)[rows]
-    output = get_output(classifier, eval_set, threshold)
+    output = get_output(classifier, eval_set, threshold, all_rows)
     name = getattr(model, "model_id", None) or "model"
     report = make_evaluation_report(name, eval_set, output, options.subgroups, threshold, all_rows)
     for warning in report.warnings:
@@ -84,13 +84,15 @@ def evaluate_dataset(
     return EvaluationResult(report.metrics, as_artifacts(entity.info.artifact_uri, files), run_id)
 
 
-def get_output(classifier: Classifier | None, eval_set: EvalSet, threshold: float | None) -> Any:
+def get_output(
+    classifier: Classifier | None, eval_set: EvalSet, threshold: float | None, all_rows: bool
+) -> Any:
     """Returns the model's output on `eval_set`, or the predictions column if there is no model."""
     if classifier is None:
         raw = parse_outputs(eval_set.source.frame[PREDICTION].infer_objects(), eval_set.roles)
         output = as_model_output(raw, eval_set.roles, eval_set.outcomes.y)
         return with_fair_threshold(output, eval_set.outcomes, eval_set.policy, threshold)
-    return run_model(eval_set, classifier, threshold)
+    return run_model(eval_set, classifier, threshold, all_rows)
 
 
 def as_artifacts(root: str, paths: Iterable[str]) -> dict[str, Any]:

@@ -23,12 +23,10 @@ from mlflow_imbalance.model.storage import (
     predictions_agree,
     read_examples,
     read_json,
-    read_predictor,
 )
 from mlflow_imbalance.production import format_1
 from mlflow_imbalance.production.classifiers import Classifier, NativeModel
 from mlflow_imbalance.production.eval_set import EvalSet
-from mlflow_imbalance.production.metadata import ModelMetadata
 from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.tracking.external_models import ExternalModel, error_text
 from mlflow_imbalance.tracking.mlflow_internals import pyfunc_implementation
@@ -138,7 +136,7 @@ def load_native(data: Path) -> NativeModel:
     stored = read_json(data / METADATA_FILE)
     if stored["format_version"] == 1:
         return format_1.convert_model(data, stored)
-    return NativeModel(read_predictor(data), ModelMetadata.from_card(stored, data))
+    return NativeModel.read(data)
 
 
 def as_native_model(loaded: Any) -> NativeModel | None:

@@ -1,11 +1,13 @@
 """Saves predictors as MLflow models that need nothing from this package."""
 
 import hashlib
+import io
 import json
 import re
 import sys
 import tempfile
 import warnings
+import zipfile
 from copy import copy
 from functools import cache, lru_cache
 from importlib.metadata import packages_distributions, version
@@ -22,10 +24,11 @@ import mlflow_imbalance.model
 from mlflow_imbalance.model.predictor import Predictor
 from mlflow_imbalance.model.pyfunc import NO_THRESHOLD
 from mlflow_imbalance.model.storage import METADATA_FILE, predictor_files
-from mlflow_imbalance.production.metadata import ModelMetadata
+from mlflow_imbalance.production.classifiers import NativeModel
+from mlflow_imbalance.production.metadata import TESTED_MODEL_FILE, ModelMetadata
 from mlflow_imbalance.tracking.store import Run, write_files
 
-MODEL_URI_TAG = "imbalance.model_uri"
+MODEL_URI_TAG, TESTED_URI_TAG = "imbalance.model_uri", "imbalance.tested_model_uri"
 DATA_FOLDER = "data/predictor"
 BASE_PACKAGES = {"mlflow", "cloudpickle", "numpy", "pandas", "pyarrow", "scipy", "threadpoolctl"}
 # Searching every installed distribution for a module takes most of a second.
@@ -107,12 +110,26 @@ def model_template(
     return template, files
 
 
+def data_files(predictor: Predictor, metadata: ModelMetadata) -> tuple[dict[str, bytes], list[str]]:
+    """Returns the files of a model's data folder, and the requirements of its learners."""
+    files, requirements = predictor_files(predictor, pin)
+    return files | metadata.files | {METADATA_FILE: metadata.as_card()}, requirements
+
+
+def with_tested_model(metadata: ModelMetadata, tested: NativeModel) -> ModelMetadata:
+    """Packs the tested model into its refit's files, so that every copy of the refit has it."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in data_files(tested.predictor, tested.metadata)[0].items():
+            archive.writestr(zipfile.ZipInfo(name), content)
+    return metadata.updated(files=metadata.files | {TESTED_MODEL_FILE: buffer.getvalue()})
+
+
 def model_files(
     predictor: Predictor, metadata: ModelMetadata, model_id: str, run_id: str
 ) -> dict[str, bytes]:
     """Returns every file of a logged model, by its path in the model's folder."""
-    data, requirements = predictor_files(predictor, pin)
-    data |= {**metadata.files, METADATA_FILE: metadata.as_card()}
+    data, requirements = data_files(predictor, metadata)
     inputs = tuple(predictor.input_names) if predictor.schema.layout == "frame" else ()
     pins = tuple(sorted({*requirements, *filter(None, map(pin, BASE_PACKAGES))}))
     template, shared = model_template(inputs, json.dumps(predictor.labels), pins)

@@ -87,9 +87,10 @@ class StoredStudy:
         if self.record is None:
             return Settings.parse(given)
         stored = {name: v for name, v in self.record["settings"].items() if name != "experiment"}
+        defaults = Settings.parse({}).recorded()
         # The record holds the search space itself, and not only the name of its file.
         for name in sorted(set(options_with("may_change", "path")) - {"search_space"}):
-            stored[name] = self.tags.get(f"study.{name}") or None
+            stored[name] = self.tags.get(f"study.{name}") or defaults[name]
             if HIDDEN in (stored[name] or "") and name not in given:
                 raise InputError(
                     f"{stored[name]} was stored without its secret. Give it again, as "

@@ -14,20 +14,28 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric
 from mlflow_imbalance.evaluation.logged_metrics import baseline_metrics, prefixed, rule_metrics
 from mlflow_imbalance.model.predictor import Predictor
 from mlflow_imbalance.model.storage import FORMAT_VERSION
+from mlflow_imbalance.production.classifiers import NativeModel
+from mlflow_imbalance.production.metadata import ModelMetadata
 from mlflow_imbalance.production.study_metadata import final_metadata, study_metadata
 from mlflow_imbalance.redaction import redact
 from mlflow_imbalance.report.artifacts import Artifacts, make_artifacts
-from mlflow_imbalance.search.blend import Blend
+from mlflow_imbalance.search.blend import Blend, BlendMember
+from mlflow_imbalance.search.cross_validation import CVResult
 from mlflow_imbalance.search.final_model import FinalModel
 from mlflow_imbalance.search.fit_cache import FitCache
 from mlflow_imbalance.search.fitting import FitStats
 from mlflow_imbalance.search.fold_data import FoldData
 from mlflow_imbalance.search.problem import Problem
-from mlflow_imbalance.search.selection import blend_predictor, trial_predictor
+from mlflow_imbalance.search.selection import make_predictor
 from mlflow_imbalance.search.trials import Trial
 from mlflow_imbalance.settings import options_with
 from mlflow_imbalance.tracking.leaderboard import IMAGE_GRID_TAGS, image_grid_files
-from mlflow_imbalance.tracking.model_logging import MODEL_URI_TAG, log_model
+from mlflow_imbalance.tracking.model_logging import (
+    MODEL_URI_TAG,
+    TESTED_URI_TAG,
+    log_model,
+    with_tested_model,
+)
 from mlflow_imbalance.tracking.resume import COORDINATOR_TAG, coordinator_name
 from mlflow_imbalance.tracking.store import ROLE_TAG, Run, constraints_tag, reason_tag
 from mlflow_imbalance.tracking.study_record import (
@@ -133,7 +141,7 @@ class StudyLog:
     def _log_complete_trial(self, child: Run, trial: Trial, artifacts: Artifacts) -> None:
         assert trial.stats is not None
         fold_data, result = self.fold_data, trial.result
-        predictor = trial_predictor(self.problem, fold_data, self.fit_cache, trial, result)
+        predictor = self._predictor([BlendMember(trial, result.calibrator, 1.0)], result)
         scores = io.BytesIO()
         np.save(scores, self.fit_cache.scores(trial.fit_key))
         metrics, counts = class_counts(trial.stats, fold_data.labels)
@@ -141,6 +149,10 @@ class StudyLog:
         metrics |= {**prefixed("cv", result.metrics), "seconds": trial.seconds}
         params = trial.config.flat()
         self._log_candidate(child, trial.name, params, predictor, artifacts, metrics, files)
+
+    def _predictor(self, members: Sequence[BlendMember], result: CVResult) -> Predictor:
+        fits = [self.fit_cache.models(each.trial.fit_key) for each in members]
+        return make_predictor(self.problem, self.fold_data, members, fits, result)
 
     def _log_candidate(
         self,
@@ -166,7 +178,7 @@ class StudyLog:
         child = self.run.child(blend.name, {ROLE_TAG: "blend"})
         params: dict[str, Any] = {"learner": "blend"}
         params |= {f"blend.trial_{m.trial.number}": round(m.weight, 4) for m in blend.members}
-        predictor = blend_predictor(self.problem, data, self.fit_cache, blend)
+        predictor = self._predictor(blend.members, result)
         artifacts = make_artifacts(
             data.evaluated, blend.prediction, data.policy, result.rule, data.labels
         )
@@ -183,18 +195,32 @@ class StudyLog:
         child.log({"learner": "none"}, prefixed("cv", metrics), {STATE_TAG: "complete"})
         child.end()
 
-    def log_final_model(self, final: FinalModel) -> str:
-        """Logs the final model, its charts and its metrics to the study's run. Returns its URI."""
-        data, predictor, headline = self.fold_data, final.predictor, final.headline
+    def log_final_model(self, final: FinalModel) -> tuple[str, str]:
+        """Logs the final model, its charts and its metrics to the study's run.
+
+        Returns the URIs of the served and the tested model, which may be the same.
+        """
+        data, headline, rule = self.fold_data, final.headline, final.tested.predictor.rule
         files = make_artifacts(
-            headline.outcomes, headline.prediction, data.policy, predictor.rule, data.labels
+            headline.outcomes, headline.prediction, data.policy, rule, data.labels
         ).files
         self.run.log_files({f"{final.prefix}/{name}": content for name, content in files.items()})
-        metadata = final_metadata(self.metadata, self.problem, final)
-        uri = log_model(self.run, f"chosen · {final.name}", predictor, metadata)
-        tags = {MODEL_URI_TAG: uri, "imbalance.chosen": final.name}
-        self.run.log(metrics=final.metrics, tags=tags | constraints_tag(metadata.limits))
-        return uri
+        uri, tested_uri = log_served_and_tested(self.run, self.metadata, final)
+        tags = {MODEL_URI_TAG: uri, TESTED_URI_TAG: tested_uri, "imbalance.chosen": final.name}
+        limits = final.guarantee.as_dict(self.problem.roles) if final.guarantee else None
+        self.run.log(metrics=final.metrics, tags=tags | constraints_tag(limits))
+        return uri, tested_uri
+
+
+def log_served_and_tested(run: Run, shared: ModelMetadata, final: FinalModel) -> tuple[str, str]:
+    """Logs the served model, and the tested one if that is another. Returns both URIs."""
+    metadata, tested_uri = final_metadata(shared, final, final.tested), None
+    if final.served is not final.tested:
+        tested_uri = log_model(run, f"tested · {final.name}", final.tested.predictor, metadata)
+        tested = NativeModel(final.tested.predictor, metadata)
+        metadata = with_tested_model(final_metadata(shared, final, final.served), tested)
+    uri = log_model(run, f"chosen · {final.name}", final.predictor, metadata)
+    return uri, tested_uri or uri
 
 
 def class_counts(stats: FitStats, labels: Sequence[Any]) -> tuple[dict[str, float], dict[str, Any]]:

@@ -119,7 +119,7 @@ def changeable_options(problem: Problem) -> dict[str, str]:
     options["test_data"] = settings.test_data and problem.test and problem.test.source.name
     path = settings.cost_matrix
     options["cost_matrix"] = Path(path).expanduser().resolve() if isinstance(path, str) else None
-    return {name: "" if value is None else redact(str(value)) for name, value in options.items()}
+    return {name: redact(str(value)) if value else "" for name, value in options.items()}
 
 
 def require_same_settings(stored: Mapping[str, Any], settings: Settings) -> None:

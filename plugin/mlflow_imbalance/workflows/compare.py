@@ -11,13 +11,12 @@ from mlflow_imbalance.production.eval_set import (
     EvalSet,
     Evaluation,
     evaluate_outputs,
-    make_eval_set,
     run_model,
 )
 from mlflow_imbalance.production.gate import MIN_TO_COMPARE, paired_comparison
 from mlflow_imbalance.tracking.model_loading import StoredModel, require_external
 from mlflow_imbalance.tracking.store import RunContext
-from mlflow_imbalance.workflows.input_tables import Table, read_eval_set, read_test_set
+from mlflow_imbalance.workflows.input_tables import Table, held_out_eval_set, read_eval_set
 from mlflow_imbalance.workflows.results import (
     ComparedModel,
     ComparisonResult,
@@ -99,11 +98,10 @@ def largest_evaluation(
     native = [model.require_native("") for model in named.values() if model.is_native]
     if data is not None or not native:
         return evaluation_on(read_eval_set(native[0] if native else None, data, options))
-    evaluations, failures, unchecked = [], [], options.model_copy(update={"no_check": True})
+    evaluations, failures = [], []
     for model in {each.metadata.held_out: each for each in native}.values():
         try:
-            eval_set = make_eval_set(read_test_set(model), native[0], unchecked)
-            evaluations.append(evaluation_on(eval_set))
+            evaluations.append(evaluation_on(held_out_eval_set(model, native[0], options)))
         except InputError as error:
             failures.append(error)
     if not evaluations:

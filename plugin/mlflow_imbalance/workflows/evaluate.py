@@ -20,7 +20,7 @@ def evaluate(
 ) -> EvaluationResult:
     """Evaluates the model on `data`, and logs its metrics and report to a run."""
     eval_set = read_eval_set(model.classifier, data, options)
-    output = run_model(eval_set, model.classifier, threshold)
+    output = run_model(eval_set, model.classifier, threshold, all_rows)
     report = make_evaluation_report(
         model.title, eval_set, output, options.subgroups, threshold, all_rows
     )

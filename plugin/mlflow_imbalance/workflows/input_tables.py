@@ -189,10 +189,8 @@ def read_scoring_source(data: Table, model: Classifier | None, options: EvalOpti
     return ScoringFile(as_local_path(location), read_options, native).source(source_name(location))
 
 
-def read_test_set(model: Classifier | None) -> Source:
+def read_test_set(model: NativeModel) -> Source:
     """Reads a native model's test set again from its file, and checks that it is unchanged."""
-    if not isinstance(model, NativeModel):
-        raise InputError(f"Only a study's model records its test set. {DATA_HINT}")
     metadata, held = model.metadata, model.metadata.held_out
     if held is None:
         raise InputError(f"The model's study has no test set. {DATA_HINT}")
@@ -212,7 +210,7 @@ def read_test_set(model: Classifier | None) -> Source:
     with suppress(InputError):
         if rows[-1] < len(source.frame):
             source = take_rows(source, rows)
-            if is_unchanged(source, model, held):
+            if is_unchanged(source, model.tested or model, held):
                 return source
     raise InputError(f"{name} has changed since the study took its test set from it. {DATA_HINT}")
 
@@ -230,8 +228,15 @@ def read_eval_set(model: Classifier | None, data: Table | None, options: EvalOpt
     """Reads `data`, or else the model's test set, with its target, costs and constraints."""
     if data is not None:
         return make_eval_set(read_scoring_source(data, model, options), model, options)
+    if not isinstance(model, NativeModel):
+        raise InputError(f"Only a study's model records its test set. {DATA_HINT}")
+    eval_set, held = held_out_eval_set(model, model, options), model.metadata.held_out
+    return replace(eval_set, seed=held.seed, table_rows=held.table_rows) if held else eval_set
+
+
+def held_out_eval_set(model: NativeModel, reference: NativeModel, options: EvalOptions) -> EvalSet:
+    """Reads `model`'s test set, with the target, costs and constraints of `reference`."""
     # The study has already scored these rows, whatever they look like.
     unchecked = options.model_copy(update={"no_check": True})
-    eval_set = make_eval_set(read_test_set(model), model, unchecked)
-    held = model.metadata.held_out if model and model.metadata else None
-    return replace(eval_set, seed=held.seed, table_rows=held.table_rows) if held else eval_set
+    eval_set = make_eval_set(read_test_set(model), reference, unchecked)
+    return replace(eval_set, study_digest=model.metadata.data_digest)

@@ -10,7 +10,7 @@ from mlflow_imbalance.production.eval_set import CONSTRAINTS, COSTS, EvalOptions
 from mlflow_imbalance.report.text import describe_rule, metric_table
 from mlflow_imbalance.settings import DecisionOptions, flag_name
 from mlflow_imbalance.tracking.model_loading import StoredModel
-from mlflow_imbalance.tracking.model_logging import MODEL_URI_TAG, log_model
+from mlflow_imbalance.tracking.model_logging import MODEL_URI_TAG, log_model, with_tested_model
 from mlflow_imbalance.tracking.store import RunContext, constraints_tag
 from mlflow_imbalance.workflows.input_tables import Table, read_scoring_source, table_name
 from mlflow_imbalance.workflows.results import RetuneResult, RowCounts, warning_lines
@@ -34,6 +34,7 @@ def retune(
     source = None if data is None else read_scoring_source(data, old, options)
     new = retuning.retune(old, options, source, recalibrate, unset)
     predictor, metadata = new.model.predictor, new.model.metadata
+    metadata = with_tested_model(metadata, new.tested) if new.tested else metadata
     origin = f"models:/{stored.description.model_id}"
     name = f"retuned · {metadata.name.removeprefix('retuned · ')}"
     tags = {"imbalance.retuned_from": origin, "imbalance.study": metadata.study_run_id}

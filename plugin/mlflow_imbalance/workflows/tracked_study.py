@@ -54,16 +54,17 @@ MAX_QUEUED = 500
 
 @dataclass(frozen=True)
 class Published:
-    """Holds the ids and model URI of a logged study, and links to its leaderboard and report."""
+    """Holds the ids and model URIs of a logged study, and links to its leaderboard and report."""
 
     run_id: str
     experiment_id: str
     model_uri: str
+    tested_model_uri: str
     view_hint: str
     links: dict[str, str]
 
 
-def publish(log: StudyLog, result: StudyResult, model_uri: str) -> Published:
+def publish(log: StudyLog, result: StudyResult, uris: tuple[str, str]) -> Published:
     """Logs the study's report and subgroup metrics, and sets up its pages in the UI."""
     run = log.run
     model, study = study_context(result, log.fold_data)
@@ -71,7 +72,7 @@ def publish(log: StudyLog, result: StudyResult, model_uri: str) -> Published:
     run.log_files({REPORT_FILE: report_page(model, breakdowns, study)})
     run.log(metrics=prefixed(model.prefix, subgroup_metrics(breakdowns)))
     set_up_ui(log, model, study)
-    return Published(run.id, run.experiment_id, model_uri, view_hint(run), study_links(run))
+    return Published(run.id, run.experiment_id, *uris, view_hint(run), study_links(run))
 
 
 def set_up_ui(log: StudyLog, model: ModelContext, study: StudyContext) -> None:
@@ -306,7 +307,7 @@ def register_study(study: Run, result: StudyResult, model_uri: str) -> Promotion
     problem, test = result.problem, result.problem.test
     assert test is not None
     source = take_rows(test.source, test.rows)
-    sampling = problem.settings.seed, problem.test_source_size
+    sampling = problem.settings.seed, problem.test_source_size, problem.digest
     eval_set = EvalSet(source, test.outcomes, problem.roles, problem.policy, *sampling)
     with scoring_process() as process:
         request = PromotionRequest(problem.settings.register_as or "")
