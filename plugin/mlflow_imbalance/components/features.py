@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import chain, combinations, islice
 from typing import Any
 
@@ -27,7 +28,7 @@ from mlflow_imbalance.model.feature_steps import (
 # 64 columns make about 6,000 ratios, differences and products.
 MAX_PAIRED_COLUMNS, CANDIDATES_AT_ONCE = 64, 60
 KEPT_PAIRS, KEPT_RELATIVE, KEPT_PER_COLUMN = 32, 8, 5
-MAX_CROSSED_COLUMNS, MAX_CROSSES = 10, 48
+MAX_CROSSED_COLUMNS, MAX_CROSSES, MIN_LEVEL_GROWTH = 10, 48, 1.03
 MAX_RELATIVE_COLUMNS, MAX_RELATIVE_CATEGORIES = 6, 5
 # Bounds rows times crosses, and the rows that relative values are screened on.
 MAX_CELLS, MAX_SCREENED_ROWS = 2_000_000, 30_000
@@ -186,7 +187,16 @@ def crossed_columns(rows: TrainingRows) -> list[tuple[int, ...]]:
     columns = sorted(category_columns(rows), key=association, reverse=True)
     crosses = (combinations(columns[:MAX_CROSSED_COLUMNS], size) for size in (2, 3))
     most = min(MAX_CROSSES, max(MAX_CELLS // len(outcomes), MAX_CROSSED_COLUMNS))
-    return list(islice(chain(combinations(columns, 1), *crosses), most))
+    sample = rows.inputs.take(screened_rows(rows))
+    levels = cache(lambda cross: len(pd.unique(level_keys(sample, cross))))
+
+    def adds_levels(cross: tuple[int, ...]) -> bool:
+        """Tells whether a cross says more than its parts, as a city and its country do not."""
+        return levels(cross) > MIN_LEVEL_GROWTH * max(
+            map(levels, combinations(cross, len(cross) - 1))
+        )
+
+    return list(islice(chain(combinations(columns, 1), filter(adds_levels, chain(*crosses))), most))
 
 
 def fit_rates(params: Params, rows: TrainingRows) -> tuple[RateFeatures, Floats]:

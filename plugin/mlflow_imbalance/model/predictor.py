@@ -24,6 +24,8 @@ from .serialization import Serialized, stored
 
 # Small enough that a block's matrices stay in the processor's cache while every tree reads them.
 BLOCK_ROWS = 4096
+Matrices = dict[tuple[bytes, View | None], Any]
+"""Caches some rows' encodings by encoder and view. The view None has their prepared inputs."""
 
 
 @stored("fold_model")
@@ -36,11 +38,13 @@ class FoldModel:
     scorer: Scorer
     offset: Floats | float
 
-    def score(self, inputs: Inputs, matrices: dict[tuple[bytes, View], Any]) -> Floats:
+    def score(self, inputs: Inputs, matrices: Matrices) -> Floats:
         """Returns raw scores. `matrices` is a cache, so that a blend's members share encodings."""
-        key = (self.encoder.digest, self.view)
+        prepared, key = (self.encoder.digest, None), (self.encoder.digest, self.view)
+        if prepared not in matrices:
+            matrices[prepared] = self.encoder.prepare(inputs)
         if key not in matrices:
-            matrices[key] = self.encoder.encode(inputs, self.view)
+            matrices[key] = self.encoder.matrix(matrices[prepared], self.view)
         return self.scorer(matrices[key]) + self.offset
 
 
@@ -59,7 +63,7 @@ class Member:
     def __reduce__(self) -> tuple[Any, ...]:
         return Member, (self.fit, self.calibrator, self.weight)
 
-    def probability(self, inputs: Inputs, matrices: dict[tuple[bytes, View], Any]) -> Floats:
+    def probability(self, inputs: Inputs, matrices: Matrices) -> Floats:
         scores = np.concatenate([model.score(inputs, matrices) for model in self.models])
         calibrated = self.calibrator(scores)
         return calibrated.reshape(len(self.models), len(inputs), *scores.shape[1:]).mean(axis=0)
@@ -106,7 +110,7 @@ class Predictor:
             return np.concatenate([first, *pool.map(self._block_probability, blocks)])
 
     def _block_probability(self, inputs: Inputs) -> Floats:
-        matrices: dict[tuple[bytes, View], Any] = {}
+        matrices: Matrices = {}
         each = [member.probability(inputs, matrices) for member in self.members]
         if self.final_calibrator is None:
             return shift_prior(each[0], self.prior_shift)

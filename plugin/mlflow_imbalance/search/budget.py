@@ -7,7 +7,7 @@ from joblib import cpu_count
 
 from mlflow_imbalance.model.predictor import BLOCK_ROWS
 from mlflow_imbalance.search.problem import Problem
-from mlflow_imbalance.search.refit import will_refit
+from mlflow_imbalance.search.refit import thread_count, will_refit
 from mlflow_imbalance.search.trials import BestTrials, Trial
 
 MAX_TIMEOUT = 3600.0
@@ -36,7 +36,7 @@ class Budget:
         self._best = BestTrials(LIKELY_MEMBERS)
         self._failures = 0
         self._checks_entities = problem.entity is not None
-        self._refit_share = refit_share(problem)
+        self._refit_share, self._threads = refit_share(problem), thread_count(problem)
         binary = len(problem.counts) == 2
         self._evaluations = BINARY_EVALUATIONS if binary else MULTICLASS_EVALUATIONS
 
@@ -53,13 +53,12 @@ class Budget:
         blended = 0 if self.settings.no_blend else min(USUAL_BLEND_SIZE, len(per_row)) - 1
         model_per_row = per_row[0] + blended * sum(per_row) / len(per_row)
         scoring = self._rows_per_core * model_per_row
-        best = self._best.trials[0].stats
-        checking = best.seconds if best and self._checks_entities else 0.0
         fits = [each.stats.seconds for each in self._best.trials if each.stats]
-        all_fits = fits[0] + blended * sum(fits) / len(fits)
-        refitting = self._refit_share * max(fits[0], all_fits / cpu_count())
+        checking = fits[0] if self._checks_entities else 0.0
+        refits = self._refit_share * (fits[0] + blended * sum(fits) / len(fits))
+        fitting = max(checking, self._refit_share * fits[0], (checking + refits) / self._threads)
         evaluating = self._evaluations * min(self._evaluation_seconds)
-        return FIXED_CLOSING_SECONDS + evaluating + scoring + checking + refitting
+        return FIXED_CLOSING_SECONDS + evaluating + scoring + fitting
 
     def seconds_left(self) -> float | None:
         """Returns the time left for trials; None without a limit, or until a trial completes."""

@@ -1,7 +1,13 @@
 """Builds the models to test and to serve, sets their thresholds, and scores the test set once."""
 
 import math
+import sys
+import warnings
+from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
+
+from joblib import Parallel, delayed
+from threadpoolctl import threadpool_limits
 
 from mlflow_imbalance.data.outcomes import Outcomes
 from mlflow_imbalance.data.subsets import Subset
@@ -30,7 +36,13 @@ from mlflow_imbalance.search.cross_validation import fit_calibrator_and_rule, on
 from mlflow_imbalance.search.fit_cache import FitCache
 from mlflow_imbalance.search.fold_data import FoldData
 from mlflow_imbalance.search.problem import Problem
-from mlflow_imbalance.search.refit import refit_data, refit_trials, will_refit, with_all_rows
+from mlflow_imbalance.search.refit import (
+    refit_data,
+    refit_trials,
+    thread_count,
+    will_refit,
+    with_all_rows,
+)
 from mlflow_imbalance.search.selection import Selection, make_predictor, select
 from mlflow_imbalance.search.study import Study
 from mlflow_imbalance.search.trials import Trial
@@ -135,7 +147,7 @@ def refitted_model(problem: Problem, study: Study, selection: Selection) -> Fitt
     """Fits the chosen trials on all rows that may be learnt, and returns them as one model."""
     problem, cache = with_all_rows(problem), study.fit_cache
     data, trials = refit_data(problem, study.fold_data), [m.trial for m in selection.members]
-    fits = refit_trials(data, study.fold_data, trials, cache, problem.settings.jobs)
+    fits = refit_trials(data, study.fold_data, trials, cache, thread_count(problem))
     return fitted_model(problem, data, cache, selection, fits)
 
 
@@ -162,7 +174,18 @@ def finalize(
     """Builds the selected model, and computes the metrics that the study reports."""
     data, policy, seed = study.fold_data, problem.policy, problem.settings.seed
     evaluated, prediction = data.evaluated, selection.chosen[1]
-    served, tested, refit_error = served_and_tested(problem, study, selection)
+    with (
+        warnings.catch_warnings(action="ignore"),
+        redirect_stdout(sys.stderr),
+        threadpool_limits(1),
+    ):
+        # Learners are fitted in this process from here on, and a user's own may warn or print.
+        tasks = [
+            delayed(served_and_tested)(problem, study, selection),
+            delayed(score_new_entities)(problem, data, selection.best),
+        ]
+        models, new_entities = Parallel(thread_count(problem), backend="threading")(tasks)
+    served, tested, refit_error = models
     if problem.threshold_set is not None:
         decision = tested.predictor.rule.decide(tested.tuning_probability, evaluated.amounts)
         prediction = replace(prediction, decision=decision)
@@ -171,7 +194,6 @@ def finalize(
     test = predict_subset(tested.predictor, problem.test) if problem.test else None
     cv = metrics_with_intervals(evaluated, prediction, policy, seed, int(problem.counts.sum()))
     cv |= correct_for_selection(cv, problem, selection.optimism)
-    new_entities = score_new_entities(problem, data, selection.best)
     cv |= new_entities.metrics if new_entities else {}
     metrics = prefixed("cv", cv) | rule_metrics(served.predictor)
     if test is not None:

@@ -40,6 +40,7 @@ class FitStats:
     counts_before, counts_after : The training rows of each class before and after subsampling and
         resampling, averaged over the folds.
     stages : The stage at which an iterative learner was stopped; None for other learners.
+    seconds : The CPU time, since the first trials share the cores with the study's start-up.
     """
 
     counts_before: list[float]
@@ -178,7 +179,7 @@ def fit_trial(data: FoldData, config: TrialConfig, best_scores: Scores | None) -
     Those are the fold models, except with time-series folds, where one more model is fitted on all
     rows. Raises `TrialPruned` if the first folds are clearly behind `best_scores`.
     """
-    started, count = time.perf_counter(), len(data.folds.splits)
+    started, count = time.thread_time(), len(data.folds.splits)
     fits: list[FoldFit] = []
     first = 1
     if best_scores is not None and count > FOLDS_BEFORE_PRUNING:
@@ -200,7 +201,7 @@ def fit_trial(data: FoldData, config: TrialConfig, best_scores: Scores | None) -
         np.mean([fit.counts_before for fit in fits], axis=0).tolist(),
         np.mean([fit.counts_after for fit in fits], axis=0).tolist(),
         stage if fits[0].iterative else None,
-        time.perf_counter() - started,
+        time.thread_time() - started,
         per_row,
     )
     return Fit(scores, packed, stats)

@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from mlflow_imbalance.components.boosting import BOOSTERS
-from mlflow_imbalance.components.forests import FORESTS
 from mlflow_imbalance.components.preprocessing import MAX_INDICATORS
 from mlflow_imbalance.components.search_space import NONE, Choice, SearchSpace, TrialConfig
 from mlflow_imbalance.model.array_types import Ints
@@ -21,7 +19,6 @@ FIRST_ROW_ROUNDS = 8_000_000
 MIN_PAIRED_RATIO = 0.3
 # Values of `max_negatives`.
 FEW, SOME, MANY = 5_000, 20_000, 80_000
-TREE_LEARNERS = {*BOOSTERS, *FORESTS}
 # The trials that compare feature steps follow this many others.
 BEFORE_FEATURES = 2
 Values = dict[str, Any]
@@ -113,8 +110,8 @@ def starting_configs(data: FoldData) -> Iterator[TrialConfig]:
     has_rates = "rates" in data.space.entries["features"] and not data.folds.is_time_series
     for position, each in enumerate(configs):
         name, params = each.learner.name, each.learner.params
-        if many_levels and has_rates and position > 0 and name in TREE_LEARNERS:
-            # Trees are slow on the one-hot columns that rates replace.
+        if many_levels and has_rates and position > 0:
+            # Rates replace one-hot columns, which are slow and cover only the commonest levels.
             each = replace(each, features=Choice("rates", {}))
         elif many_levels and name == "lightgbm" and "extra_trees" in params:
             each = replace(each, learner=Choice(name, {**params, "categories": "native"}))

@@ -1,14 +1,10 @@
 """Fits the chosen trials once more, on all the rows that the served model may learn from."""
 
-import sys
-import warnings
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from dataclasses import replace
 
 import numpy as np
 from joblib import Parallel, cpu_count, delayed
-from threadpoolctl import threadpool_limits
 
 from mlflow_imbalance.data.features import fit_schema
 from mlflow_imbalance.data.subsets import make_subset
@@ -28,6 +24,11 @@ def will_refit(problem: Problem) -> bool:
     """Tells whether the study refits. A time-series trial already ends with one fit on its rows."""
     is_redundant = problem.folds.is_time_series and not problem.splits_off_test
     return not (problem.settings.no_refit or is_redundant)
+
+
+def thread_count(problem: Problem) -> int:
+    """Returns how many models to fit at once. A user's own pipeline may not be thread-safe."""
+    return 1 if problem.schema.keeps_raw else min(problem.settings.jobs or cpu_count(), cpu_count())
 
 
 def with_all_rows(problem: Problem) -> Problem:
@@ -75,7 +76,7 @@ def refit_data(problem: Problem, tuned_on: FoldData) -> FoldData:
 
 
 def refit_trials(
-    data: FoldData, tuned_on: FoldData, trials: Sequence[Trial], cache: FitCache, jobs: int | None
+    data: FoldData, tuned_on: FoldData, trials: Sequence[Trial], cache: FitCache, threads: int
 ) -> list[Serialized]:
     """Fits each trial on all rows of `data`, and returns its one model.
 
@@ -86,15 +87,8 @@ def refit_trials(
         stages = trial.stats.stages if trial.stats else None
         return FoldFit(data, trial.config, len(data.folds.splits)).model(stages or 1)
 
-    # A user's own pipeline may not be safe to fit in several threads, and may print.
-    threads = 1 if data.schema.keeps_raw else min(jobs or cpu_count(), cpu_count())
     slowest_first = sorted(trials, key=lambda each: -each.stats.seconds if each.stats else 0)
-    with (
-        warnings.catch_warnings(action="ignore"),
-        redirect_stdout(sys.stderr),
-        threadpool_limits(1),
-    ):
-        fitted = Parallel(threads, backend="threading")(map(delayed(fit), slowest_first))
+    fitted = Parallel(threads, backend="threading")(map(delayed(fit), slowest_first))
     by_number = {trial.number: model for trial, model in zip(slowest_first, fitted, strict=True)}
     models = [by_number[trial.number] for trial in trials]
     if data.folds.is_time_series:

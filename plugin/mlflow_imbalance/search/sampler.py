@@ -1,9 +1,11 @@
 """Proposes trial configs, with Optuna. A proposal depends only on its number and its history."""
 
 import itertools
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +15,14 @@ from optuna.exceptions import ExperimentalWarning
 from optuna.trial import FrozenTrial, TrialState
 
 from mlflow_imbalance.components.ranges import OneOf, Range
-from mlflow_imbalance.components.search_space import SearchSpace, TrialConfig, proposal_values
+from mlflow_imbalance.components.search_space import (
+    Choice,
+    SearchSpace,
+    TrialConfig,
+    proposal_values,
+)
 from mlflow_imbalance.decision.policy import Objective
+from mlflow_imbalance.evaluation.intervals import paired_effect
 from mlflow_imbalance.search.fold_data import FoldData
 from mlflow_imbalance.search.portfolio import plan
 from mlflow_imbalance.search.trials import Trial, rank_trials
@@ -27,13 +35,16 @@ STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed"
 class Sampler:
     """Proposes configs by TPE, at random or from a grid.
 
-    With TPE, `planned` holds the portfolio's starting and ablation configs by trial number.
+    With TPE, `planned` holds the portfolio's starting and ablation configs by trial number. Those
+    in `independent` need no history. A trial's history ends `lag` trials before it.
     """
 
-    def __init__(self, data: FoldData, sampler: str) -> None:
+    def __init__(self, data: FoldData, sampler: str, lag: int) -> None:
         self.space, self.seed, self.kind = data.space, data.seed, sampler
         self.objective = data.policy.objective
         self.planned: dict[int, TrialConfig] = {}
+        self.independent: set[int] = set()
+        self._feature_trials: list[int] = []
         self._grid = enumerate(self.space.grid())
         if sampler == "tpe":
             starts, pairs = plan(data)
@@ -41,13 +52,24 @@ class Sampler:
             paired = dict(zip(paired_numbers, pairs, strict=False))
             other_numbers = (number for number in itertools.count() if number not in paired)
             self.planned = dict(zip(other_numbers, starts, strict=False)) | paired
+            self._feature_trials = [
+                number
+                for number, config in self.planned.items()
+                if config.features != starts[0].features
+                and replace(config, features=starts[0].features) == starts[0]
+            ]
+            known_from = max(self._feature_trials, default=math.inf) + lag
+            self.independent = {n for n in self.planned if n < known_from or n in paired}
 
     def propose(self, number: int, history: list[Trial]) -> TrialConfig | None:
         """Returns a trial's config, or None once a grid is exhausted. Numbers must increase."""
         if self.kind == "grid":
             return next((config for position, config in self._grid if position == number), None)
-        if number in self.planned:
+        if number in self.independent:
             return self.planned[number]
+        if number in self.planned:
+            config = self.planned[number]
+            return replace(config, features=self._winning_features(history) or config.features)
         seed = int(np.random.SeedSequence([self.seed, number]).generate_state(1)[0])
         with quiet_optuna():
             if self.kind == "random":
@@ -56,6 +78,17 @@ class Sampler:
                 study = self._tpe_study(history, seed)
             pending = study.ask()
             return self.space.sample(lambda name, domain: suggest(pending, name, domain))
+
+    def _winning_features(self, history: list[Trial]) -> Choice | None:
+        """Returns the best feature step, if it made the first trial significantly better."""
+        compared = rank_trials([t for t in history if t.number in (0, *self._feature_trials)])
+        first = next((trial for trial in compared[1:] if trial.number == 0), None)
+        if first is None:
+            return None
+        best, plain = compared[0].result.rank_key, first.result.rank_key
+        gain, draws = best.score - plain.score, best.in_bag - plain.in_bag
+        effect = paired_effect(gain, draws, sign=1, family=len(self._feature_trials))
+        return compared[0].config.features if effect.low > 0 else None
 
     def _tpe_study(self, history: list[Trial], seed: int) -> optuna.Study:
         """Returns a new Optuna study that holds `history`, with each trial's rank as its value."""

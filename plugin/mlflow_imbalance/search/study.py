@@ -83,8 +83,8 @@ class Study:
     ) -> None:
         self.fold_data, self.settings, self.workers = data, settings, workers
         self.fit_cache, self.budget, self.render = fit_cache, budget, render
-        self.sampler = Sampler(data, settings.sampler)
         self.lag = LAG_OF_ONE_WORKER if workers.count == 1 else LAG_PER_WORKER * workers.count
+        self.sampler = Sampler(data, settings.sampler, self.lag)
         self.finished: dict[int, Trial] = {}
         self._by_fit: dict[str, Trial] = {}
         self._history = History()
@@ -160,7 +160,7 @@ class Study:
         independent = self.settings.sampler != "tpe" and self.settings.no_prune
         unfinished = len(self._running) + sum(map(len, self._waiting_for_fit.values()))
         has_room = unfinished < QUEUE_LAGS * self.lag
-        return has_room and (independent or number in self.sampler.planned)
+        return has_room and (independent or number in self.sampler.independent)
 
     def _ask(self, number: int) -> None:
         config = self.sampler.propose(number, self._history.trials)

@@ -1,6 +1,5 @@
 """Measures how much of a study's score comes from memorising entities, such as customers."""
 
-import warnings
 from dataclasses import dataclass, replace
 
 from mlflow_imbalance.decision.policy import Policy
@@ -51,8 +50,7 @@ def score_new_entities(problem: Problem, data: FoldData, best: Trial) -> NewEnti
     try:
         folds = problem.splitter.folds(outcomes, len(data.folds.splits))
         grouped = replace(data, outcomes=outcomes, folds=folds, policy=policy)
-        with warnings.catch_warnings(action="ignore"):
-            scores = fit_trial(grouped, best.config, None).scores
+        scores = fit_trial(grouped, best.config, None).scores
     except (ValueError, ArithmeticError):
         # Too few entities hold the rare class, or a user's pipeline refuses unseen levels.
         return score
