@@ -23,6 +23,7 @@ from mlflow_imbalance.model.rules import Cost, Costs
 from mlflow_imbalance.settings import DecisionOptions
 
 LOGISTIC = {"learners": {"logistic": {"scaling": "standard"}}, "calibrations": ["sigmoid"]}
+MIXED = {"learners": {"lightgbm": {}, "extra_trees": {"n_estimators": 40}, "logistic": {}}}
 TREES = {
     "learners": {
         "tree": {
@@ -129,6 +130,8 @@ def coverage_line(
         options = {
             "cost_fp": 1,
             "cost_fn": option,
+            # The intervals are those of the tested model.
+            "no_refit": True,
             "prevalence": sampled_at and simulation.prevalence,
         }
         if time is None:
@@ -159,6 +162,44 @@ def harder_coverage(repeats):
     coverage_line(Simulation(0.005, 2.0), repeats(200), 50, sampled_at=0.1)
     coverage_line(Simulation(0.2, 1.5), repeats(200), 5, group_size=4)
     coverage_line(Simulation(0.2, 1.5), repeats(200), 5, group_size=4, time="moment")
+
+
+@without_intervals()
+def refit(repeats):
+    print("Blends of boosting, a forest and a linear model, at 4,000 rows and 5% positives")
+    simulation, options = Simulation(0.05, 2.0), {"search_space": MIXED, "trials": 3, "cv": 3}
+    for time_column in (None, "moment"):
+
+        def fitted(seed, time_column=time_column, **more):
+            X, y, _ = simulation.draw(4000, seed)
+            X = X.assign(moment=np.arange(len(y))) if time_column else X
+            return study(X, y, seed, time=time_column, **options, **more)
+
+        for name, no_refit in (("tested", True), ("refit", False)):
+            results = []
+            for seed in range(repeats(30)):
+                search = fitted(seed, cost_fp=1, cost_fn=10, no_refit=no_refit)
+                probability, alerts = predictions(search, simulation)
+                expected = np.average(probability[alerts], weights=simulation.weight[alerts])
+                results.append(
+                    [
+                        simulation.ranking(probability)["average_precision"],
+                        simulation.weight @ probability / simulation.prevalence,
+                        expected / simulation.rates(alerts)["precision"],
+                        simulation.cost(alerts, 10) / simulation.bayes_cost(10) - 1,
+                    ]
+                )
+            ap, overall, among_alerts, excess = np.mean(results, axis=0)
+            print(
+                f"  {name}, time={time_column}: AP {ap:.3f}; probability over the truth "
+                f"{overall:.2f}, among alerts {among_alerts:.2f}; cost over the Bayes rule's "
+                f"{excess:+.1%}, worst {np.max(results, axis=0)[-1]:+.1%}"
+            )
+        studies = (fitted(seed, min_recall=0.7) for seed in range(repeats(100)))
+        recall = np.array(
+            [simulation.rates(predictions(s, simulation)[1])["recall"] for s in studies]
+        )
+        print(f"  refit, time={time_column}: recall of 0.7 held in {np.mean(recall >= 0.7):.0%}")
 
 
 def selection(repeats):
@@ -208,7 +249,7 @@ def speed(repeats):
 
 
 USUAL = [costs, constraints, coverage, speed]
-SECTIONS = {f.__name__: f for f in [*USUAL, harder_constraints, harder_coverage, selection]}
+SECTIONS = {f.__name__: f for f in [*USUAL, harder_constraints, harder_coverage, refit, selection]}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -273,3 +273,20 @@ def test_a_default_study_compares_each_step_early_and_reports_it(store):
     page = mlflow.artifacts.load_text(f"runs:/{fitted.run_id_}/report.html")
     assert answer in page
     assert "against its &lt;b&gt;product&lt;/b&gt;</li>" in page
+
+
+def test_a_cross_that_adds_no_levels_is_left_out():
+    table = sales().assign(country=lambda t: t["region"].str[-1].add(" land"))
+    space = {"learners": BOOSTER, "features": ["rates"]}
+    names = search(table, search_space=space).predictor_.members[0].models[0].encoder.features.names
+    assert any("seller" in name and "region" in name for name in names)
+    assert not any("country" in name and "region" in name for name in names)
+
+
+@pytest.mark.parametrize(("signal", "adopted"), [("relative", "relative"), (None, "none")])
+def test_later_starting_trials_take_a_step_that_clearly_won(signal, adopted):
+    table = sales(signal, rows=2500)
+    table["product"] = table["product"].str[1:].astype(int)
+    space = {"learners": BOOSTER | {"logistic": {}, "svc": {}}, "features": ["none", "relative"]}
+    trials = search(table, search_space=space, trials=6, cv=3).cv_results_
+    assert trials["param_features"] == ["none", "none", "relative", "none", adopted, adopted]
