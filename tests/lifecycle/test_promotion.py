@@ -204,7 +204,7 @@ def test_the_champion_may_be_an_external_model(train, promote, store, name, tmp_
 @pytest.mark.slow
 def test_an_external_challenger_is_held_to_the_champions_costs(train, promote, tmp_path, file):
     promote(train(TABLE, cost_fp="1", cost_fn="19"))
-    fitted = LogisticRegression().fit(TABLE[FEATURES], TABLE["target"])
+    fitted = LogisticRegression().fit(OLD[FEATURES], OLD["target"])
     found = promote(saved_sklearn(fitted, tmp_path / "theirs"), "--data", file(NEW))
     assert (found["metric"], found["verdict"]) == ("cost", "worse")
 

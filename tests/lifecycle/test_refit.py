@@ -122,6 +122,7 @@ def test_the_rows_that_prove_a_constraint_fit_nothing_and_set_the_refits_thresho
         assert unused["id"].min() > table["id"][list(by_refit)].max()
         unused = unused[unused["id"] > table["id"][list(by_refit)].max() + 20]
     assert f"set on {len(unused):,} rows" in fitted.limits_["text"]
+    assert "Each has its own threshold" in fitted.summary_
     alerts = fitted.predict(unused.assign(row=0))[unused["target"] == 1]
     assert alerts.mean() == pytest.approx(fitted.limits_["checks"][0]["observed"])
 
@@ -193,7 +194,7 @@ def test_rows_that_only_the_refit_has_learnt_are_scored_by_the_tested_model(
     assert (found["data"]["rows"], found["data"]["excluded"]) == (1800, 1200)
     expected = average_precision_score(rows["target"], probability)
     assert found["metrics"]["eval/average_precision"] == pytest.approx(expected)
-    assert "has learnt 300 of these rows" in found["warnings"][0]
+    assert "300 of these rows may not be new to it" in found["warnings"][0]
     assert not cli("evaluate", uri, file(NEW), "--json").json["warnings"]
     everything = cli("evaluate", uri, file(TABLE), "--all-rows", "--json").json
     assert everything["metrics"]["eval/average_precision"] > 0.99
@@ -257,3 +258,46 @@ def test_the_gate_refuses_a_refit_that_disagrees_with_the_tested_model(
     with pytest.warns(UserWarning, match=f"refit disagrees with the tested model.*{reason}"):
         fitted = search(table.assign(day=np.arange(3000)), time="day", track=True, register=name)
     assert not fitted.promotion_.promoted
+
+
+def coarse_table(columns, rows=3000, seed=0):
+    """Has so few distinct rows that nearly all of them repeat."""
+    table = gaussian_table(rows, 0.06, shift=0.5, seed=seed)
+    return np.floor(table.iloc[:, :columns].clip(-1.5, 1.5)).assign(target=table["target"])
+
+
+@pytest.mark.parametrize("columns", [3, 4])
+def test_where_most_rows_repeat_the_refit_is_never_scored_on_its_test_rows(
+    train, cli, file, columns
+):
+    table = coarse_table(columns)
+    refit, tested = (train(table, search_space=MEMORISER, no_refit=each) for each in (False, True))
+    rows = pd.concat([held_out(refit, table), coarse_table(columns, 1000, seed=1)])
+    first, second = cli("compare", refit, tested, "--data", file(rows), "--json").json["models"]
+    assert first["metrics"] == pytest.approx(second["metrics"], rel=0.01, abs=0.003)
+
+
+def test_training_rows_that_only_the_refits_hashes_detect_are_left_out(train, cli, file):
+    table = coarse_table(4)
+    rows = pd.concat([table, coarse_table(4, 1500, seed=1)])
+    found = cli("evaluate", train(table, search_space=MEMORISER), file(rows), "--json").json
+    assert found["data"]["excluded"] >= 2300
+
+
+def test_the_gate_also_tries_the_refits_own_threshold(store, monkeypatch, name, cli, file):
+    refitted = final_model.refitted_model
+
+    def stricter(*arguments):
+        model = refitted(*arguments)
+        rule = replace(model.predictor.rule, threshold=0.6)
+        return replace(model, predictor=replace(model.predictor, rule=rule))
+
+    monkeypatch.setattr(final_model, "refitted_model", stricter)
+    table = gaussian_table(4000, 0.1, shift=2)
+    fitted = search(table, min_precision=0.4, track=True)
+    options = "--name", name, "--data", file(table), "--target", "target", "--floor", "recall=0.6"
+    found = cli("promote", fitted.model_uri_, *options, "--json").json
+    assert found["metrics"]["challenger/recall"] > 0.6
+    assert not found["promoted"]
+    assert "but not with the refit's. Its recall" in found["reason"]
+    assert cli("promote", fitted.tested_model_uri_, *options).status == 0

@@ -27,6 +27,7 @@ from mlflow_imbalance.model.rules import Rule
 from mlflow_imbalance.model.schema import Inputs, numbered_names
 from mlflow_imbalance.model.storage import METADATA_FILE, read_json, read_predictor
 from mlflow_imbalance.production.metadata import TESTED_MODEL_FILE, ModelMetadata
+from mlflow_imbalance.production.training_rows import RowHashes
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,9 @@ class ModelOutput:
     rule : Its decision rule, where that is known and is for the same positive class.
     threshold_source : Whether its decisions are its own, follow from the costs alone, or use a
         threshold that would make a comparison unfair, such as a library's default of 0.5.
+    row_hashes : A native model's hashes of the rows that it was run on.
     refit_prediction : A refit's own prediction, if its tested model scored some of the rows.
+    at_refit_threshold : `prediction` with the refit's threshold, if a constraint gave it its own.
     """
 
     prediction: Prediction
@@ -50,11 +53,16 @@ class ModelOutput:
     rule: Rule | None = None
     notes: Sequence[str] = ()
     threshold_source: Literal["own", "costs", "unfair"] = "own"
+    row_hashes: RowHashes | None = None
     refit_prediction: Prediction | None = None
+    at_refit_threshold: Prediction | None = None
 
     def take(self, rows: Ints) -> "ModelOutput":
-        refit = self.refit_prediction and self.refit_prediction.take(rows)
-        return replace(self, prediction=self.prediction.take(rows), refit_prediction=refit)
+        """Returns the output with its predictions of only these rows."""
+        taken: dict[str, Any] = {
+            n: v.take(rows) for n, v in vars(self).items() if isinstance(v, Prediction)
+        }
+        return replace(self, **taken)
 
     def with_note(self, note: str) -> "ModelOutput":
         return replace(self, notes=[*self.notes, note])
@@ -180,7 +188,7 @@ class NativeModel(Classifier):
                     f"{roles.labels[1]!r} as the positive class."
                 )
         hashes = self.metadata.row_hashes(source, inputs, y, roles)
-        return replace(output, trained_on=self.metadata.was_trained_on(hashes))
+        return replace(output, trained_on=self.metadata.was_trained_on(hashes), row_hashes=hashes)
 
 
 def drop_role_columns(table: pd.DataFrame, roles: Roles) -> pd.DataFrame:

@@ -26,6 +26,7 @@ from mlflow_imbalance.production.batch_check import check_batch
 from mlflow_imbalance.production.classifiers import Classifier, ModelOutput, NativeModel
 from mlflow_imbalance.production.external_outputs import with_fair_threshold
 from mlflow_imbalance.production.metadata import SINGLE_ROLES, ModelMetadata
+from mlflow_imbalance.production.tested_model import with_tested_scores
 from mlflow_imbalance.report.text import metric_table, target_equals
 from mlflow_imbalance.settings import (
     BatchOptions,
@@ -226,31 +227,11 @@ def run_model(
     output = model.predict_output(eval_set.source, eval_set.roles, eval_set.outcomes.y)
     if not isinstance(model, NativeModel):
         return with_fair_threshold(output, eval_set.outcomes, eval_set.policy, threshold)
-    return output if all_rows else with_tested_scores(eval_set, model, output)
-
-
-def with_tested_scores(eval_set: EvalSet, model: NativeModel, output: ModelOutput) -> ModelOutput:
-    """Lets a refit's tested model score the rows that only the refit has learnt."""
-    assert output.trained_on is not None
-    # Hashes cannot always tell a test row from a new row with the same values.
-    learnt = output.trained_on | (eval_set.study_digest == model.metadata.data_digest)
-    if not learnt.any() or model.tested is None:
+    if all_rows:
         return output
-    tested = model.tested.predict_output(eval_set.source, eval_set.roles, eval_set.outcomes.y)
-    assert tested.trained_on is not None
-    held_out = learnt & ~tested.trained_on
-    output = replace(output, trained_on=tested.trained_on)
-    if not held_out.any():
-        return output
-    refit, only_tested = output.prediction, (held_out | tested.trained_on).all()
-    return replace(
-        output,
-        prediction=tested.prediction.where(held_out, refit),
-        rule=tested.rule if only_tested or tested.rule == output.rule else None,
-        refit_prediction=refit,
-    ).with_note(
-        f"It is a refit that has learnt {held_out.sum():,} of these rows, so they are scored by "
-        "the model that its study tested, which has not."
+    is_test_set = eval_set.study_digest == model.metadata.data_digest
+    return with_tested_scores(
+        output, model, eval_set.source, eval_set.roles, eval_set.outcomes, is_test_set
     )
 
 

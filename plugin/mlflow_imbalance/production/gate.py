@@ -205,6 +205,14 @@ def run_gate(evaluation: Evaluation, criteria: GateCriteria) -> GateResult:
         failures.append("It gives practically the same probability to every row.")
     failures += filter(None, (bound.violation(metrics[CHALLENGER]) for bound in criteria.bounds))
     failures += filter(None, [refit_disagreement(evaluation.eval_set, output)])
+    if result.passed and not failures and output.at_refit_threshold is not None:
+        served = ModelOutput(output.at_refit_threshold, rule=output.rule)
+        again = run_gate(
+            replace(evaluation, output={**evaluation.output, CHALLENGER: served}), criteria
+        )
+        if not again.passed:
+            finding = "It passes with the tested model's threshold, but not with the refit's."
+            failures.append(f"{finding} {again.reason}")
     if failures:
         reasons = failures if result.passed else [result.reason, *failures]
         result = replace(result, passed=False, reason=" ".join(reasons))
@@ -221,7 +229,8 @@ def refit_disagreement(eval_set: EvalSet, output: ModelOutput) -> str | None:
     refit, tested = output.refit_prediction, output.prediction
     if refit is None:
         return None
-    start, hint = "Its refit disagrees with the tested model", "Promote that model instead."
+    start = "Its refit disagrees with the tested model"
+    hint = "Supply --data with new rows, which test the refit itself."
     loss = paired_comparison(eval_set, refit, tested, "log_loss")
     tested_loss = float(Metrics(eval_set.outcomes, tested, eval_set.policy)["log_loss"][0])
     if loss.low > MAX_REFIT_LOSS * tested_loss:

@@ -16,6 +16,8 @@ from mlflow_imbalance.model.serialization import pack_arrays, unpack_arrays
 # index, so that of a large table is kept to about two bytes a row.
 SMALL_TABLE, SPARE_BITS_IF_SMALL, SPARE_BITS = 20_000, 26, 13
 EXCESS_P_VALUE = 0.001
+# If this share of every class repeats by chance, the test for training rows may well miss them.
+MANY_REPEATS = 0.2
 
 Hashes = NDArray[np.uint64]
 NO_GROUP = 0
@@ -84,8 +86,30 @@ class TrainingRowIndex:
             float(stored["until"]) if "until" in stored else None,
         )
 
-    def covers(self, row_hashes: RowHashes) -> Mask:
-        """Returns which rows count as trained on: by date or group where known, else by value."""
+    def covers(self, row_hashes: RowHashes, overlaps: bool = False) -> Mask:
+        """Returns which rows count as trained on: by date or group where known, else by value.
+
+        `overlaps` says that some of them are known to be training rows.
+        """
+        covered, rest = self._by_date_or_group(row_hashes)
+        keys = row_keys(row_hashes, self.bits, len(self.natural))[rest]
+        covered[rest] = self._match_values(keys, overlaps)
+        return covered
+
+    def cannot_rule_out(self, row_hashes: RowHashes) -> Mask:
+        """Returns which rows may be training rows that `covers` misses, as so many rows repeat.
+
+        No label is used, so that a row's label never decides which model scores it.
+        """
+        doubtful, (repeated, rows) = np.zeros(len(row_hashes.y), dtype=bool), self.natural.T
+        if (repeated >= MANY_REPEATS * rows).all():
+            rest, classes = self._by_date_or_group(row_hashes)[1], len(self.natural)
+            values = row_keys(row_hashes, self.bits, classes)[rest] // np.uint64(classes)
+            doubtful[rest] = count_copies(self.keys // np.uint64(classes), values) > 0
+        return doubtful
+
+    def _by_date_or_group(self, row_hashes: RowHashes) -> tuple[Mask, Ints]:
+        """Returns which rows a date or a group covers, and the positions of rows with neither."""
         covered, settled = np.zeros((2, len(row_hashes.y)), dtype=bool)
         if self.until is not None and row_hashes.time is not None:
             covered |= row_hashes.time <= self.until
@@ -93,16 +117,14 @@ class TrainingRowIndex:
         if self.groups is not None and row_hashes.groups is not None:
             covered |= np.isin(row_hashes.groups, self.groups)
             settled |= row_hashes.groups != NO_GROUP
-        rest = np.flatnonzero(~settled)
-        covered[rest] = self._match_values(row_keys(row_hashes, self.bits, len(self.natural))[rest])
-        return covered
+        return covered, np.flatnonzero(~settled)
 
-    def _match_values(self, keys: Hashes) -> Mask:
+    def _match_values(self, keys: Hashes, overlaps: bool) -> Mask:
         """Returns which keys are training rows, rather than new rows with the same values."""
         classes = np.uint64(len(self.natural))
         trained_on, y = count_copies(self.keys, keys), (keys % classes).astype(np.int64)
         unique = self._never_repeats()
-        if not unique.all() and not self._exceeds_chance(trained_on > 0, y):
+        if not (overlaps or unique.all() or self._exceeds_chance(trained_on > 0, y)):
             return unique[y] & (earlier_copies(keys) < trained_on)
         copies = earlier_copies(keys) < self._copies_present(keys, trained_on)
         # A row whose label has been corrected since was still trained on.

@@ -7,6 +7,7 @@ from typing import Any
 from mlflow_imbalance.decision.thresholds import bayes_rule
 from mlflow_imbalance.evaluation.intervals import weight_ratio
 from mlflow_imbalance.evaluation.logged_metrics import prefixed
+from mlflow_imbalance.evaluation.metrics import Metrics, Prediction
 from mlflow_imbalance.evaluation.subgroups import Breakdown, break_down, subgroup_metrics
 from mlflow_imbalance.model.rules import ThresholdRule, probability_threshold
 from mlflow_imbalance.redaction import redact
@@ -66,10 +67,23 @@ def refit_sentence(result: StudyResult) -> str:
     threshold = probability_threshold(tested.predictor.rule)
     differs = threshold is not None and threshold != probability_threshold(served.predictor.rule)
     own = f" and has the threshold {threshold:.3g}" if differs else ""
-    return (
+    text = (
         f"The test metrics are those of the tested model, which was trained on "
         f"{len(tested.problem.train.rows):,} rows{own}. The served model is its refit on "
         f"{len(served.problem.train.rows):,} rows."
+    )
+    if served.problem.threshold_set is None:
+        return text
+    outcomes, rates = result.final.validation.outcomes, []
+    for model in (tested, served):
+        decision = model.predictor.rule.decide(model.tuning_probability, outcomes.amounts)
+        metrics = Metrics(
+            outcomes, Prediction(model.tuning_probability, decision), model.problem.policy
+        )
+        rates.append(" and ".join(f"{n} {number(metrics[n][0])}" for n in ("recall", "precision")))
+    return (
+        f"{text} Each has its own threshold: in cross-validation the tested model's gives "
+        f"{rates[0]}, and the served model's gives {rates[1]}."
     )
 
 

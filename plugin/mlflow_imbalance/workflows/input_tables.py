@@ -193,7 +193,7 @@ def read_test_set(model: NativeModel) -> Source:
     """Reads a native model's test set again from its file, and checks that it is unchanged."""
     metadata, held = model.metadata, model.metadata.held_out
     if held is None:
-        raise InputError(f"The model's study has no test set. {DATA_HINT}")
+        raise InputError(f"The model has no test set that is new to it. {DATA_HINT}")
     name = held.source
     if HIDDEN in name or not (name == DEMO or ":/" in name or Path(name).is_absolute()):
         raise InputError(f"The study's test set cannot be read again from {name}. {DATA_HINT}")

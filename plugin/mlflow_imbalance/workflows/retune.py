@@ -49,6 +49,11 @@ def retune(
         constraints = metadata.limits
         warnings = [constraints["text"]] if constraints and not constraints["met"] else []
         warnings += new.evaluation.notes if new.evaluation else []
+        if old.metadata.held_out and not metadata.held_out:
+            warnings.append(
+                "The tested model's threshold set is too small for this constraint, so the study's "
+                "test set cannot be used. Give `promote` new rows with --data."
+            )
         lines = summary_lines(old.predictor.rule, new, recalibrated) + warning_lines(warnings)
         result = RetuneResult(
             model_uri=uri,
