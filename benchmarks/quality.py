@@ -155,15 +155,20 @@ def measure(name, systems, work):
 
 
 def scoring_times(name, work):
+    """Times each model. "predictor" is ours without MLflow's check of every cell."""
     split = work / name / "split_0"
-    for system in (PEER, "release-60", "ours-60"):
+    ways = [
+        (PEER, "autogluon"),
+        ("release-60", "pyfunc"),
+        ("ours-60", "pyfunc"),
+        ("ours-60", "predictor"),
+    ]
+    for system, kind in ways:
         fit(system, split)
-        python, kind = (
-            (peer_python(work), "autogluon") if system == PEER else (sys.executable, "pyfunc")
-        )
+        python = peer_python(work) if system == PEER else sys.executable
         model, test = split / system / "model", split / "test.parquet"
         timed = run_timed([python, HERE / "time_scoring.py", kind, model, test], split / "scoring")
-        yield {"table": name, "system": system, **json.loads(timed.output)}
+        yield {"table": name, "system": f"{system} {kind}", **json.loads(timed.output)}
 
 
 def show(results):

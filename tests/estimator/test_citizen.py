@@ -29,7 +29,6 @@ QUICK = ImbalancedSearchCV(search_space=LOGISTIC, trials=1, cv=2, n_jobs=1, trac
 CHECKED = clone(QUICK).set_params(test_size=0)
 OTHER_FOLDS = "Copies of a row fall into several folds, and one weighted row into a single fold."
 EXPECTED_FAILURES = {
-    "check_classifiers_train": "It wants predict to cut at 0.5. With equal costs it passes, below.",
     "check_fit2d_1feature": "Its rarer class has three rows, which a study refuses as too few.",
     "check_sample_weight_equivalence_on_dense_data": OTHER_FOLDS,
     "check_sample_weight_equivalence_on_sparse_data": OTHER_FOLDS,

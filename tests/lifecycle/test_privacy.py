@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 import zipfile
 from pathlib import Path
 
@@ -49,9 +50,10 @@ def unpacked(name, content):
     yield content
     if name.endswith(".zst"):
         content = pyarrow.input_stream(pyarrow.py_buffer(content), compression="zstd").read()
-    if ".npz" in name:
+    if ".npz" in name or name.endswith(".zip"):
         archive = zipfile.ZipFile(io.BytesIO(content))
-        yield from map(archive.read, archive.namelist())
+        for inner in archive.namelist():
+            yield from unpacked(inner, archive.read(inner))
 
 
 def matrices_in(value):
@@ -81,9 +83,12 @@ def test_no_row_and_no_identifier_can_be_recovered(cli, store, file):
 
     assert b"@example.org" not in everything
     assert [name for name in set(table["surname"]) if name.encode() in everything] == []
+    # Among the boosters' millions of decimals, eight digits turn up by chance.
+    outside_fractions = re.sub(rb"\b[0-9]{1,3}\.[0-9]+(?![0-9e])", b"", everything)
     for number in np.unique(table[["customer_id", "card", "receipt"]]):
-        forms = str(number).encode(), np.int64(number).tobytes(), np.float64(number).tobytes()
+        forms = np.int64(number).tobytes(), np.float64(number).tobytes()
         assert not any(form in everything for form in forms), number
+        assert str(number).encode() not in outside_fractions, number
 
     compared = 0
     for logged in store.search_logged_models([study["experiment_id"]]):
