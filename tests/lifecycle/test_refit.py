@@ -301,3 +301,17 @@ def test_the_gate_also_tries_the_refits_own_threshold(store, monkeypatch, name, 
     assert not found["promoted"]
     assert "but not with the refit's. Its recall" in found["reason"]
     assert cli("promote", fitted.tested_model_uri_, *options).status == 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_target_rates_do_not_carry_a_late_burst_into_all_later_rows(seed):
+    """Rare levels are known only late, so their frequencies tell a learner the period."""
+    random, day = np.random.default_rng(seed), np.arange(8000)
+    table = gaussian_table(8000, 0.05).drop(columns=["x2", "x3", "x4"]).assign(day=day)
+    table["target"] |= (day >= 7200) & (random.random(8000) < 0.08)
+    for column in ("shop", "till", "region"):
+        table[column] = [f"{column} {each}" for each in random.integers(40, size=8000)]
+    space = {"learners": {"lightgbm": {"learning_rate": 0.15}}, "features": ["rates"]}
+    new = table[:3000].assign(shop=random.permutation(table["shop"][:3000]))
+    probability = search(table, search_space=space, time="day").predict_proba(new)[:, 1]
+    assert probability.mean() == pytest.approx(table["target"].mean(), rel=0.2)

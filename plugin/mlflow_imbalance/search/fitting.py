@@ -220,7 +220,11 @@ def base_rate_shifts(data: FoldData, models: Sequence[FoldModel], first_level: A
     moved = [data.reference_inputs(model.fold) for model in models]
     scores = [model.score(rows, {}) for model, rows in zip(models, moved, strict=True)]
     shifts = first_level + rise - np.array([upper_half_mean(each) for each in scores])
-    if all(np.array_equal(each.numbers, reference.numbers, equal_nan=True) for each in moved):
+    # Generated columns act as clocks too, since a training row's come from the rows before it.
+    has_clock = models[0].encoder.features is not None or not all(
+        np.array_equal(each.numbers, reference.numbers, equal_nan=True) for each in moved
+    )
+    if not has_clock:
         # With no clock column, a model's scores have followed the base rate fully, partly or not
         # at all. A shift outside that range is noise, and so is a small change in the base rate.
         noise = 2 / np.sqrt(data.outcomes.take(data.rows(0)[0]).counts.min())
