@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from mlflow_imbalance import ImbalancedSearchCV
 from mlflow_imbalance.search import final_model
 from mlflow_imbalance.tracking.model_loading import StoredModel
-from support import gaussian_table, search, true_probability
+from support import LOGISTIC, gaussian_table, search, true_probability
 
 pytestmark = pytest.mark.usefixtures("no_new_process")
 # It scores its own training rows perfectly, so any use of them shows.
@@ -315,3 +315,19 @@ def test_target_rates_do_not_carry_a_late_burst_into_all_later_rows(seed):
     new = table[:3000].assign(shop=random.permutation(table["shop"][:3000]))
     probability = search(table, search_space=space, time="day").predict_proba(new)[:, 1]
     assert probability.mean() == pytest.approx(table["target"].mean(), rel=0.2)
+
+
+def test_the_refit_of_an_undersampled_trial_is_as_good_as_its_averaged_folds():
+    def with_noise(rows, seed):
+        noise = pd.DataFrame(np.random.default_rng(seed + 9).normal(size=(rows, 30)))
+        return gaussian_table(rows, 0.03, seed=seed).join(noise.add_prefix("noise_"))
+
+    new, space = with_noise(20_000, 99), LOGISTIC | {"resamplers": {"under": {"ratio": 1}}}
+
+    def mean_ap(**options):
+        fitted = (
+            search(with_noise(3000, seed), search_space=space, **options) for seed in range(6)
+        )
+        return np.mean([each.score(new, new["target"]) for each in fitted])
+
+    assert mean_ap() >= mean_ap(no_refit=True)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from joblib import Parallel, cpu_count, delayed
 
+from mlflow_imbalance.components.search_space import NONE
 from mlflow_imbalance.data.features import fit_schema
 from mlflow_imbalance.data.subsets import make_subset
 from mlflow_imbalance.data.type_inference import infer_column
@@ -78,23 +79,37 @@ def refit_data(problem: Problem, tuned_on: FoldData) -> FoldData:
 def refit_trials(
     data: FoldData, tuned_on: FoldData, trials: Sequence[Trial], cache: FitCache, threads: int
 ) -> list[Serialized]:
-    """Fits each trial on all rows of `data`, and returns its one model.
+    """Fits each trial on all rows of `data`, and returns its models.
 
     Threads of this process do the work, as the workers were stopped in the middle of their trials.
     """
 
-    def fit(trial: Trial) -> FoldModel:
-        stages = trial.stats.stages if trial.stats else None
-        return FoldFit(data, trial.config, len(data.folds.splits)).model(stages or 1)
+    def fit(trial: Trial) -> list[FoldModel]:
+        stages, first = trial.stats.stages if trial.stats else None, len(data.folds.splits)
+        # Each number past the folds' means all rows, with another seed.
+        draws = range(first, first + draw_count(data, trial))
+        return [FoldFit(data, trial.config, draw).model(stages or 1) for draw in draws]
 
     slowest_first = sorted(trials, key=lambda each: -each.stats.seconds if each.stats else 0)
     fitted = Parallel(threads, backend="threading")(map(delayed(fit), slowest_first))
-    by_number = {trial.number: model for trial, model in zip(slowest_first, fitted, strict=True)}
-    models = [by_number[trial.number] for trial in trials]
+    by_number = {trial.number: models for trial, models in zip(slowest_first, fitted, strict=True)}
     if data.folds.is_time_series:
-        tested = (cache.models(trial.fit_key).load()[0] for trial in trials)
-        models = [at_base_rate(*pair, data, tuned_on) for pair in zip(models, tested, strict=True)]
-    return [serialize([model]) for model in models]
+        for trial in trials:
+            (refit,), (tested,) = by_number[trial.number], cache.models(trial.fit_key).load()
+            by_number[trial.number] = [at_base_rate(refit, tested, data, tuned_on)]
+    return [serialize(by_number[trial.number]) for trial in trials]
+
+
+def draw_count(data: FoldData, trial: Trial) -> int:
+    """Returns how many fits a trial's refit averages.
+
+    If its resampler drops most rows, its fold models are an ensemble of several draws. A single
+    draw would be worse than the model that was tested.
+    """
+    if trial.stats is None or trial.config.resampler == NONE or data.folds.is_time_series:
+        return 1
+    offered = min(max(trial.stats.counts_before), data.space.negatives_cap(trial.config) or np.inf)
+    return len(data.folds.splits) if max(trial.stats.counts_after) < offered / 2 else 1
 
 
 def at_base_rate(
