@@ -317,6 +317,7 @@ def test_target_rates_do_not_carry_a_late_burst_into_all_later_rows(seed):
     assert probability.mean() == pytest.approx(table["target"].mean(), rel=0.2)
 
 
+@pytest.mark.slow
 def test_the_refit_of_an_undersampled_trial_is_as_good_as_its_averaged_folds():
     def with_noise(rows, seed):
         noise = pd.DataFrame(np.random.default_rng(seed + 9).normal(size=(rows, 30)))
@@ -326,7 +327,7 @@ def test_the_refit_of_an_undersampled_trial_is_as_good_as_its_averaged_folds():
 
     def mean_ap(**options):
         fitted = (
-            search(with_noise(3000, seed), search_space=space, **options) for seed in range(6)
+            search(with_noise(3000, seed), search_space=space, **options) for seed in range(24)
         )
         return np.mean([each.score(new, new["target"]) for each in fitted])
 

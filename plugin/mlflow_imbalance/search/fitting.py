@@ -146,9 +146,8 @@ def stage_loss(scores: Floats, y: Ints, weight: Floats) -> float:
     a refit, whose probabilities would then be far off.
     """
     calibrator = fit_sigmoid(scores, y, weight) if scores.ndim == 1 else Temperature(1, np.zeros(1))
-    return float(weight @ row_log_loss(calibrator(scores), y)) * max(
-        calibrator.slope / MAX_SLOPE, 1
-    )
+    penalty = max(calibrator.slope / MAX_SLOPE, 1)
+    return float(weight @ row_log_loss(calibrator(scores), y)) * penalty
 
 
 def best_stage(data: FoldData, fits: Sequence[FoldFit], first: int = 1) -> int:
