@@ -20,6 +20,7 @@ native : Numbers with their missing values, and category codes.
 standard : Standardised numbers, missing-value indicators and one-hot categories.
 squashed : The same, with long tails pulled in.
 ordered : The same for trees, with numbers scaled only so that single precision keeps them apart.
+    Far outliers move to a column of their own.
 raw : The table's own columns, for a user's pipeline.
 """
 
@@ -207,7 +208,11 @@ class Encoder:
 
     def _number_blocks(self, numbers: Floats, view: View) -> list[Floats]:
         if view == "ordered":
-            return [self.numbers.ordered(numbers)]
+            # Left in place, a code such as 99999999 would share the leaves of the highest values.
+            values, columns = self.numbers.ordered(numbers), self.numbers.with_outliers
+            outliers = np.where(self.numbers.outlier_indicators(numbers), values[:, columns], 0)
+            values[:, columns] -= outliers
+            return [values, outliers]
         return [
             self.numbers.scaled(numbers, view == "squashed"),
             self.numbers.outlier_indicators(numbers),
